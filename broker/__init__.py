@@ -1,0 +1,1 @@
+"""Kafka: connection, topics, record formats and the embedded broker."""

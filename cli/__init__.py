@@ -1,0 +1,1 @@
+"""Turns arguments into calls, and results into text and exit codes."""

@@ -1,0 +1,1 @@
+"""Injures a topology and judges what is left."""

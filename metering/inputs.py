@@ -1,0 +1,112 @@
+"""What goes into the computation: readings, facts about meters, and rows already set aside."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Self
+
+import polars as pl
+
+# Readings are subtracted only within a series: never across registers or units.
+SERIES = ("meter", "register", "unit")
+
+# The longest meter, register, unit, region or origin, in characters.
+NAME_LIMIT = 256
+
+READINGS = pl.Schema(
+    {
+        "meter": pl.String(),
+        "register": pl.String(),  # empty where the meter has only one
+        "unit": pl.String(),
+        "at_ms": pl.Int64(),  # null, until screened, where `period` is given
+        "period": pl.String(),  # `2026-07` or `2026-07-14`: read at that period's end
+        "index_micro": pl.Int64(),
+        "region": pl.String(),
+        "received_ms": pl.Int64(),
+        "estimated": pl.Boolean(),
+        "removed": pl.Boolean(),
+        "installed": pl.Boolean(),
+        # The origin is the two joined, as in `may.csv:17`. Apart, they cost almost no memory.
+        "origin_prefix": pl.String(),
+        "origin_number": pl.Int64(),
+    }
+)
+
+
+class Fact(StrEnum):
+    REGION = "region"
+    MODULUS = "modulus"
+    MULTIPLIER = "multiplier"
+
+
+# One row for each thing stated, so that a statement leaves the meter's other facts alone.
+FACTS = pl.Schema(
+    {
+        "meter": pl.String(),
+        "fact": pl.String(),
+        "value": pl.String(),  # checked by `facts.fact_problem`
+        "valid_from_ms": pl.Int64(),  # BEGINNING_MS for always
+    }
+)
+
+
+class Reason(StrEnum):
+    """Why a record or a reading was rejected. `docs/rules.md` explains each."""
+
+    NOT_JSON = "not_json"
+    NULL_RECORD = "null_record"
+    MISSING_FIELD = "missing_field"
+    WRONG_TYPE = "wrong_type"
+    UNREADABLE = "unreadable"
+    TOO_LONG = "too_long"
+    AMBIGUOUS_TIME = "ambiguous_time"
+    NEGATIVE = "negative"
+    TOO_LARGE = "too_large"
+    TOO_OLD = "too_old"
+    FUTURE = "future"
+    SUPERSEDED = "superseded"
+    CONFLICT = "conflict"
+    TOO_LOW = "too_low"
+    TOO_HIGH = "too_high"
+    JUMP = "jump"
+
+
+# All text, since the time or the index may be the very thing that is wrong. Unknown is null.
+REJECTED = pl.Schema(
+    dict.fromkeys(
+        ("meter", "register", "unit", "at", "index", "reason", "origin", "detail", "record"),
+        pl.String(),
+    )
+)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Screened readings, facts in the order stated, and what was set aside on the way in."""
+
+    readings: pl.DataFrame = field(default_factory=READINGS.to_frame)
+    facts: pl.DataFrame = field(default_factory=FACTS.to_frame)
+    set_aside: pl.DataFrame = field(default_factory=REJECTED.to_frame)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        every = [cls(), *parts]
+        return cls(
+            pl.concat(part.readings for part in every),
+            pl.concat(part.facts for part in every),
+            pl.concat(part.set_aside for part in every),
+        )
+
+
+def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """A frame with exactly the schema's columns. One that it lacks is null, or false."""
+    absent = {
+        name: pl.lit(False if dtype == pl.Boolean else None, dtype)
+        for name, dtype in schema.items()
+        if name not in frame.columns
+    }
+    return frame.with_columns(**absent).select(schema.names()).cast(schema)
+
+
+def origin_text() -> pl.Expr:
+    return pl.concat_str("origin_prefix", "origin_number", ignore_nulls=True)

@@ -1,0 +1,1 @@
+"""Whatever feeds the readings topic."""

@@ -1,0 +1,1 @@
+"""Keyed state: what each table holds, its encoding, its commit and its restore."""
