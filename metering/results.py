@@ -1,0 +1,82 @@
+"""What comes out of the computation, in the types and the order that users get."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import polars as pl
+
+from meterstream.metering.amounts import AMOUNT, amount_text
+from meterstream.metering.calendar import moment_text
+from meterstream.metering.inputs import REJECTED, SERIES
+
+# The columns that identify a row. They are its key on a topic and its order in a file.
+KEYS = {
+    "consumption": (*SERIES, "window_start", "window_end"),
+    "totals": ("region", "register", "unit", "window_start", "window_end"),
+    "rejected": (*SERIES, "at", "index", "origin"),
+    "breaks": (*SERIES, "at_after"),
+}
+
+
+def schemas(timezone: str) -> dict[str, pl.Schema]:
+    text, count, moment = pl.String(), pl.Int64(), pl.Datetime("ms", timezone)
+    window = {"window_start": moment, "window_end": moment, "consumption": AMOUNT}
+    return {
+        "consumption": pl.Schema(
+            dict.fromkeys(("meter", "register", "region", "unit"), text)
+            | window
+            | {"quality": text, "readings": count}
+            | dict.fromkeys(("index_start", "index_end", "covered_seconds"), AMOUNT)
+            | {"estimated_edges": text}
+        ),
+        "totals": pl.Schema(
+            dict.fromkeys(("region", "register", "unit"), text)
+            | window
+            | dict.fromkeys(("measured", "estimated", "partial"), count)
+        ),
+        "rejected": REJECTED,
+        "breaks": pl.Schema(
+            dict.fromkeys((*SERIES, "kind"), text)
+            | {"at_before": moment, "index_before": AMOUNT}
+            | {"at_after": moment, "index_after": AMOUNT}
+        ),
+    }
+
+
+@dataclass(frozen=True)
+class Results:
+    consumption: pl.DataFrame
+    totals: pl.DataFrame
+    rejected: pl.DataFrame
+    breaks: pl.DataFrame
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def ordered(self) -> Self:
+        return type(self)(**{name: rows.sort(KEYS[name]) for name, rows in self.tables().items()})
+
+
+def as_text(rows: pl.DataFrame) -> pl.DataFrame:
+    """Times and amounts spelt as in every file and topic. Other columns stay as they are."""
+    spelt = {}
+    for name, dtype in rows.schema.items():
+        if isinstance(dtype, pl.Decimal):
+            spelt[name] = amount_text(pl.col(name))
+        elif isinstance(dtype, pl.Datetime) and len(rows):
+            distinct = rows[name].unique()  # few, and formatting is slow
+            texts = distinct.to_frame().select(moment_text(pl.col(name))).to_series()
+            spelt[name] = pl.col(name).to_physical().replace_strict(distinct.to_physical(), texts)
+        elif isinstance(dtype, pl.Datetime):
+            spelt[name] = pl.col(name).cast(pl.String)
+    return rows.with_columns(**spelt)
+
+
+def from_text(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """The inverse of `as_text`."""
+    return rows.select(
+        pl.col(name).str.to_datetime("%+", time_unit="ms").cast(dtype)
+        if isinstance(dtype, pl.Datetime)
+        else pl.col(name).cast(dtype)
+        for name, dtype in schema.items()
+    )
