@@ -1,0 +1,202 @@
+"""A topology's topics and its consumer group: their names, creation, checks and removal."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from aiokafka import TopicPartition
+from aiokafka.admin import NewTopic
+
+from meterstream.broker import policies
+from meterstream.broker.admin import Admin, Layout, NotYetError, administer
+from meterstream.broker.connection import Connection
+from meterstream.metering.errors import BadInputError, MeterstreamError
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PARTITIONS = 4
+_LONGEST_NAME = 249
+
+
+class Role(StrEnum):
+    READINGS = "readings"
+    CONSUMPTION = "consumption"
+    REJECTED = "rejected"
+    BREAKS = "breaks"
+    LATE = "late"
+    SUBTOTALS = "subtotals"
+    TOTALS = "totals"
+    PROGRESS = "progress"
+    WINDOWS_CHANGELOG = "windows_changelog"
+    LAST_INDEX_CHANGELOG = "last_index_changelog"
+    TOTALS_CHANGELOG = "totals_changelog"
+
+
+ALL_ROLES = tuple(Role)
+_SINGLE_PARTITION = {Role.SUBTOTALS, Role.TOTALS, Role.PROGRESS, Role.TOTALS_CHANGELOG}
+_POLICIES = {
+    Role.READINGS: policies.LOG,
+    Role.CONSUMPTION: policies.OUTPUT,
+    Role.REJECTED: policies.OUTPUT,
+    Role.BREAKS: policies.OUTPUT,
+    Role.LATE: policies.LOG,
+    Role.SUBTOTALS: policies.HANDOVER,
+    Role.TOTALS: policies.OUTPUT,
+    Role.PROGRESS: policies.HANDOVER,
+    Role.WINDOWS_CHANGELOG: policies.CHANGELOG,
+    Role.LAST_INDEX_CHANGELOG: policies.CHANGELOG,
+    Role.TOTALS_CHANGELOG: policies.CHANGELOG,
+}
+
+
+@dataclass(frozen=True)
+class Topics:
+    """`name` is the consumer group, and the prefix of every topic that is not overridden."""
+
+    name: str
+    overrides: Mapping[Role, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        _check_name(self.name)
+        roles: dict[str, Role] = {}
+        for role in Role:
+            _check_name(self[role])
+            # Kafka refuses two names that differ only in "." against "_".
+            other = roles.setdefault(self[role].replace(".", "_"), role)
+            if other is not role:
+                raise BadInputError(
+                    f"The topics for {other} ({self[other]}) and {role} ({self[role]}) collide. "
+                    "Each role needs a topic of its own."
+                )
+
+    def __getitem__(self, role: Role) -> str:
+        return self.overrides.get(role, f"{self.name}-{role.replace('_changelog', '-changelog')}")
+
+
+def _check_name(name: str) -> None:
+    legal = re.fullmatch(r"[A-Za-z0-9._-]+", name) and len(name) <= _LONGEST_NAME
+    if not legal or name in {".", ".."} or name.startswith("__"):
+        raise BadInputError(
+            f"{name!r} cannot name a Kafka topic. Use up to {_LONGEST_NAME} letters, digits, "
+            "'.', '_' and '-', and do not start with '__'."
+        )
+
+
+async def ensure_topics(
+    connection: Connection,
+    topics: Topics,
+    partitions: int | None = None,
+    roles: Iterable[Role] = ALL_ROLES,
+) -> int:
+    """Check the topics that exist, create the others, and return the partition count.
+
+    The count is that of the readings topic, if there is one. On return, every partition has a
+    leader. Several processes may call this at once.
+    """
+    if partitions is not None and partitions < 1:
+        raise BadInputError(f"A topic needs at least one partition, not {partitions}.")
+    names = {role: topics[role] for role in roles}
+
+    async def ensure(admin: Admin) -> int:
+        layout = await admin.layout()
+        count = _agreed_count(layout, topics[Role.READINGS], partitions)
+        doubts = await _check_existing(admin, layout, names, count)
+        missing = [role for role, name in names.items() if name not in layout.partitions]
+        if missing:
+            # Readings go first and alone: of racing processes, its creator sets the count.
+            due = [Role.READINGS] if Role.READINGS in missing else missing
+            await admin.create([_new_topic(role, names[role], count, layout) for role in due])
+            raise NotYetError(f"{names[missing[0]]} has not appeared")
+        for view in await admin.layouts():
+            for name in names.values():
+                if name not in view.partitions or name in view.leaderless:
+                    raise NotYetError(f"a partition of {name} has no leader")
+        for doubt in doubts:
+            log.warning("%s", doubt)
+        return count
+
+    return await administer(connection, "prepare the topics", ensure)
+
+
+def _agreed_count(layout: Layout, readings: str, asked: int | None) -> int:
+    count = layout.partitions.get(readings, asked or DEFAULT_PARTITIONS)
+    if asked not in (None, count):
+        raise BadInputError(
+            f"Topic {readings} has {count} partition(s), not {asked}. Leave out --partitions, or "
+            "choose another --name."
+        )
+    return count
+
+
+def _partitions_of(role: Role, count: int) -> int:
+    return 1 if role in _SINGLE_PARTITION else count
+
+
+async def _check_existing(
+    admin: Admin, layout: Layout, names: Mapping[Role, str], count: int
+) -> list[str]:
+    """Raise for all that is unusable, or return what is merely doubtful."""
+    existing = {role: name for role, name in names.items() if name in layout.partitions}
+    settings = await admin.settings(existing.values()) if existing else {}
+    faults, doubts = [], []
+    for role, name in existing.items():
+        actual, needed = layout.partitions[name], _partitions_of(role, count)
+        if actual != needed:
+            faults.append(f"Topic {name} has {actual} partition(s), and needs {needed}.")
+        if fault := _POLICIES[role].fault(settings[name]):
+            faults.append(f"Topic {name} {fault}.")
+        doubts += [f"Topic {name} {doubt}." for doubt in _POLICIES[role].doubts(settings[name])]
+    if faults:
+        raise BadInputError("\n".join(faults))
+    return doubts
+
+
+def _new_topic(role: Role, name: str, count: int, layout: Layout) -> NewTopic:
+    factor, in_sync = policies.replication(len(layout.brokers))
+    settings = {**_POLICIES[role].settings, "min.insync.replicas": str(in_sync)}
+    return NewTopic(name, _partitions_of(role, count), factor, topic_configs=settings)
+
+
+async def delete_topics(
+    connection: Connection, topics: Topics, roles: Collection[Role] = ALL_ROLES
+) -> None:
+    """Return once the topics are gone. With all roles the group goes too, if it has no members."""
+    names = {topics[role] for role in roles}
+
+    async def delete(admin: Admin) -> None:
+        if left := {name for view in await admin.layouts() for name in names & {*view.partitions}}:
+            await admin.delete(left)
+            raise NotYetError(f"{min(left)} is still there")
+        if set(roles) == set(Role):
+            await admin.delete_group(topics.name)
+
+    await administer(connection, "delete the topics", delete)
+
+
+async def partition_count(connection: Connection, topic: str) -> int | None:
+    """None if there is no such topic. Asking never creates it."""
+    layout = await administer(connection, f"look up {topic}", Admin.layout)
+    return layout.partitions.get(topic)
+
+
+async def tombstone_life_ms(connection: Connection, topic: str) -> int:
+    """How long a deletion is sure to stay readable in a compacted topic."""
+
+    async def read(admin: Admin) -> int:
+        if topic not in (await admin.layout()).partitions:
+            raise MeterstreamError(f"There is no topic {topic} at {connection.address}.")
+        return int((await admin.settings([topic]))[topic]["delete.retention.ms"])
+
+    return await administer(connection, f"read the settings of {topic}", read)
+
+
+async def group_members(connection: Connection, group: str) -> int:
+    """0 for an unknown group. A killed member counts until its session times out."""
+    return await administer(connection, f"look up group {group}", lambda a: a.members(group))
+
+
+async def committed_offsets(connection: Connection, group: str) -> dict[TopicPartition, int]:
+    """The next offset to read, for each partition on which the group has committed one."""
+    return await administer(connection, f"read the offsets of {group}", lambda a: a.offsets(group))

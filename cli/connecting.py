@@ -1,0 +1,98 @@
+"""The options that say where Kafka is and how to log in."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from meterstream.broker.connection import SASL_MECHANISMS, Connection, variable
+from meterstream.metering.errors import BadInputError
+
+Command = Callable[..., Any]
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+# No option takes a secret as its value: command lines show in process lists and shell histories.
+_SECRETS = ("tls_key_password", "sasl_password")
+_SECURITY: dict[str, dict[str, Any]] = {
+    "tls": {"is_flag": True, "help": "Use TLS. The other TLS and SASL options imply it."},
+    "tls_ca": {"type": _FILE, "help": "Trust these authorities (PEM), not the system's."},
+    "tls_cert": {"type": _FILE, "help": "Our certificate (PEM), for mutual TLS."},
+    "tls_key": {"type": _FILE, "help": "Its key, if that is in a file of its own."},
+    "tls_key_password_file": {
+        "type": _FILE,
+        "help": f"Holds the key's password. Or set {variable('tls_key_password')}.",
+    },
+    "sasl_mechanism": {
+        "type": click.Choice(SASL_MECHANISMS, case_sensitive=False),
+        "metavar": "NAME",
+        "help": f"Log in with one of {', '.join(SASL_MECHANISMS)}.",
+    },
+    "sasl_user": {"metavar": "NAME", "help": "The user to log in as."},
+    "sasl_password_file": {
+        "type": _FILE,
+        "help": f"Holds the user's password. Or set {variable('sasl_password')}.",
+    },
+    "sasl_plaintext": {"is_flag": True, "help": "Log in without TLS: nothing is encrypted."},
+}
+
+
+def connection_options(required: bool) -> Callable[[Command], Command]:
+    """Add --broker and the security options, and pass them on as `connection`.
+
+    That is None if --broker is not `required` and not given.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def connected(*arguments: Any, broker: str | None, **options: Any) -> Any:
+            security = {name: options.pop(name) for name in _SECURITY}
+            return command(*arguments, connection=_connection(broker, security), **options)
+
+        for name, attributes in reversed(_SECURITY.items()):
+            click.option(_flag(name), envvar=variable(name), **attributes)(connected)
+        return click.option(
+            "--broker",
+            envvar=variable("address"),
+            required=required,
+            metavar="HOST:PORT",
+            help="Kafka's address, or several joined by commas."
+            + ("" if required else " Without it, an embedded Kafka is started."),
+        )(connected)
+
+    return decorate
+
+
+def _connection(broker: str | None, security: dict[str, Any]) -> Connection | None:
+    if broker is None:
+        for name in security:
+            if _source(name) is ParameterSource.COMMANDLINE:
+                raise click.UsageError(f"{_flag(name)} needs --broker.")
+        return None
+    for name in _SECRETS:
+        security[name] = _secret(name, security.pop(f"{name}_file"))
+    return Connection(broker, **security)
+
+
+def _secret(name: str, file: Path | None) -> str | None:
+    """As for any option, the command line beats the environment, which beats a settings file."""
+    given = os.environ.get(variable(name)) or None
+    if file is None or (given and _source(f"{name}_file") is ParameterSource.DEFAULT_MAP):
+        return given
+    try:
+        return file.read_text("utf-8").rstrip("\r\n")
+    except OSError as error:
+        raise BadInputError(f"Cannot read the password in {file}: {error.strerror}.") from error
+    except UnicodeDecodeError:  # Its message would quote a part of the secret.
+        raise BadInputError(f"The password in {file} is not UTF-8 text.") from None
+
+
+def _source(name: str) -> ParameterSource | None:
+    return click.get_current_context().get_parameter_source(name)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
