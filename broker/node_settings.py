@@ -27,7 +27,6 @@ JVM_FLAGS = (
 )
 
 _QUICK_FAILOVER = {
-    "broker.session.timeout.ms": 3000,
     "replica.lag.time.max.ms": 4000,
     "replica.socket.timeout.ms": 4000,
     "replica.fetch.backoff.ms": 200,
@@ -72,6 +71,8 @@ def server_properties(
         "group.initial.rebalance.delay.ms": 0,
         "group.min.session.timeout.ms": 1000,
         "broker.heartbeat.interval.ms": 250,
+        # A failover waits this long, and so does a restarted node for its old session to end.
+        "broker.session.timeout.ms": 3000,
         # All nodes stop together, so there is nobody to hand partitions to.
         "controlled.shutdown.enable": "false",
         "log.cleaner.dedupe.buffer.size": 32 * 1024 * 1024,
