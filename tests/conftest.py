@@ -8,6 +8,7 @@ import pytest
 from meterstream.broker.connection import Connection
 from meterstream.broker.embedded import EmbeddedKafka
 from meterstream.broker.topics import Topics, delete_topics
+from tests.secured import start_secured_kafka
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +30,9 @@ def topics(connection):
     yield topics
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         runner.run(delete_topics(connection, topics))
+
+
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory):
+    with start_secured_kafka(tmp_path_factory.mktemp("secured")) as secured:
+        yield secured
