@@ -1,0 +1,10 @@
+"""Bounds on users' input, far above real use. `docs/files.md` states them."""
+
+RECORD_CHARS = 1_000_000
+RECORD_LINES = 100  # of one CSV row, through line breaks in quoted cells
+NESTING = 32
+COLUMNS = 16_384  # as many as a worksheet has
+HEADING_ROWS = 50  # the headings are looked for this far down
+WORKSHEET_ROWS = 1_048_576
+WORKBOOK_BYTES = 2 * 10**9  # once unpacked
+QUOTED_CHARS = 256  # of a user's text in a rejected row

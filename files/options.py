@@ -1,0 +1,83 @@
+"""What a user can say about a file that the file does not say itself."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from meterstream.metering.errors import BadInputError
+
+Format = Literal["csv", "jsonl", "parquet", "xlsx", "wmbusmeters", "rtlamr"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DecimalMark = Literal[".", ","]
+
+READING_KEYS = (
+    "meter",
+    "at",
+    "period",
+    "index",
+    "unit",
+    "register",
+    "region",
+    "received_at",
+    "estimated",
+    "event",
+)
+METER_KEYS = ("meter", "region", "modulus", "multiplier", "valid_from")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None leaves the choice to each file's own content."""
+
+    # Key to heading. `A+B` joins two, `A,B` lists several indexes, and "" ignores the key.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    meter: str | None = None  # for a file with no meter column
+    unit: str | None = None  # for readings whose file states none
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = None
+    format: Format | None = None
+    encoding: str | None = None
+    sheets: tuple[str, ...] = ()
+    trust_index: bool = False  # read an index even if it looks like interval consumption
+
+    def __post_init__(self) -> None:
+        keys = dict.fromkeys(READING_KEYS + METER_KEYS)
+        for key in self.columns:
+            if key not in keys:
+                raise BadInputError(f"--column has no key {key!r}; the keys are {', '.join(keys)}")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise BadInputError(
+                f"{self.encoding!r} is not an encoding; use a name such as utf-8 or cp1252"
+            ) from None
+        for text in (self.meter or "", self.unit or "", *self.columns.values()):
+            if any("\ud800" <= letter <= "\udfff" for letter in text):
+                raise BadInputError(f"{text!r} is not valid text in this terminal's encoding")
+
+    def arguments(self) -> list[str]:
+        """The command-line arguments that give these options."""
+        pairs = [
+            *(("--column", f"{key}={heading}") for key, heading in self.columns.items()),
+            ("--meter", self.meter),
+            ("--unit", self.unit),
+            ("--date-order", self.date_order),
+            ("--decimal", self.decimal),
+            ("--format", self.format),
+            ("--encoding", self.encoding),
+            *(("--sheet", sheet) for sheet in self.sheets),
+        ]
+        words = [word for option, value in pairs if value for word in (option, value)]
+        return words + ["--trust-index"] * self.trust_index
+
+
+def parse_columns(pairs: Iterable[str]) -> dict[str, str]:
+    """The values of `--column KEY=HEADING`, as a mapping."""
+    columns: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, heading = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise BadInputError(f"--column takes KEY=HEADING, such as index=Reading, not {pair!r}")
+        if columns.setdefault(key.lower(), heading) != heading:
+            raise BadInputError(f"--column names {key} twice; list several as 'index=T1,T2'")
+    return columns

@@ -1,0 +1,43 @@
+"""Parquet: typed columns, spelt without loss as the text that the other formats hold."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import polars as pl
+
+from meterstream.files.headings import Vocabulary
+from meterstream.files.sheets import LINE, Sheet
+from meterstream.metering.errors import BadInputError
+
+_ROWS_AT_ONCE = 250_000
+
+
+def parquet_sheets(name: str, file: BinaryIO, vocabulary: Vocabulary) -> Iterator[Sheet]:
+    """Rows are numbered from 1."""
+    try:
+        table = pl.scan_parquet(file.read())
+        schema = table.collect_schema()
+        headings = schema.names()
+        flat = [
+            position
+            for position, (heading, dtype) in enumerate(schema.items())
+            if not dtype.is_nested()
+            and (vocabulary.keys_of(heading) or not vocabulary.suits(headings))
+        ]
+        rows = table.select(pl.nth(position).alias(str(position)) for position in flat).collect()
+        for start in range(0, len(rows) or 1, _ROWS_AT_ONCE):
+            cells = rows.slice(start, _ROWS_AT_ONCE).select(
+                pl.int_range(start + 1, start + 1 + pl.len(), dtype=pl.Int64).alias(LINE),
+                *(_text(pl.col(column), dtype) for column, dtype in rows.schema.items()),
+            )
+            yield Sheet(name, headings, cells, (), {"format": "parquet"})
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = str(error).partition("\n")[0]
+        raise BadInputError(f"{name} cannot be read as Parquet: {cause}") from None
+
+
+def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    text = column.cast(pl.String)
+    if dtype.is_float() or dtype.is_decimal():  # as `typed_number_text` does
+        return text.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0").str.replace(r"\.0+$", "")
+    return text

@@ -1,0 +1,87 @@
+"""Users' files to screened readings. Every command that takes a file reads it here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import polars as pl
+
+from meterstream.files.conversion import converted, may_change_unit, target_units
+from meterstream.files.formats import sheets_of
+from meterstream.files.intervals import refuse_interval_consumption
+from meterstream.files.local_times import decided
+from meterstream.files.options import ReadOptions
+from meterstream.files.rows import Rows
+from meterstream.files.sheets import Sheet
+from meterstream.files.sources import Source, find_sources
+from meterstream.files.tables import TableReader, readings_vocabulary
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import Inputs, Reason
+
+_UNDERSTOOD = (Reason.NEGATIVE, Reason.TOO_LARGE, Reason.TOO_OLD, Reason.FUTURE)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file or a worksheet, read."""
+
+    name: str
+    traits: Mapping[str, str]
+    rows: Rows
+
+
+def read_readings(
+    paths: Sequence[Path], options: ReadOptions, calendar: Calendar, now_ms: int
+) -> Inputs:
+    """Files, folders, or `-` for standard input. A bad row is set aside; a bad file is refused.
+
+    The readings come in no particular order.
+    """
+    return inputs_of(read_tables(find_sources(paths), options, calendar, now_ms), calendar)
+
+
+def read_tables(
+    sources: Iterable[Source], options: ReadOptions, calendar: Calendar, now_ms: int
+) -> list[Table]:
+    vocabulary = readings_vocabulary(options)
+    return [
+        _table(name, sheets, options, calendar, now_ms)
+        for source in sources
+        for name, sheets in groupby(sheets_of(source, vocabulary, options), lambda s: s.name)
+    ]
+
+
+def inputs_of(tables: Sequence[Table], calendar: Calendar) -> Inputs:
+    """Settle what depends on a meter's other readings, in whichever file they stand."""
+    if not tables:
+        return Inputs()
+    rows = Rows.joined([table.rows for table in tables])
+    readings, set_aside = rows.readings, rows.set_aside
+    if len(rows.undecided):
+        readings = pl.concat([readings, decided(rows.undecided, readings, calendar)])
+    if may_change_unit(readings):
+        readings, unfit = converted(readings, target_units(readings), calendar)
+        set_aside = pl.concat([set_aside, unfit])
+    return Inputs(readings=readings, set_aside=set_aside)
+
+
+def _table(
+    name: str, sheets: Iterable[Sheet], options: ReadOptions, calendar: Calendar, now_ms: int
+) -> Table:
+    reader = TableReader(options, calendar)
+    parts = []
+    for sheet in sheets:
+        reader.add(sheet)
+        if reader.is_settled:
+            parts += reader.take(now_ms)
+    rows = Rows.joined(parts + reader.take(now_ms))
+    aside = rows.set_aside
+    usable = len(rows.readings) + len(rows.undecided)
+    if len(aside) and not usable and not aside["reason"].is_in(_UNDERSTOOD).any():
+        origin, detail = aside.select("origin", "detail").row(0)
+        raise BadInputError(f"no row of {name} can be read. At {origin}, {detail}")
+    if not options.trust_index:
+        refuse_interval_consumption(rows.readings, name)
+    return Table(name, reader.traits, rows)

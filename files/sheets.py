@@ -1,0 +1,73 @@
+"""What every format is turned into: runs of rows of text, under headings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import polars as pl
+
+from meterstream.files import limits
+from meterstream.metering.inputs import NAME_LIMIT, REJECTED, Reason, conform
+
+LINE = "origin_number"
+
+# Some number texts have two meanings, which `numbers.py` settles for the file as a whole.
+_THREE_DECIMALS = re.compile(r"-?[0-9]{1,3}\.[0-9]{3}")
+
+
+class Flaw(NamedTuple):
+    """A record that cannot be cut into cells."""
+
+    line: int
+    reason: Reason
+    detail: str
+    record: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Consecutive rows of one table. A large table comes as several, under one name."""
+
+    name: str
+    headings: Sequence[str]
+    # `LINE`, and a column of text named by each heading's position. Unwanted ones may be absent.
+    cells: pl.DataFrame
+    flaws: Sequence[Flaw] = ()
+    traits: Mapping[str, str] = field(default_factory=dict)  # how it was read, for `inspect`
+
+    @property
+    def origin_prefix(self) -> str:
+        room = NAME_LIMIT - 16  # the line number must fit too
+        return f"{self.name[-room:]}:"
+
+    def flawed_rows(self) -> pl.DataFrame:
+        """The flaws, as rows of `REJECTED`."""
+        rows = [
+            ("", flaw.reason.value, f"{self.origin_prefix}{flaw.line}", flaw.detail, flaw.record)
+            for flaw in self.flaws
+        ]
+        schema = dict.fromkeys(("register", "reason", "origin", "detail", "record"), pl.String)
+        frame = pl.DataFrame(rows, schema, orient="row")
+        return conform(frame.with_columns(excerpt(pl.col("record"))), REJECTED)
+
+
+def cells_of(lines: Sequence[int], columns: Mapping[int, Sequence[str | None]]) -> pl.DataFrame:
+    texts = (pl.Series(str(position), cells, pl.String) for position, cells in columns.items())
+    return pl.DataFrame([pl.Series(LINE, lines, pl.Int64), *texts])
+
+
+def typed_number_text(spelling: str) -> str:
+    """A number that its format stored as a number, spelt so that no point can mean thousands."""
+    return f"{spelling}0" if _THREE_DECIMALS.fullmatch(spelling) else spelling.removesuffix(".0")
+
+
+def excerpt(text: pl.Expr) -> pl.Expr:
+    return text.str.head(limits.QUOTED_CHARS)
+
+
+def trimmed(text: pl.Expr) -> pl.Expr:
+    """Without padding, or the `="007"` that protects zeros from a spreadsheet. Null if empty."""
+    padding = r"[\s\x00\x1a\u200b\ufeff]+"
+    bare = text.str.replace_all(f"^{padding}|{padding}$", "").str.replace(r'^="(.*)"$', "$1")
+    return bare.replace("", None)

@@ -1,0 +1,142 @@
+"""From the paths that a user names to streams of bytes and of text."""
+
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, cast
+
+import chardet
+
+from meterstream.files import limits
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.results import KEYS
+
+STDIN = Path("-")
+GZIP_MAGIC = b"\x1f\x8b"
+
+_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
+_UNREAD_SUFFIXES = (".xls", ".ods", ".zip")  # listed, so that they are refused and not passed over
+_BLOCK_CHARS = 8_000_000
+_SAMPLE_BYTES = 65_536
+
+
+class Block(NamedTuple):
+    """Whole lines of text, each ended by `\\n`."""
+
+    first_line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    content: Path | bytes
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """Its bytes from the start, unpacked if they are gzip."""
+        content = self.content
+        try:
+            with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+                packed = file.read(2) == GZIP_MAGIC
+                file.seek(0)
+                yield cast(BinaryIO, gzip.GzipFile(fileobj=file) if packed else file)
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise BadInputError(f"cannot read {self.name}: {cause}") from None
+
+    def detected_encoding(self) -> str:
+        """Judged on the first stretch that is more than plain ASCII."""
+        with self.opened() as file:
+            while sample := file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES):
+                if not sample.isascii() or b"\0" in sample[:2]:
+                    era = chardet.EncodingEra.MODERN_WEB
+                    return chardet.detect(sample, encoding_era=era)["encoding"] or "utf-8"
+        return "utf-8"
+
+    def blocks(self, encoding: str) -> Iterator[Block]:
+        """Its text, cut only between lines and, as far as quotes pair up, outside quotes."""
+        line = 1
+        with self.opened() as file, io.TextIOWrapper(file, encoding) as reader:
+            try:
+                while text := reader.read(_BLOCK_CHARS):
+                    text += _rest_of_record(
+                        reader, in_quotes='"' in text and text.count('"') % 2 == 1
+                    )
+                    self._check_line_lengths(Block(line, text))
+                    text = text.removeprefix("\ufeff")
+                    yield Block(line, text if text.endswith("\n") else f"{text}\n")
+                    line += text.count("\n")
+            except UnicodeError:
+                raise BadInputError(
+                    f"{self.name} is not {encoding} text; name its encoding with --encoding"
+                ) from None
+
+    def _check_line_lengths(self, block: Block) -> None:
+        start = 0
+        while start + limits.RECORD_CHARS < len(block.text):
+            end = block.text.rfind("\n", start, start + limits.RECORD_CHARS + 1)
+            if end < 0:
+                line = block.first_line + block.text.count("\n", 0, start)
+                raise BadInputError(
+                    f"{self.name}:{line} is longer than {limits.RECORD_CHARS:,} characters"
+                )
+            start = end + 1
+
+
+def find_sources(paths: Sequence[Path]) -> list[Source]:
+    """Each file once, named without its folders unless another has the same name."""
+    try:
+        found = [file for path in paths for file in _files_at(path)]
+        files = list({os.path.realpath(file): file for file in found}.values())
+        uses = Counter(file.name for file in files)
+        return [_source(file, file.name if uses[file.name] == 1 else str(file)) for file in files]
+    except OSError as error:
+        raise BadInputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _source(file: Path, name: str) -> Source:
+    if file == STDIN:
+        return Source("stdin", sys.stdin.buffer.read())
+    # A named pipe can be read only once.
+    content = file if file.is_file() else file.read_bytes()
+    return Source(os.fsencode(name).decode(errors="replace"), content)
+
+
+def _files_at(path: Path) -> list[Path]:
+    if path == STDIN or not path.is_dir():
+        return [path]
+    if files := list(_data_files(path)):
+        return files
+    raise BadInputError(f"{path} holds no file that ends in {', '.join(_SUFFIXES)}")
+
+
+def _data_files(folder: Path) -> Iterator[Path]:
+    """Files at any depth, less hidden ones, spreadsheets' lock files and our own results."""
+    paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+    results = {*KEYS, "manifest"} if set(KEYS) <= {path.stem for path in paths} else set()
+    for path in paths:
+        if path.is_dir():
+            yield from _data_files(path)
+        elif path.stem not in results and (
+            path.name.lower().removesuffix(".gz").endswith(_SUFFIXES + _UNREAD_SUFFIXES)
+        ):
+            yield path
+
+
+def _rest_of_record(reader: io.TextIOWrapper, in_quotes: bool) -> str:
+    rest = ""
+    for _ in range(limits.RECORD_LINES):
+        line = reader.readline(limits.RECORD_CHARS + 1)
+        rest += line
+        in_quotes ^= line.count('"') % 2 == 1
+        if not in_quotes or not line.endswith("\n"):
+            break
+    return rest
