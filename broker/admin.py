@@ -15,7 +15,7 @@ from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from meterstream.broker.connection import REQUEST_TIMEOUT_MS, Connection
-from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.errors import MeterstreamError, UnavailableError
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ async def administer(
         except (errors.KafkaError, NotYetError) as error:
             passing = not isinstance(error, errors.KafkaError) or error.retriable
             if not passing or time.monotonic() > deadline:
-                raise MeterstreamError(
+                raise (UnavailableError if passing else MeterstreamError)(
                     f"Could not {purpose} at {connection.address}: {error}"
                 ) from error
         finally:

@@ -13,7 +13,7 @@ from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection, get_ip_port_afi
 from aiokafka.protocol.metadata import MetadataRequest
 
-from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.errors import MeterstreamError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ async def wait_until_reachable(options: Mapping[str, Any], timeout_s: float | No
             if (obstacle := await finished) is None:
                 return
             obstacles.append(obstacle)
-        raise MeterstreamError(f"No Kafka broker answered: {'; '.join(obstacles)}.")
+        raise UnavailableError(f"No Kafka broker answered: {'; '.join(obstacles)}.")
     finally:
         for each in tries:
             each.cancel()

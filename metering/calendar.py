@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Literal, Self, cast
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import polars as pl
@@ -98,6 +98,10 @@ class Calendar:
         return every[
             every.search_sorted(from_ms, "left") - 1 : every.search_sorted(to_ms, "right") + 1
         ]
+
+    def spanning(self, instants_ms: pl.Series) -> pl.Series:
+        """The `boundaries` around some instants, of which there must be at least one."""
+        return self.boundaries(cast(int, instants_ms.min()), cast(int, instants_ms.max()))
 
     def floor(self, at_ms: int) -> int:
         """The last boundary at or before an instant."""

@@ -11,3 +11,7 @@ class BadInputError(MeterstreamError):
     """A file or an option cannot be used as it is."""
 
     exit_status = 2
+
+
+class UnavailableError(MeterstreamError):
+    """A server did not answer in time. Trying again may succeed."""

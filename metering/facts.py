@@ -3,9 +3,18 @@
 import polars as pl
 
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, NANO, micro_from_text
-from meterstream.metering.inputs import NAME_LIMIT, Fact
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, Ruling
+
+# Facts as a log holds them. Of two about the same thing, the later `stated_ms` wins, then the
+# later offset. One that came too late has no effect before `applies_from_ms`.
+STATED_FACTS = pl.Schema(
+    FACTS | dict.fromkeys(("stated_ms", "offset", "applies_from_ms"), pl.Int64())
+)
+SUBJECT = ("meter", "register", "fact", "valid_from_ms")
 
 _MULTIPLIER_LIMIT = 10**6
+_REASON_LIMIT = 2_000
 
 
 def multiplier_nano(value: pl.Expr) -> pl.Expr:
@@ -18,6 +27,8 @@ def fact_problem() -> pl.Expr:
     modulus_fits = micro_from_text(value).is_between(1, INDEX_LIMIT_MICRO)
     finer = value.cast(pl.Decimal(38, 24), strict=False).to_physical() % 10**15
     multiplier_fits = multiplier_nano(value).is_between(1, _MULTIPLIER_LIMIT * NANO) & (finer == 0)
+    signed = pl.col("by").str.len_chars().is_between(1, NAME_LIMIT)
+    explained = pl.col("why").str.len_chars().is_between(1, _REASON_LIMIT)
     return (
         pl.when((fact == Fact.REGION) & (value.str.len_chars() > NAME_LIMIT))
         .then(pl.lit(f"a region has at most {NAME_LIMIT} characters"))
@@ -25,4 +36,63 @@ def fact_problem() -> pl.Expr:
         .then(pl.lit("a modulus is a number above 0 and up to 10^12"))
         .when((fact == Fact.MULTIPLIER) & ~multiplier_fits.fill_null(False))
         .then(pl.lit("a multiplier is a number above 0 and up to 10^6, with at most 9 decimals"))
+        .when((fact == Fact.RULING) & ~value.is_in([ruling.value for ruling in Ruling]))
+        .then(pl.lit("a ruling is accept, void or baseline"))
+        .when((fact == Fact.RULING) & ~(signed & explained).fill_null(False))
+        .then(pl.lit(f"a ruling says by whom and why, in at most {_REASON_LIMIT} characters"))
+    )
+
+
+def stated_in_order(facts: pl.DataFrame) -> pl.DataFrame:
+    """A file's facts as `STATED_FACTS`."""
+    return facts.with_columns(
+        stated_ms=pl.lit(0, pl.Int64),
+        offset=pl.int_range(pl.len()),
+        applies_from_ms=pl.lit(BEGINNING_MS, pl.Int64),
+    )
+
+
+def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
+    """Drop each fact that only repeats all that was said on its subject, so it outranks nothing."""
+    if facts.is_empty():
+        return facts
+    said = pl.struct("value", "applies_from_ms").rle_id()
+    is_news = (pl.int_range(pl.len()) == 0) | (said > 0)
+    return facts.sort("offset").filter(is_news.over(SUBJECT))
+
+
+def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFrame:
+    """When one fact changes: `series`, `from_ms` and `value`, in that order."""
+    stated = facts.filter(pl.col("fact") == fact)
+    if stated.is_empty():
+        return pl.DataFrame(schema={"series": pl.UInt32, "from_ms": pl.Int64, "value": pl.String})
+    rank = pl.col("rank")
+    return (
+        stated.sort("valid_from_ms", "stated_ms", "offset")
+        .with_row_index("rank")
+        .join(series.select("series", "meter"), on="meter")
+        .with_columns(from_ms=pl.max_horizontal("valid_from_ms", "applies_from_ms"))
+        .sort("series", "from_ms", "rank", descending=[False, False, True])
+        .filter(rank == rank.cum_max().over("series"))
+        .select("series", "from_ms", "value")
+    )
+
+
+def in_force(rows: pl.DataFrame, changes: pl.DataFrame, at: str) -> pl.Series:
+    """A timeline's value for each row. The rows of a series must ascend in `at`."""
+    found = rows.select("series", at).join_asof(
+        changes, left_on=at, right_on="from_ms", by="series", check_sortedness=False
+    )
+    return found["value"]
+
+
+def rulings(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
+    """The last `ruling` for each `series` and `at_ms`. One that came too late has no effect."""
+    return (
+        facts.filter(pl.col("fact") == Fact.RULING, pl.col("applies_from_ms") == BEGINNING_MS)
+        .join(series, on="meter", suffix="_of_series")
+        .filter(pl.col("register").is_null() | (pl.col("register") == pl.col("register_of_series")))
+        .sort("stated_ms", "offset")
+        .unique(["series", "valid_from_ms"], keep="last")
+        .select("series", at_ms="valid_from_ms", ruling="value")
     )

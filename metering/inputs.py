@@ -37,6 +37,13 @@ class Fact(StrEnum):
     REGION = "region"
     MODULUS = "modulus"
     MULTIPLIER = "multiplier"
+    RULING = "ruling"  # an operator's correction. It holds at its instant only
+
+
+class Ruling(StrEnum):
+    ACCEPT = "accept"
+    VOID = "void"
+    BASELINE = "baseline"
 
 
 # One row for each thing stated, so that a statement leaves the meter's other facts alone.
@@ -46,6 +53,10 @@ FACTS = pl.Schema(
         "fact": pl.String(),
         "value": pl.String(),  # checked by `facts.fact_problem`
         "valid_from_ms": pl.Int64(),  # BEGINNING_MS for always
+        # These three belong to rulings. A null register means every register of the meter.
+        "register": pl.String(),
+        "by": pl.String(),
+        "why": pl.String(),
     }
 )
 
@@ -69,6 +80,7 @@ class Reason(StrEnum):
     TOO_LOW = "too_low"
     TOO_HIGH = "too_high"
     JUMP = "jump"
+    VOIDED = "voided"
 
 
 # All text, since the time or the index may be the very thing that is wrong. Unknown is null.

@@ -1,5 +1,6 @@
 """What comes out of the computation, in the types and the order that users get."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -13,7 +14,7 @@ from meterstream.metering.inputs import REJECTED, SERIES
 KEYS = {
     "consumption": (*SERIES, "window_start", "window_end"),
     "totals": ("region", "register", "unit", "window_start", "window_end"),
-    "rejected": (*SERIES, "at", "index", "origin"),
+    "rejected": (*SERIES, "at", "index", "origin", "reason"),
     "breaks": (*SERIES, "at_after"),
 }
 
@@ -49,6 +50,16 @@ class Results:
     totals: pl.DataFrame
     rejected: pl.DataFrame
     breaks: pl.DataFrame
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], timezone: str) -> Self:
+        """The rows of all parts. Totals are listed, not added up."""
+        return cls(
+            **{
+                name: pl.concat([schema.to_frame(), *(getattr(part, name) for part in parts)])
+                for name, schema in schemas(timezone).items()
+            }
+        )
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -7,6 +7,7 @@ from meterstream.metering.calendar import DAY_MS, Calendar, moment_text
 from meterstream.metering.inputs import REJECTED, Reason, conform, origin_text
 
 EARLIEST_MS = 315_532_800_000  # 1980-01-01: a reset clock shows 1970
+LATEST_MS = 7_258_118_400_000  # 2200-01-01, in case the time of receipt is wrong as well
 
 
 def index_problem(index_micro: pl.Expr) -> pl.Expr:
@@ -48,7 +49,7 @@ def with_date_problems(
         .then(pl.lit(Reason.UNREADABLE.value))
         .when(at_ms < EARLIEST_MS)
         .then(pl.lit(Reason.TOO_OLD.value))
-        .when(earliest_ms > pl.min_horizontal("received_ms", receipt_ms) + DAY_MS)
+        .when(earliest_ms > pl.min_horizontal("received_ms", receipt_ms, LATEST_MS) + DAY_MS)
         .then(pl.lit(Reason.FUTURE.value)),
     )
 

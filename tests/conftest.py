@@ -4,11 +4,25 @@ import asyncio
 import uuid
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.embedded import EmbeddedKafka
 from meterstream.broker.topics import Topics, delete_topics
 from tests.secured import start_secured_kafka
+
+# The same examples in every run. `--hypothesis-profile thorough` draws many more, and new ones.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "thorough", settings.get_profile("seeded"), derandomize=False, max_examples=1000
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,98 @@
+"""The Faust app: three tables, two agents, and an owner for each partition assigned to us."""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import faust
+from aiokafka import TopicPartition
+
+from meterstream.agents.feed import Batch
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.owner import Owner
+from meterstream.agents.owners import MeterOwner, TotalsOwner
+from meterstream.agents.transport import BatchingApp, PassThrough, store_of
+from meterstream.broker.topics import Role
+from meterstream.tables.claim import Claim, Terms
+from meterstream.tables.table import Table
+
+# For each source: who owns its partitions, and their tables. The first holds the position.
+_AGENTS: dict[Role, tuple[type[MeterOwner | TotalsOwner], tuple[Role, ...]]] = {
+    Role.READINGS: (MeterOwner, (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)),
+    Role.SUBTOTALS: (TotalsOwner, (Role.TOTALS_CHANGELOG,)),
+}
+# For each table and partition. Faust's default cache is 2 GiB.
+_ROCKSDB = {"block_cache_size": 8 << 20, "write_buffer_size": 8 << 20}
+
+
+class Topology:
+    """`failure` completes with the first error that an owner could not get over."""
+
+    def __init__(
+        self, options: WorkerOptions, partitions: int, folder: Path, claim: type[Claim]
+    ) -> None:
+        self._options, self._partitions, self._claim = options, partitions, claim
+        described = options.settings.options() | {"partitions": str(partitions)}
+        self._terms = Terms(options.connection, options.topics, described, options.on_loss)
+        self.owners: dict[TopicPartition, Owner] = {}
+        self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._is_leaving = False
+        self.app = BatchingApp(options.topics.name, options.connection, datadir=folder)
+        self._tables = {role: self._table(role) for _, roles in _AGENTS.values() for role in roles}
+        for role in _AGENTS:
+            source = self.app.topic(options.topics[role], schema=PassThrough(), acks=False)
+            self.app.agent(source, name=role.value)(self._agent)
+        self.app.on_partitions_assigned.connect(self._on_assigned)
+        self.app.on_partitions_revoked.connect(self._on_revoked)
+
+    async def leave(self) -> None:
+        """Call before stopping the app, which would close the stores under a running batch."""
+        self._is_leaving = True
+        await self._on_revoked()
+
+    def _table(self, role: Role) -> faust.Table[bytes, bytes]:
+        changelog = self.app.topic(
+            self._options.topics[role], key_type=bytes, value_type=bytes, acks=False
+        )
+        table: Any = self.app.Table(
+            role.removesuffix("_changelog"),
+            key_type=bytes,
+            value_type=bytes,
+            changelog_topic=changelog,
+            options=dict(_ROCKSDB),
+        )
+        return table  # type: ignore[no-any-return]
+
+    async def _agent(self, stream: faust.StreamT[Batch]) -> None:
+        async for event in stream.events():
+            if owner := self.owners.get(TopicPartition(*event.message.tp)):
+                owner.deliver(event.value)
+
+    async def _on_assigned(
+        self, _: object, /, *assigned: Iterable[tuple[str, int]], **__: object
+    ) -> None:
+        await self._on_revoked()
+        roles = {self._options.topics[role]: role for role in _AGENTS}
+        for source in (TopicPartition(*partition) for partition in assigned[0]):
+            if source.topic in roles and not self._is_leaving:
+                self._own(source, roles[source.topic])
+
+    async def _on_revoked(self, *_: object, **__: object) -> None:
+        await asyncio.gather(*(owner.resign() for owner in self.owners.values()))
+        self.owners.clear()
+
+    def _own(self, source: TopicPartition, role: Role) -> None:
+        kind, table_roles = _AGENTS[role]
+
+        def new_claim() -> Claim:
+            tables = {r: Table(store_of(self._tables[r], source.partition)) for r in table_roles}
+            return self._claim(self._terms, source, tables)
+
+        owner = kind(source, new_claim, self.app.requests, self._options, self._partitions)
+        owner.task.add_done_callback(self._on_owner_ended)
+        self.owners[source] = owner
+
+    def _on_owner_ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not self.failure.done():
+            self.failure.set_result(error)

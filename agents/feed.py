@@ -1,0 +1,27 @@
+"""How a partition's records get from Faust's consumer thread to its owner, a batch at a time."""
+
+from dataclasses import dataclass, field
+from time import monotonic
+
+from meterstream.broker.internals import Record
+
+
+@dataclass(eq=False)
+class Request:
+    """An owner's call for the records from an offset on. The consumer thread answers it once."""
+
+    offset: int
+    is_continuation: bool  # the consumer has already fetched up to here, so it need not seek
+    answered_s: float | None = None
+
+    def answer(self, records: list[Record] | None) -> "Batch":
+        self.answered_s = monotonic()
+        return Batch(self, records)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Faust drops events around a rebalance. Naming the request shows which one this answers."""
+
+    request: Request
+    records: list[Record] | None = field(repr=False)  # None: the source has no such offset

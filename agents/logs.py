@@ -1,0 +1,28 @@
+"""A worker logs one JSON object a line, to standard error."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+
+class _Lines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def log_in_lines() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Lines())
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    logging.getLogger("meterstream").setLevel(logging.INFO)
+    # It reports every retry as an error. What lasts is raised, and logged by us.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)

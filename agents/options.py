@@ -1,0 +1,36 @@
+"""All that a worker needs to be told."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.topics import Topics
+from meterstream.metering.settings import Settings
+from meterstream.tables.claim import OnLoss
+
+_VARIABLE = "METERSTREAM_WORKER_OPTIONS"
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    connection: Connection
+    topics: Topics
+    settings: Settings
+    state: Path
+    partitions: int | None = None
+    on_loss: OnLoss = "refuse"
+    ticks: bool = True
+
+    def environment(self) -> dict[str, str]:
+        """For a child process. A command line would show the secrets to every user."""
+        return {_VARIABLE: msgspec.json.encode(self, enc_hook=os.fspath).decode()}
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return msgspec.json.decode(
+            os.environ[_VARIABLE], type=cls, dec_hook=lambda kind, text: kind(text)
+        )

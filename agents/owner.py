@@ -1,0 +1,162 @@
+"""Holds one source partition from assignment to revocation, claiming it again after any error."""
+
+import asyncio
+import logging
+import random
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, MutableMapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from time import monotonic
+from typing import TypeVar
+
+from aiokafka import TopicPartition, errors
+
+from meterstream.agents.feed import Batch, Request
+from meterstream.broker.internals import Record
+from meterstream.broker.sending import Parcel
+from meterstream.metering.errors import MeterstreamError, UnavailableError
+from meterstream.tables.claim import Claim
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# A producer whose sender has died fails with the last two, which are no KafkaError.
+_PASSING = (
+    errors.KafkaError,
+    UnavailableError,
+    TimeoutError,
+    ConnectionError,
+    AssertionError,
+    errors.IllegalOperation,
+)
+_LASTING = (
+    errors.MessageSizeTooLargeError,
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+    errors.ClusterAuthorizationFailedError,
+)
+_ATTEND_S = 0.1
+_LOST_EVENT_S = 3.0
+_DRAIN_S = 5.0
+
+# Computing beside the event loop lets other partitions commit meanwhile.
+_computer = ThreadPoolExecutor(1, "compute")
+
+
+async def compute(work: Callable[[], T]) -> T:
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_computer, work)
+    except AssertionError as error:  # ours, so it must not pass for a dead sender
+        raise RuntimeError("the state is not as it should be") from error
+
+
+class Owner(ABC):
+    def __init__(
+        self,
+        source: TopicPartition,
+        new_claim: Callable[[], Claim],
+        requests: MutableMapping[TopicPartition, Request],
+    ) -> None:
+        self.source, self._new_claim, self._requests = source, new_claim, requests
+        self.next_offset: int | None = None  # None while the partition is not claimed
+        self._batches: asyncio.Queue[Batch] = asyncio.Queue()
+        self._committing = asyncio.Lock()
+        self.task = asyncio.create_task(self._own())
+
+    @abstractmethod
+    async def begin(self, claim: Claim) -> None:
+        """Load what `step` needs from the claim's tables."""
+
+    @abstractmethod
+    def step(self, records: Sequence[Record]) -> list[Parcel]:
+        """Commit step 1. It runs on another thread."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """Drop all that `begin` loaded."""
+
+    async def attend(self, claim: Claim, idle_s: float) -> None:  # noqa: B027
+        """Called after each batch, and often while there is none."""
+
+    def deliver(self, batch: Batch) -> None:
+        self._batches.put_nowait(batch)
+
+    async def resign(self) -> None:
+        """Let a commit finish, so that it holds no reader up, and let go of the partition."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._committing.acquire(), _DRAIN_S)
+        while not self.task.done():  # aiokafka swallows a cancellation now and then
+            self.task.cancel()
+            await asyncio.wait([self.task], timeout=0.5)
+
+    async def _own(self) -> None:
+        while True:
+            claim = self._new_claim()
+            try:
+                await self._work(claim)
+            except _LASTING as error:
+                raise MeterstreamError(
+                    f"Kafka refuses the work on {self._name}: {error}"
+                ) from error
+            except _PASSING as error:
+                logger.warning("claiming %s again after %r", self._name, error)
+            finally:
+                self.next_offset = None
+                self._requests.pop(self.source, None)
+                self.end()
+                await asyncio.shield(claim.release())
+            # At random, or two workers that both think they own it would fence each other in step.
+            await asyncio.sleep(random.uniform(0.2, 0.5))
+
+    async def _work(self, claim: Claim) -> None:
+        began_s = monotonic()
+        await claim.take()
+        await self.begin(claim)
+        self.next_offset = claim.position.next_offset
+        logger.info(
+            "claimed %s at offset %d in %.2f s", self._name, self.next_offset, monotonic() - began_s
+        )
+        is_continuation = False
+        while True:  # claim step 4
+            records = await self._fetch(claim, Request(self.next_offset, is_continuation))
+            is_continuation = records is not None
+            for stretch in _split(records or [], claim.position.replay_until):
+                await self._process(claim, stretch)
+            self.next_offset = claim.position.next_offset
+            await self.attend(claim, 0)
+
+    async def _fetch(self, claim: Claim, request: Request) -> list[Record] | None:
+        """None if Faust dropped the answer."""
+        self._requests[self.source], asked_s = request, monotonic()
+        while True:
+            try:
+                async with asyncio.timeout(_ATTEND_S):
+                    batch = await self._batches.get()
+            except TimeoutError:
+                if request.answered_s is None:
+                    await self.attend(claim, monotonic() - asked_s)
+                elif monotonic() - request.answered_s > _LOST_EVENT_S:
+                    return None
+                continue
+            if batch.request is request:
+                if batch.records is None:
+                    raise errors.OffsetOutOfRangeError(request.offset)
+                return batch.records
+
+    async def _process(self, claim: Claim, records: Sequence[Record]) -> None:
+        outputs = await compute(lambda: self.step(records))
+        async with self._committing:
+            await claim.commit(outputs, records[-1])
+
+    @property
+    def _name(self) -> str:
+        return f"{self.source.topic}-{self.source.partition}"
+
+
+def _split(records: Sequence[Record], offset: int) -> list[Sequence[Record]]:
+    cut = bisect_left(records, offset, key=lambda record: record.offset)
+    return [part for part in (records[:cut], records[cut:]) if part]

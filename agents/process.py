@@ -1,0 +1,35 @@
+"""A worker as a whole process. Run as a module, it takes its options from its parent."""
+
+import asyncio
+import logging
+import os
+import sys
+from typing import NoReturn
+
+from meterstream.agents.logs import log_in_lines
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.worker import serve
+from meterstream.metering.errors import MeterstreamError
+from meterstream.tables.claim import Claim
+
+logger = logging.getLogger("meterstream.agents.process")
+
+
+def run_worker(options: WorkerOptions, claim: type[Claim] = Claim) -> NoReturn:
+    log_in_lines()
+    status = 0
+    try:
+        asyncio.new_event_loop().run_until_complete(serve(options, claim))
+    except MeterstreamError as error:
+        logger.error("%s", error)
+        status = error.exit_status
+    except Exception:
+        logger.exception("the worker failed")
+        status = 1
+    sys.stderr.flush()
+    # Faust's threads can wait for ever on a broker that is gone, and all that counts is committed.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    run_worker(WorkerOptions.from_environment())

@@ -1,0 +1,169 @@
+"""Every use of Faust's private names. A test fails when an upgrade moves one.
+
+Faust keeps the group, the agents and the stores. It gets one event for each batch of a
+partition, and neither commits offsets nor restores tables: `tables/claim.py` does both.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, cast
+
+import faust
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import (
+    ConsumerStoppedError,
+    IllegalStateError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
+from faust.tables.manager import TableManager
+from faust.tables.recovery import Recovery
+from faust.transport.drivers import aiokafka as stock
+from rocksdict import Rdict
+
+from meterstream.agents.feed import Batch, Request
+from meterstream.broker.connection import Connection
+from meterstream.broker.internals import take_batches_whole, unwrap
+
+SESSION_TIMEOUT_S = 6.0
+_REQUEST_TIMEOUT_S = 12.0
+_FETCH_BYTES = 1 << 20
+_BUSY_POLL_MS, _IDLE_POLL_MS = 5, 100
+
+
+class BatchingApp(faust.App):
+    """`requests` holds each owned partition's open request. Owners write it, the consumer reads."""
+
+    class BootStrategy(faust.app.BootStrategy):
+        enable_kafka_producer = False  # every partition has a transactional producer of its own
+        enable_web = False  # it would serve the tables to anyone
+
+    def __init__(self, name: str, connection: Connection, **settings: Any) -> None:
+        super().__init__(
+            name,
+            broker=[f"kafka://{endpoint}" for endpoint in connection.endpoints],
+            store="rocksdb://",
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            table_standby_replicas=0,
+            stream_recovery_delay=0,
+            stream_wait_empty=False,
+            TableManager=_Tables,
+            **settings,
+        )
+        self.connection = connection
+        self.requests: dict[TopicPartition, Request] = {}
+
+    def _new_transport(self) -> stock.Transport:
+        return _Transport(self.conf.broker_consumer, self)
+
+
+class PassThrough(faust.Schema[None, Batch]):
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+def store_of(table: faust.Table[bytes, bytes], partition: int) -> Rdict:
+    """Let go of the store when the partition is revoked: only then does Faust close it."""
+    return cast(Rdict, cast(Any, table.data)._db_for_partition(partition))
+
+
+class _NoRecovery(Recovery):
+    def add_active(self, table: Any, tp: Any) -> None:
+        """With no changelog to its name, Faust's recovery ends at once."""
+
+
+class _Tables(TableManager):
+    @property
+    def recovery(self) -> Recovery:
+        if self._recovery is None:
+            self._recovery = _NoRecovery(self.app, self, beacon=self.beacon, loop=self.loop)
+        return self._recovery
+
+
+class _Thread(stock.AIOKafkaConsumerThread):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._app = cast(BatchingApp, self.app)
+        self._serving: dict[TopicPartition, Request] = {}
+
+    def _create_worker_consumer(self, transport: stock.Transport) -> AIOKafkaConsumer:
+        options = self._app.connection.client_options()
+        return AIOKafkaConsumer(
+            **options | {"request_timeout_ms": int(_REQUEST_TIMEOUT_S * 1000)},
+            group_id=self._app.conf.id,
+            partition_assignment_strategy=[self._app.assignor],
+            session_timeout_ms=int(SESSION_TIMEOUT_S * 1000),
+            heartbeat_interval_ms=500,
+            rebalance_timeout_ms=10_000,
+            max_poll_interval_ms=2**31 - 1,  # a long close is no reason to leave the group
+            isolation_level="read_committed",
+            enable_auto_commit=False,
+            auto_offset_reset="none",  # any other policy skips lost records silently
+            max_partition_fetch_bytes=_FETCH_BYTES,
+            fetch_max_wait_ms=50,
+            consumer_timeout_ms=5,
+        )
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        take_batches_whole(self._ensure_consumer())
+
+    async def _highwaters(self, partitions: Any) -> Mapping[Any, int]:
+        return {}
+
+    async def earliest_offsets(self, *partitions: Any) -> Mapping[Any, int]:
+        return {}
+
+    async def _fetch_records(self, consumer: AIOKafkaConsumer, *_: Any, **__: Any) -> Any:
+        try:
+            batches = await self._answer_requests(consumer)
+        except (IllegalStateError, NoOffsetForPartitionError):  # the assignment changed under us
+            self._serving.clear()
+            await asyncio.sleep(_BUSY_POLL_MS / 1000)
+            return {}
+        # Faust drops an event with a lower offset than the last, which a seek back would have.
+        return {
+            source: [ConsumerRecord(*source, 0, 0, 0, None, batch, None, 0, 0, ())]
+            for source, batch in batches.items()
+        }
+
+    async def _answer_requests(self, consumer: AIOKafkaConsumer) -> dict[TopicPartition, Batch]:
+        if consumer._closed:
+            raise ConsumerStoppedError
+        assigned, requests = consumer.assignment(), dict(self._app.requests)
+        for partition in assigned - requests.keys() - consumer.paused():
+            consumer.seek(partition, 0)  # or it would look for a committed offset
+            consumer.pause(partition)
+        waiting = {p: r for p, r in requests.items() if p in assigned and r.answered_s is None}
+        for partition, request in waiting.items():
+            if self._serving.get(partition) is not request:
+                self._serving[partition] = request
+                if not request.is_continuation:
+                    consumer.seek(partition, request.offset)
+                    consumer.resume(partition)
+        if not waiting or not self.consumer.flow_active:
+            await asyncio.sleep((_BUSY_POLL_MS if requests else _IDLE_POLL_MS) / 1000)
+            return {}
+        try:
+            wait_ms = _BUSY_POLL_MS if len(waiting) < len(requests) else _IDLE_POLL_MS
+            fetched = await consumer.getmany(*waiting, timeout_ms=wait_ms)
+        except OffsetOutOfRangeError as error:
+            return {p: waiting[p].answer(None) for p in error.args[0] if p in waiting}
+        return {p: waiting[p].answer(unwrap(got, waiting[p].offset)) for p, got in fetched.items()}
+
+
+class _Consumer(stock.Consumer):
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def perform_seek(self) -> None:
+        """Only a request moves the consumer."""
+
+    def verify_event_path(self, now: float, tp: Any) -> None:
+        """It would complain that Faust commits no offsets."""
+
+
+class _Transport(stock.Transport):
+    Consumer = _Consumer

@@ -1,0 +1,78 @@
+"""A worker process's life: wait for Kafka, join the group, work, and hand over."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from meterstream.agents.app import Topology
+from meterstream.agents.options import WorkerOptions
+from meterstream.broker.topics import ensure_topics
+from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.tables.claim import Claim
+
+logger = logging.getLogger(__name__)
+
+_WATCH_S = 0.2
+_LEAVE_LIMIT_S = 5
+
+
+async def serve(options: WorkerOptions, claim: type[Claim] = Claim) -> None:
+    """Work until SIGTERM or SIGINT. `claim` lets the harness reach between the commit steps."""
+    this, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert this
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, lambda: this.cancelling() or this.cancel())
+    with (
+        suppress(asyncio.CancelledError),
+        _own_folder(options.state / options.topics.name) as folder,
+    ):
+        await options.connection.wait_until_reachable(None)  # Faust would exit
+        partitions = await ensure_topics(options.connection, options.topics, options.partitions)
+        topology = Topology(options, partitions, folder, claim)
+        # A batch makes tens of thousands of objects that form no cycles.
+        gc.freeze()
+        gc.set_threshold(500_000)
+        try:
+            await _work(topology)
+        finally:
+            await topology.leave()
+            await asyncio.wait([asyncio.create_task(topology.app.stop())], timeout=_LEAVE_LIMIT_S)
+            logger.info("stopped")
+
+
+async def _work(topology: Topology) -> None:
+    app, failure = topology.app, topology.failure
+    app.finalize()
+    starting = asyncio.create_task(app.start())
+    while not failure.done():
+        await asyncio.wait([failure], timeout=_WATCH_S)
+        if cause := app.crash_reason or (starting.done() and starting.exception()):
+            raise MeterstreamError(f"the worker lost its place in the group: {cause!r}") from cause
+    raise failure.result()
+
+
+@contextmanager
+def _own_folder(state: Path) -> Iterator[Path]:
+    """The first numbered folder that no running worker holds, so that several can share `state`."""
+    for number in count(1):
+        folder = state / str(number)
+        lock = FileLock(folder / "lock", blocking=False)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            continue
+        except OSError as error:
+            raise BadInputError(f"cannot keep state in {folder}: {error.strerror}") from None
+        try:
+            yield folder
+        finally:
+            lock.release()
+        return

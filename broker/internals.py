@@ -1,0 +1,85 @@
+"""Every use of aiokafka's private names. A test fails when an upgrade moves one."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka.consumer.fetcher import FetchResult
+
+
+class Record(Protocol):
+    """A Kafka record, as aiokafka's parser makes it."""
+
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
+
+
+def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
+    """Make a started consumer return one record for each batch. `unwrap` undoes the packing.
+
+    Handing records out one by one costs aiokafka three times what parsing them does.
+    """
+    consumer._fetcher._records = _Results(consumer._fetcher._records)
+
+
+def unwrap(batches: Sequence[ConsumerRecord], from_offset: int) -> list[Record]:
+    records: list[Record] = []
+    for batch in batches:
+        whole = batch.value[0].offset >= from_offset
+        records += batch.value if whole else [r for r in batch.value if r.offset >= from_offset]
+    return records
+
+
+async def abandon(producer: AIOKafkaProducer) -> None:
+    """Drop a producer now. Its own `stop` waits for a flush that may never come."""
+    producer._closed = True
+    sender = producer._sender.sender_task
+    # The first cancellation only makes the sender wait for its requests.
+    while sender and not sender.done():
+        sender.cancel()
+        await asyncio.wait([sender], timeout=0.002)
+    await producer.client.close()
+
+
+class _Results(OrderedDict[TopicPartition, Any]):
+    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult) and result.has_more():
+            fetched = result._partition_records
+            if not isinstance(fetched._records, _Batches):
+                fetched._records = _Batches(fetched._records)
+        super().__setitem__(partition, result)
+
+
+class _Batches:
+    def __init__(self, batches: Any) -> None:
+        self._batches, self.has_next = batches, batches.has_next
+
+    def next_batch(self) -> Any:
+        batch = self._batches.next_batch()
+        return batch if batch.is_control_batch else _Batch(batch)
+
+
+class _Batch:
+    """Shows aiokafka one record. It still checks the checksum and skips aborted batches."""
+
+    def __init__(self, batch: Any) -> None:
+        self._batch = batch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __iter__(self) -> Iterator[SimpleNamespace]:
+        if records := list(self._batch):
+            blank = dict.fromkeys(("key", "timestamp", "timestamp_type", "checksum"))
+            yield SimpleNamespace(offset=records[-1].offset, value=records, headers=(), **blank)

@@ -1,0 +1,93 @@
+"""Reads stretches of topics, committed records only and outside any group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaTimeoutError
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.internals import Record, take_batches_whole, unwrap
+
+# Longer than a dead worker's transaction can hold committed readers back.
+_STALL_LIMIT_S = 75
+
+
+class Log:
+    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+        self._consumer = consumer
+
+    async def extents(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, range]:
+        """The offsets that each partition holds."""
+        wanted = list(partitions)
+        self._consumer.assign(wanted)
+        self._consumer.pause(*wanted)
+        starts, ends = await asyncio.gather(
+            self._consumer.beginning_offsets(wanted), self._consumer.end_offsets(wanted)
+        )
+        return {partition: range(starts[partition], ends[partition]) for partition in wanted}
+
+    async def read(
+        self, stretches: Mapping[TopicPartition, range]
+    ) -> AsyncIterator[tuple[TopicPartition, list[Record]]]:
+        """Yield the records in each stretch, in order, a fetch at a time. One read at a time."""
+        positions = {
+            partition: stretch.start for partition, stretch in stretches.items() if stretch
+        }
+        if positions:
+            self._consumer.assign(list(positions))
+        for partition, offset in positions.items():
+            self._consumer.seek(partition, offset)
+        clock = asyncio.get_running_loop().time
+        moved_s = clock()
+        while positions:
+            fetched = await self._consumer.getmany(*positions, timeout_ms=10)
+            for partition, offset in list(positions.items()):
+                # A log can end in markers and aborted records, so only the position tells its end.
+                position, end = await self._consumer.position(partition), stretches[partition].stop
+                records = unwrap(fetched.get(partition, ()), offset)
+                positions[partition] = position
+                if position >= end:
+                    del positions[partition]
+                    self._consumer.pause(partition)
+                    records = [record for record in records if record.offset < end]
+                if records:
+                    yield partition, records
+                if position > offset:
+                    moved_s = clock()
+            if clock() - moved_s > _STALL_LIMIT_S:
+                raise KafkaTimeoutError(f"no progress reading {sorted(positions)}")
+
+    async def first(self, partition: TopicPartition, stretch: range) -> Record | None:
+        async for _, records in self.read({partition: stretch}):
+            return records[0]
+        return None
+
+    async def last(self, partition: TopicPartition) -> Record | None:
+        extent, reach = (await self.extents([partition]))[partition], 8
+        while True:
+            found = [records[-1] async for _, records in self.read({partition: extent[-reach:]})]
+            if found or reach >= len(extent):
+                return found[-1] if found else None
+            reach *= 16
+
+
+@asynccontextmanager
+async def open_log(connection: Connection, *, committed_only: bool = True) -> AsyncIterator[Log]:
+    consumer = AIOKafkaConsumer(
+        **connection.client_options(),
+        isolation_level="read_committed" if committed_only else "read_uncommitted",
+        enable_auto_commit=False,
+        auto_offset_reset="none",  # any other policy skips lost records silently
+        fetch_max_wait_ms=20,
+        retry_backoff_ms=20,
+        consumer_timeout_ms=5,
+        max_partition_fetch_bytes=2 << 20,
+    )
+    try:
+        await consumer.start()
+        take_batches_whole(consumer)
+        yield Log(consumer)
+    finally:
+        await consumer.stop()

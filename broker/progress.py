@@ -1,0 +1,101 @@
+"""What the agents tell each other, and readers, about how far the figures have come."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+from aiokafka import TopicPartition
+from msgspec import Struct
+
+from meterstream.broker.log import Log
+from meterstream.broker.topics import Role, Topics
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.evaluation import Tally
+
+
+class Counts(Struct, kw_only=True):
+    """What became of a partition's records. `records` is the sum of the others."""
+
+    records: int = 0
+    readings: Tally = Tally()
+    set_aside: int = 0
+    too_late: int = 0
+    forwarded: int = 0
+    facts: int = 0
+    ticks: int = 0
+
+    @property
+    def accounted_for(self) -> int:
+        judged = self.readings.used + self.readings.repeated + self.readings.rejected
+        return judged + self.set_aside + self.too_late + self.forwarded + self.facts + self.ticks
+
+
+class Status(Struct, kw_only=True, tag="status", tag_field="record"):
+    """A partition at a settlement. Its figures are those of the records before `settled_offset`."""
+
+    partition: int
+    options: dict[str, str]
+    settled_offset: int = 0
+    closed_ms: int = BEGINNING_MS
+    published_ms: int = BEGINNING_MS  # later than `closed_ms` after a flush
+    clock_ms: int = BEGINNING_MS
+    counts: Counts = msgspec.field(default_factory=Counts)
+    first_readings: int = 0
+    peak_held: int = 0  # readings in open windows plus last indexes, just before a close
+    format_version: Literal[1] = 1
+
+
+class TotalKey(NamedTuple):
+    region: str
+    register: str
+    unit: str
+    window_start_ms: int
+    window_end_ms: int
+
+
+class Figures(NamedTuple):
+    consumption_micro: int = 0
+    measured: int = 0
+    estimated: int = 0
+    partial: int = 0
+
+    def plus(self, other: "Figures") -> "Figures":
+        return Figures(*(a + b for a, b in zip(self, other, strict=True)))
+
+
+class Subtotal(Struct, tag="subtotal", tag_field="record"):
+    """One partition's whole share of a total. It takes effect with that partition's next status."""
+
+    partition: int
+    key: TotalKey
+    figures: Figures
+    format_version: Literal[1] = 1
+
+
+class Progress(Struct):
+    """The totals up to `revision` are the sums of exactly these settlements."""
+
+    revision: int
+    partitions: int
+    options: dict[str, str]
+    statuses: dict[int, Status]
+    format_version: Literal[1] = 1
+
+    @property
+    def complete_ms(self) -> int:
+        """Up to when every partition has closed its windows. One with no readings has none."""
+        if len(self.statuses) < self.partitions:
+            return BEGINNING_MS
+        closed = (status.closed_ms for status in self.statuses.values())
+        return min((ms for ms in closed if ms != BEGINNING_MS), default=BEGINNING_MS)
+
+
+async def read_progress(log: Log, topics: Topics) -> Progress | None:
+    """The newest report, if there is one yet. The topics must exist."""
+    record = await log.last(TopicPartition(topics[Role.PROGRESS], 0))
+    if record is None:
+        return None
+    try:
+        return msgspec.json.decode(record.value or b"", type=Progress)
+    except msgspec.MsgspecError as error:
+        raise MeterstreamError(f"{topics[Role.PROGRESS]} is not of this release: {error}") from None

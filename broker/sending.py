@@ -1,0 +1,102 @@
+"""Sends many records to one partition, in whole batches."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from itertools import repeat
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import murmur2
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.internals import abandon
+from meterstream.broker.topics import Role, Topics
+
+# Before compression. With a value of at most 512 KB, no batch reaches Kafka's limit of 1 MB.
+_BATCH_BYTES = 700_000
+_SEND_LIMIT_S = 20
+TRANSACTION_LIMIT_S = 60
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Records for one partition. A value of None is a tombstone."""
+
+    role: Role
+    partition: int
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    timestamps_ms: Sequence[int] | None = None
+    headers: Sequence[tuple[str, bytes]] = ()
+
+
+def partition_of(meter: str, partitions: int) -> int:
+    """Where a meter's records belong. Java's client puts a record keyed by the meter there."""
+    return int(murmur2(meter.encode()) & 0x7FFFFFFF) % partitions
+
+
+def new_producer(connection: Connection, transactional_id: str | None = None) -> AIOKafkaProducer:
+    return AIOKafkaProducer(
+        **connection.client_options(),
+        enable_idempotence=True,
+        transactional_id=transactional_id,
+        transaction_timeout_ms=TRANSACTION_LIMIT_S * 1000,
+        compression_type="lz4",
+        max_batch_size=_BATCH_BYTES,
+        retry_backoff_ms=10,
+    )
+
+
+@asynccontextmanager
+async def open_producer(connection: Connection) -> AsyncIterator[AIOKafkaProducer]:
+    """A producer outside any transaction. Only what `send` has returned from is delivered."""
+    producer = new_producer(connection)
+    try:
+        await asyncio.wait_for(producer.start(), _SEND_LIMIT_S)
+        yield producer
+    finally:
+        await abandon(producer)
+
+
+async def send(producer: AIOKafkaProducer, topics: Topics, parcels: Sequence[Parcel]) -> list[int]:
+    """Deliver parcels that are not empty, and return the last offset of each.
+
+    Those for one partition arrive in order. Every failure is raised: a transaction would
+    commit without a record whose failure nobody awaited.
+    """
+    last_offsets = [0] * len(parcels)
+    lanes: dict[tuple[Role, int], list[int]] = {}
+    for number, parcel in enumerate(parcels):
+        lanes.setdefault((parcel.role, parcel.partition), []).append(number)
+
+    async def deliver(numbers: list[int]) -> None:
+        for number in numbers:
+            last_offsets[number] = await _send_parcel(producer, topics, parcels[number])
+
+    tasks = [asyncio.create_task(deliver(numbers)) for numbers in lanes.values()]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return last_offsets
+
+
+async def _send_parcel(producer: AIOKafkaProducer, topics: Topics, parcel: Parcel) -> int:
+    batch, receipts, headers = producer.create_batch(), [], list(parcel.headers)
+
+    async def hand_over() -> None:
+        async with asyncio.timeout(_SEND_LIMIT_S):
+            topic = topics[parcel.role]
+            receipts.append(await producer.send_batch(batch, topic, partition=parcel.partition))
+
+    timestamps_ms = parcel.timestamps_ms or repeat(None)
+    for key, value, timestamp_ms in zip(parcel.keys, parcel.values, timestamps_ms, strict=False):
+        while batch.append(key=key, value=value, timestamp=timestamp_ms, headers=headers) is None:
+            await hand_over()
+            batch = producer.create_batch()
+    await hand_over()
+    async with asyncio.timeout(_SEND_LIMIT_S):
+        *_, last = await asyncio.gather(*receipts)
+    return int(last.offset + batch.record_count() - 1)

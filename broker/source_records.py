@@ -1,0 +1,148 @@
+"""The records of the readings topic, and how we write them. `docs/records.md` describes them."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import msgspec
+import polars as pl
+from msgspec import Meta, Struct
+
+from meterstream.broker.times import instant_text
+from meterstream.metering.amounts import amount_from_micro, amount_text
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.inputs import NAME_LIMIT, Fact, Reason, Ruling, origin_text
+
+RECORD_LIMIT_BYTES = 64 << 10
+
+FormatVersion = Literal[1]
+Name = Annotated[str, Meta(min_length=1, max_length=NAME_LIMIT)]
+OptionalName = Annotated[str, Meta(max_length=NAME_LIMIT)] | None
+Origin = Annotated[str, Meta(max_length=NAME_LIMIT + 20)] | None
+
+
+class ReadingRecord(Struct, gc=False):
+    """A cumulative index at an instant (`at`), or at the end of a `period`."""
+
+    meter: Name
+    index: float
+    unit: Name
+    at: str | None = None
+    period: str | None = None
+    register: OptionalName = None
+    region: OptionalName = None
+    received_at: str | None = None
+    estimated: bool | None = None
+    event: Literal["removed", "installed", ""] | None = None
+    origin: Origin = None
+    record: Literal["reading"] = "reading"
+    format_version: FormatVersion = 1
+
+
+class FactsRecord(Struct, forbid_unknown_fields=True):
+    """What holds for a meter from `valid_from`, or always. Facts left out stay as they are."""
+
+    meter: Name
+    region: OptionalName = None
+    modulus: Decimal | None = None
+    multiplier: Decimal | None = None
+    valid_from: str | None = None
+    origin: Origin = None
+    record: Literal["facts"] = "facts"
+    format_version: FormatVersion = 1
+
+
+class CorrectionRecord(Struct, forbid_unknown_fields=True):
+    """An operator's ruling on the readings of a meter at one instant."""
+
+    record: Literal["correction"]
+    meter: Name
+    at: str
+    ruling: Ruling
+    by: Name
+    why: str
+    register: OptionalName = None
+    origin: Origin = None
+    format_version: FormatVersion = 1
+
+
+class TickRecord(Struct, omit_defaults=True):
+    """Brings a partition's figures up to date. It may move the clock, or publish open windows."""
+
+    record: Literal["tick"]
+    clock: str | None = None
+    flush: bool = False
+    format_version: FormatVersion = 1
+
+
+class SetAsideRecord(Struct):
+    """A row that its sender could not use, sent so that it is listed with the other rejections."""
+
+    record: Literal["set_aside"]
+    reason: Reason
+    meter: str | None = None
+    register: str | None = None
+    unit: str | None = None
+    at: str | None = None
+    index: str | None = None
+    origin: str | None = None
+    detail: str | None = None
+    text: str | None = None
+    format_version: FormatVersion = 1
+
+
+def tick_value(clock_ms: int | None = None, *, flush: bool = False) -> bytes:
+    clock = pl.select(instant_text(pl.lit(clock_ms, pl.Int64))).item()
+    return msgspec.json.encode(TickRecord("tick", clock, flush))
+
+
+def with_origin(value: bytes, origin: str) -> bytes:
+    """A record as it is, but that it says where it was first seen, unless it did already."""
+    fields = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
+    if bytes(fields.get("origin", b"null")) != b"null":
+        return value
+    return msgspec.json.encode({**fields, "origin": origin})
+
+
+def reading_values(readings: pl.DataFrame) -> pl.Series:
+    """`READINGS` as JSON. A field that no reading has is left out."""
+    event = pl.when("removed").then(pl.lit("removed")).when("installed").then(pl.lit("installed"))
+    fields = readings.select(
+        "meter",
+        "unit",
+        "period",
+        "region",
+        at=instant_text(pl.when(pl.col("period").is_null()).then("at_ms")),
+        register=pl.when(pl.col("register") != "").then("register"),
+        received_at=instant_text(pl.col("received_ms")),
+        estimated=pl.when("estimated").then(True),
+        event=event,
+        origin=pl.when(pl.col("origin_prefix").is_not_null()).then(origin_text()),
+    )
+    stated = [column.name for column in fields if column.null_count() < len(fields)]
+    # The index is spliced in, since a JSON writer would make it a float or a string.
+    index = readings.select(amount_text(amount_from_micro(pl.col("index_micro")))).to_series()
+    head = pl.struct(stated).struct.json_encode().str.strip_suffix("}")
+    return fields.select(pl.concat_str(head, pl.lit(',"index":'), index, pl.lit("}"))).to_series()
+
+
+def fact_values(facts: pl.DataFrame) -> pl.Series:
+    """`FACTS` as JSON, a record for each."""
+    dated = pl.when(pl.col("valid_from_ms") != BEGINNING_MS).then("valid_from_ms")
+    values = []
+    for row in facts.with_columns(since=instant_text(dated)).iter_rows(named=True):
+        if row["fact"] == Fact.RULING:
+            fields = {"record": "correction", "at": row["since"], "ruling": row["value"]}
+            fields |= {name: row[name] for name in ("register", "by", "why")}
+        else:
+            value = row["value"] if row["fact"] == Fact.REGION else Decimal(row["value"])
+            fields = {"record": "facts", row["fact"]: value, "valid_from": row["since"]}
+        values.append(_EXACT.encode({"meter": row["meter"], **fields}).decode())
+    return pl.Series(values, dtype=pl.String)
+
+
+def set_aside_values(set_aside: pl.DataFrame) -> pl.Series:
+    fields = set_aside.rename({"record": "text"}).with_columns(record=pl.lit("set_aside"))
+    return fields.select(pl.struct(pl.all()).struct.json_encode()).to_series()
+
+
+_EXACT = msgspec.json.Encoder(decimal_format="number")

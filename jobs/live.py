@@ -1,0 +1,54 @@
+"""Reads a topology that others run."""
+
+from aiokafka import TopicPartition
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import open_log
+from meterstream.broker.progress import Progress, read_progress
+from meterstream.broker.topics import Role, Topics, group_members, partition_count
+from meterstream.jobs.topology import REACH_LIMIT_S
+from meterstream.jobs.waiting import wait_for_settlement
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.producers.publishing import open_publisher
+
+
+async def last_progress(connection: Connection, topics: Topics) -> Progress | None:
+    """None if the topology does not exist or has not reported yet."""
+    await connection.wait_until_reachable(REACH_LIMIT_S)
+    if await partition_count(connection, topics[Role.PROGRESS]) is None:
+        return None
+    async with open_log(connection) as log:
+        return await read_progress(log, topics)
+
+
+async def current_progress(
+    connection: Connection, topics: Topics, watcher: Watcher, *, flush: bool = False
+) -> Progress:
+    """Have running workers settle all that is in the log now. With none, take their last report."""
+    progress = await last_progress(connection, topics)
+    partitions = await partition_count(connection, topics[Role.READINGS])
+    if partitions is None:
+        raise BadInputError(f"there is no topic {topics[Role.READINGS]}; check --name")
+
+    async def has_workers() -> bool:
+        return await group_members(connection, topics.name) > 0
+
+    if await has_workers():
+        async with open_publisher(connection, topics, partitions) as publisher:
+            offsets = await publisher.tick(flush=flush)
+        progress = await wait_for_settlement(connection, topics, offsets, has_workers, watcher)
+    elif flush:
+        raise MeterstreamError(f"open windows need a running worker, and {topics.name} has none")
+    if progress is None:
+        raise MeterstreamError(f"{topics.name} has no figures yet: start `meterstream worker`")
+    return progress
+
+
+async def unsettled_records(connection: Connection, topics: Topics, progress: Progress) -> int:
+    """About how many records of the source the report does not cover."""
+    async with open_log(connection) as log:
+        sources = (TopicPartition(topics[Role.READINGS], p) for p in range(progress.partitions))
+        extents = await log.extents(sources)
+    covered = {p: status.settled_offset + 1 for p, status in progress.statuses.items()}
+    return sum(max(0, extent.stop - covered.get(s.partition, 0)) for s, extent in extents.items())

@@ -1,0 +1,85 @@
+"""The output topics as they stood at one progress report, however far the workers have gone since."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+from aiokafka import TopicPartition
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import open_log
+from meterstream.broker.progress import Progress
+from meterstream.broker.row_records import LATE, read_history
+from meterstream.broker.topics import Role, Topics
+from meterstream.metering.results import Results, schemas
+from meterstream.metering.settings import Settings
+from meterstream.metering.totals import totals_of
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    progress: Progress
+    # For each output, its newest rows, with their `partition` and `revision`.
+    rows: Mapping[Role, pl.DataFrame]
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.from_options(self.progress.options)
+
+    @property
+    def late(self) -> pl.DataFrame:
+        return self.rows[Role.LATE].select(LATE.names()).sort("partition", "offset", "what")
+
+    def results(self) -> Results:
+        """All that is published, which after a flush includes open windows."""
+        tables = schemas(self.settings.calendar.timezone)
+        return Results(
+            **{n: self.rows[Role(n)].select(s.names()) for n, s in tables.items()}
+        ).ordered()
+
+    def closed_results(self) -> Results:
+        """Only the windows that each meter's partition has closed."""
+        published, statuses = self.results(), self.progress.statuses.values()
+        if all(status.published_ms == status.closed_ms for status in statuses):
+            return published
+        closed_ms = pl.col("partition").replace_strict({s.partition: s.closed_ms for s in statuses})
+        rows = self.rows[Role.CONSUMPTION].filter(pl.col("window_end").to_physical() <= closed_ms)
+        rows = rows.select(published.consumption.columns)
+        return Results(rows, totals_of(rows), published.rejected, published.breaks).ordered()
+
+
+def output_schemas(timezone: str) -> dict[Role, pl.Schema]:
+    outputs = {Role(name): schema for name, schema in schemas(timezone).items()}
+    totals = pl.Schema(outputs[Role.TOTALS] | {"complete": pl.Boolean()})
+    return outputs | {Role.TOTALS: totals, Role.LATE: LATE}
+
+
+async def read_snapshot(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
+    settled = {partition: status.settled_offset for partition, status in progress.statuses.items()}
+    bound = pl.col("partition").replace_strict(settled, default=-1, return_dtype=pl.Int64)
+    revision = pl.col("revision")
+    # A settlement comes before its own record is admitted, and so before that is found too late.
+    included = {Role.TOTALS: revision <= progress.revision, Role.LATE: revision < bound}
+    rows = {}
+    for role in output_schemas("UTC"):
+        history = await read_output(connection, topics, progress, role)
+        newest = history.filter(included.get(role, revision <= bound)).unique("key", keep="last")
+        rows[role] = newest.filter(~pl.col("withdrawn")).drop("key", "withdrawn")
+    return Snapshot(progress, rows)
+
+
+async def read_output(
+    connection: Connection, topics: Topics, progress: Progress, role: Role
+) -> pl.DataFrame:
+    """Every record that an output topic still holds, in order within each `partition`."""
+    schema = output_schemas(progress.options["timezone"])[role]
+    count = 1 if role is Role.TOTALS else progress.partitions
+    # A transaction's markers reach its topics one by one. Reading to the very end waits for them.
+    async with open_log(connection, committed_only=False) as log:
+        extents = await log.extents(TopicPartition(topics[role], p) for p in range(count))
+    parts = [read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))]
+    async with open_log(connection) as log:
+        async for source, records in log.read(extents):
+            number = pl.lit(source.partition, pl.Int64)
+            parts.append(read_history(records, schema).with_columns(partition=number))
+    return pl.concat(parts)

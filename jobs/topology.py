@@ -1,0 +1,146 @@
+"""A short-lived topology of our own: fresh topics, and workers as child processes."""
+
+import asyncio
+import sys
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from meterstream.agents.options import WorkerOptions
+from meterstream.broker.children import Child
+from meterstream.broker.connection import Connection
+from meterstream.broker.embedded import EmbeddedKafka
+from meterstream.broker.progress import Progress
+from meterstream.broker.topics import Topics, delete_topics, ensure_topics
+from meterstream.jobs.snapshot import Snapshot, read_snapshot
+from meterstream.jobs.waiting import wait_for_settlement
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.settings import Settings
+from meterstream.producers.publishing import Publisher, open_publisher
+from meterstream.tables.claim import OnLoss
+
+REACH_LIMIT_S = 10
+WORKER_MODULE = "meterstream.agents.process"
+
+_STOP_GRACE_S = 10
+
+
+@dataclass
+class Topology:
+    options: WorkerOptions
+    partitions: int
+    publisher: Publisher
+    kafka: EmbeddedKafka | None
+    workers: dict[str, Child] = field(default_factory=dict)
+
+    @property
+    def connection(self) -> Connection:
+        return self.options.connection
+
+    @property
+    def topics(self) -> Topics:
+        return self.options.topics
+
+    def disk(self, name: str) -> Path:
+        return self.options.state / name
+
+    def start_worker(
+        self,
+        name: str = "worker",
+        *,
+        on_loss: OnLoss = "refuse",
+        program: Sequence[str] = ("-m", WORKER_MODULE),
+        environment: Mapping[str, str] | None = None,
+    ) -> Child:
+        """A worker of the same name gets the same disk. `program` is for the interpreter."""
+        options = replace(self.options, state=self.disk(name), on_loss=on_loss)
+        self.workers[name] = Child(
+            [sys.executable, "-P", *program],
+            log=self.options.state / f"{name}.log",
+            env={**options.environment(), **(environment or {})},
+        )
+        return self.workers[name]
+
+    def kill_worker(self, name: str = "worker") -> None:
+        self.workers.pop(name).kill()
+
+    async def stop_worker(self, name: str = "worker") -> None:
+        await asyncio.to_thread(self.workers.pop(name).stop, _STOP_GRACE_S)
+
+    async def settle(
+        self, clock_ms: int | None = None, *, flush: bool = False, watcher: Watcher | None = None
+    ) -> Progress:
+        """Send a tick, and wait until the figures hold all that came before it."""
+        offsets = await self.publisher.tick(clock_ms, flush=flush)
+        progress = await wait_for_settlement(
+            self.connection, self.topics, offsets, self.check_running, watcher or Watcher()
+        )
+        assert progress
+        return progress
+
+    async def drain(self, watcher: Watcher | None = None) -> Snapshot:
+        """Everything, open windows too."""
+        progress = await self.settle(flush=True, watcher=watcher)
+        return await read_snapshot(self.connection, self.topics, progress)
+
+    async def check_running(self) -> bool:
+        if self.kafka:
+            self.kafka.check_running()
+        for name, worker in self.workers.items():
+            if (status := worker.exit_status) is not None:
+                raise MeterstreamError(f"{name} ended with status {status}:\n{worker.log_tail(5)}")
+        return True
+
+
+@asynccontextmanager
+async def open_topology(
+    connection: Connection | None,
+    settings: Settings,
+    *,
+    partitions: int | None = None,
+    brokers: int = 1,
+    ticks: bool = False,
+    watcher: Watcher | None = None,
+) -> AsyncIterator[Topology]:
+    """Without a connection, Kafka is started too. Nothing is left behind."""
+    async with AsyncExitStack() as stack:
+        kafka, topics = None, Topics(f"meterstream-{uuid.uuid4().hex[:12]}")
+        if connection is None:
+            kafka = stack.enter_context(start_kafka(watcher or Watcher(), brokers=brokers))
+            connection = Connection(kafka.address)
+        else:
+            await connection.wait_until_reachable(REACH_LIMIT_S)
+            stack.push_async_callback(delete_topics, connection, topics)
+        partitions = await ensure_topics(connection, topics, partitions)
+        state = Path(stack.enter_context(TemporaryDirectory(prefix="meterstream-")))
+        publisher = await stack.enter_async_context(open_publisher(connection, topics, partitions))
+        options = WorkerOptions(connection, topics, settings, state, ticks=ticks)
+        topology = Topology(options, partitions, publisher, kafka)
+        stack.push_async_callback(_dismiss, topology)
+        yield topology
+
+
+def start_kafka(
+    watcher: Watcher, data: Path | None = None, port: int | None = None, brokers: int = 1
+) -> EmbeddedKafka:
+    watcher.begin("Starting Kafka")
+
+    def on_download(done_bytes: int, total_bytes: int) -> None:
+        if done_bytes < total_bytes:
+            watcher.show("Fetching Kafka, once", done_bytes, total_bytes)
+        else:
+            watcher.begin("Starting Kafka")
+
+    return EmbeddedKafka(data, port=port, brokers=brokers, on_download=on_download)
+
+
+async def _dismiss(topology: Topology) -> None:
+    for name in list(topology.workers):
+        if topology.kafka:
+            topology.kill_worker(name)
+        else:  # a worker that leaves its group lets us delete that too
+            await topology.stop_worker(name)

@@ -1,0 +1,83 @@
+"""Computes the batch from the readings topic, and holds the stream's output against it."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+from aiokafka import TopicPartition
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import open_log
+from meterstream.broker.progress import Status
+from meterstream.broker.topics import Role, Topics
+from meterstream.jobs.snapshot import Snapshot
+from meterstream.jobs.source import Logged, read_source
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.comparison import DIFFERENCES, differences
+from meterstream.metering.reference import compute
+from meterstream.metering.results import KEYS, Results
+from meterstream.metering.settings import Settings
+from meterstream.metering.totals import totals_of
+
+
+@dataclass(frozen=True)
+class Verification:
+    differences: pl.DataFrame  # `found` is the stream's, and `expected` the batch's
+    records: int
+    rows: int
+    cells: int
+
+
+async def verify(
+    connection: Connection, topics: Topics, snapshot: Snapshot, watcher: Watcher
+) -> Verification:
+    progress, settings = snapshot.progress, snapshot.settings
+    parts, miscounts, records = [], [], 0
+    async with open_log(connection) as log:
+        for done, (partition, status) in enumerate(sorted(progress.statuses.items())):
+            watcher.show("Computing the batch", done, len(progress.statuses))
+            source = TopicPartition(topics[Role.READINGS], partition)
+            logged = await read_source(
+                log, source, progress.partitions, status.settled_offset, settings.calendar
+            )
+            late = snapshot.late.filter(pl.col("partition") == partition)
+            results, wrong = expected_of(logged, late, status, settings)
+            parts.append(results)
+            miscounts.append(wrong)
+            records += logged.records
+    expected = Results.joined(parts, settings.calendar.timezone)
+    rejected = expected.rejected.unique(KEYS["rejected"], keep="last")
+    expected = replace(expected, totals=totals_of(expected.consumption), rejected=rejected)
+    tables = expected.tables().values()
+    return Verification(
+        pl.concat([differences(snapshot.results(), expected), *miscounts]),
+        records,
+        rows=sum(len(rows) for rows in tables),
+        cells=sum(rows.height * rows.width for rows in tables),
+    )
+
+
+def expected_of(
+    logged: Logged, late: pl.DataFrame, status: Status, settings: Settings
+) -> tuple[Results, pl.DataFrame]:
+    """The batch for one partition, and how the stream's counts differ from its own.
+
+    Differences of an index cancel out when a reading is lost or taken twice. The counts do not.
+    """
+    usable, counts = logged.without(late), status.counts
+    results, tally = compute(
+        usable.readings, usable.facts, usable.set_aside, settings.method, status.published_ms
+    )
+    pairs = {
+        "records": (counts.records, logged.records),
+        "accounted for": (counts.accounted_for, logged.records),
+        "used": (counts.readings.used, tally.used),
+        "repeated": (counts.readings.repeated, tally.repeated),
+        "rejected": (counts.readings.rejected + counts.set_aside, tally.rejected),
+        "too late": (counts.too_late, len(logged.readings) - len(usable.readings)),
+    }
+    wrong = [
+        ("counts", f"partition {status.partition}", name, str(found), str(expected))
+        for name, (found, expected) in pairs.items()
+        if found != expected
+    ]
+    return results, pl.DataFrame(wrong, DIFFERENCES, orient="row")

@@ -1,0 +1,32 @@
+"""Waits for the workers to catch up."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import open_log
+from meterstream.broker.progress import Progress, read_progress
+from meterstream.broker.topics import Topics
+from meterstream.jobs.watcher import Watcher
+
+_POLL_S = 0.05
+
+
+async def wait_for_settlement(
+    connection: Connection,
+    topics: Topics,
+    offsets: Sequence[int],
+    is_worth_waiting: Callable[[], Awaitable[bool]],
+    watcher: Watcher,
+) -> Progress | None:
+    """The first report in which each partition has settled its offset, or the last before giving up."""
+    async with open_log(connection) as log:
+        while True:
+            progress = await read_progress(log, topics)
+            statuses = progress.statuses if progress else {}
+            reached = [min(statuses[p].settled_offset, offsets[p]) for p in statuses]
+            watcher.show("Processing", sum(reached), sum(offsets))
+            is_done = len(reached) == len(offsets) and sum(reached) == sum(offsets)
+            if is_done or not await is_worth_waiting():
+                return progress
+            await asyncio.sleep(_POLL_S)

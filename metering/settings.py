@@ -1,0 +1,64 @@
+"""The settings of a topology. They shape its state, so they are fixed for as long as its name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import time
+from typing import Any, Literal, Self
+
+from meterstream.metering.calendar import DAY_MS, HOUR_MS, LONGEST_MS, Calendar, Duration
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Method
+
+Late = Literal["revise", "drop"]
+
+_USUAL_GRACE = Duration(2 * HOUR_MS)
+_USUAL_RETENTION_MS = 45 * DAY_MS
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: Method
+    grace: Duration
+    retention: Duration
+    late: Late
+
+    @classmethod
+    def of(
+        cls,
+        method: Method,
+        grace: Duration = _USUAL_GRACE,
+        retention: Duration | None = None,
+        late: Late = "revise",
+    ) -> Self:
+        """Checked settings. The retention defaults to 45 days, or more if the windows need it."""
+        needed_ms = 2 * LONGEST_MS[method.calendar.window] + grace.longest_ms
+        whole_days = Duration(-(-needed_ms // DAY_MS) * DAY_MS)
+        if retention is None:
+            retention = Duration(max(_USUAL_RETENTION_MS, whole_days.ms))
+        if retention.longest_ms < needed_ms:
+            raise BadInputError(
+                f"a retention of {retention} is under two windows plus the grace; use {whole_days}"
+            )
+        return cls(method, grace, retention, late)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """The inverse of `options`."""
+        calendar = Calendar(
+            options["window"], options["timezone"], time.fromisoformat(options["day-start"])
+        )
+        method = Method(calendar, options["judging"] == "on", options["gaps"])
+        grace, retention = Duration.parse(options["grace"]), Duration.parse(options["retention"])
+        return cls(method, grace, retention, options["late"])
+
+    @property
+    def calendar(self) -> Calendar:
+        return self.method.calendar
+
+    def options(self) -> dict[str, str]:
+        """Each setting as text, under the name of its option."""
+        return self.method.options() | {
+            "grace": str(self.grace),
+            "retention": str(self.retention),
+            "late": self.late,
+        }

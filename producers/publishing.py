@@ -1,0 +1,86 @@
+"""Sends readings, facts and ticks to the readings topic."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import polars as pl
+from aiokafka import AIOKafkaProducer
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.sending import Parcel, open_producer, partition_of, send
+from meterstream.broker.source_records import (
+    fact_values,
+    reading_values,
+    set_aside_values,
+    tick_value,
+)
+from meterstream.broker.topics import Role, Topics
+from meterstream.metering.inputs import Inputs
+
+_RECORDS_AT_A_TIME = 100_000
+
+
+def in_arrival_order(readings: pl.DataFrame) -> pl.DataFrame:
+    return readings.sort(
+        pl.col("received_ms").fill_null(pl.col("at_ms")), "at_ms", maintain_order=True
+    )
+
+
+class Publisher:
+    """When a method returns, Kafka has its records."""
+
+    def __init__(self, producer: AIOKafkaProducer, topics: Topics, partitions: int) -> None:
+        self._producer, self._topics, self._partitions = producer, topics, partitions
+        self._homes: dict[str, int] = {}
+        self.sent = 0
+
+    async def publish(
+        self, inputs: Inputs, on_sent: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """Facts go first, so that they revise nothing. Readings go in order of arrival."""
+        for rows, encode in (
+            (inputs.facts, fact_values),
+            (inputs.set_aside, set_aside_values),
+            (in_arrival_order(inputs.readings), reading_values),
+        ):
+            for some in rows.iter_slices(_RECORDS_AT_A_TIME):
+                await self.send(some["meter"], encode(some))
+                on_sent(len(some))
+
+    async def send(self, meters: pl.Series, values: pl.Series) -> None:
+        """Send records as they are, in this order, each to its meter's partition."""
+        distinct = meters.fill_null("").unique()
+        for meter in set(distinct) - self._homes.keys():
+            self._homes[meter] = partition_of(meter, self._partitions)
+        homes = meters.fill_null("").replace_strict(distinct, [self._homes[m] for m in distinct])
+        records = (
+            pl.DataFrame({"key": meters, "value": values}).cast(pl.Binary).with_columns(home=homes)
+        )
+        now_ms = time.time_ns() // 1_000_000
+        parcels = [
+            Parcel(
+                Role.READINGS,
+                home,
+                some["key"].to_list(),
+                some["value"].to_list(),
+                [now_ms] * len(some),
+            )
+            for (home,), some in records.partition_by("home", as_dict=True).items()
+        ]
+        await send(self._producer, self._topics, parcels)
+        self.sent += len(values)
+
+    async def tick(self, clock_ms: int | None = None, *, flush: bool = False) -> list[int]:
+        """Send a tick to every partition, and return their offsets."""
+        value = tick_value(clock_ms, flush=flush)
+        parcels = [Parcel(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
+        return await send(self._producer, self._topics, parcels)
+
+
+@asynccontextmanager
+async def open_publisher(
+    connection: Connection, topics: Topics, partitions: int
+) -> AsyncIterator[Publisher]:
+    async with open_producer(connection) as producer:
+        yield Publisher(producer, topics, partitions)

@@ -1,0 +1,230 @@
+"""Owning a partition: the claim and the commit. Steps are numbered as in `docs/recovery.md`."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.internals import Record, abandon
+from meterstream.broker.log import Log, open_log
+from meterstream.broker.sending import Parcel, new_producer, send
+from meterstream.broker.topics import Role, Topics, committed_offsets, tombstone_life_ms
+from meterstream.metering.errors import MeterstreamError
+from meterstream.tables.position import Position, Stamp, require_same_options
+from meterstream.tables.restore import restore
+from meterstream.tables.table import IDENTITY_KEY, Sync, Table
+
+logger = logging.getLogger(__name__)
+
+OnLoss = Literal["refuse", "rebuild", "accept"]
+
+_STEP_LIMIT_S = 20
+_WAYS_OUT = (
+    "Start the worker with --rebuild to compute the state again from the source topic, or with "
+    "--accept-loss to go on without it, which leaves some figures missing or wrong."
+)
+
+
+class ChangelogReplacedError(KafkaError):  # type: ignore[misc]
+    """A changelog has become shorter. The next claim finds out what is left."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a worker brings to every claim."""
+
+    connection: Connection
+    topics: Topics
+    options: Mapping[str, str]
+    on_loss: OnLoss = "refuse"
+
+
+class Claim:
+    """One spell of ownership. After any error, `release` it and make a new one.
+
+    `tables` are keyed by their changelog's role. The first also holds the `Position`.
+    """
+
+    def __init__(self, terms: Terms, source: TopicPartition, tables: Mapping[Role, Table]) -> None:
+        self.terms, self.source, self.tables = terms, source, tables
+        self.producer = new_producer(terms.connection, self.transactional_id())
+        self.position: Position
+        self.accepted_loss = False
+        self._held: set[Role] = set()
+
+    def transactional_id(self) -> str:
+        return f"{self.terms.topics.name}:{self.source.topic}:{self.source.partition}"
+
+    async def take(self) -> None:
+        await self.fence()  # claim step 1
+        async with open_log(self.terms.connection) as log:
+            await self.restore(log)  # claim step 2
+            self.position = await self.check(log)  # claim step 3
+
+    async def commit(self, outputs: Sequence[Parcel], last: Record) -> None:
+        """Commit the tables' writes, and `outputs`, as the effect of the records up to `last`."""
+        is_replay = last.offset < self.position.replay_until
+        self.position.next_offset, self.position.last = last.offset + 1, Stamp.of(last)
+        self.position.write(self._main_table)
+        async with asyncio.timeout(_STEP_LIMIT_S):
+            await self.producer.begin_transaction()
+        ends = await self.send([] if is_replay else outputs)  # commit step 2
+        await self.send_offset()  # commit step 3
+        await self.end_transaction()  # commit step 4
+        self.store(ends)  # commit step 5
+
+    async def release(self) -> None:
+        self.tables = {}  # Faust closes a store only when nothing refers to it
+        await abandon(self.producer)
+
+    async def fence(self) -> None:
+        """Starting under the partition's id ends the last owner's transaction, and its rights."""
+        async with asyncio.timeout(_STEP_LIMIT_S):
+            await self.producer.start()
+
+    async def restore(self, log: Log) -> None:
+        for role, table in self.tables.items():
+            changelog = TopicPartition(self.terms.topics[role], self.source.partition)
+            life_s = await tombstone_life_ms(self.terms.connection, changelog.topic) / 1000
+            if await restore(table, changelog, log, life_s):
+                self._held.add(role)
+
+    async def check(self, log: Log) -> Position:
+        """Where to go on, if the stores, the changelogs and the source still belong together."""
+        extent = (await log.extents([self.source]))[self.source]
+        position = (
+            Position.read(self._main_table) if next(iter(self.tables)) in self._held else None
+        )
+        if position is None:
+            offsets = await committed_offsets(self.terms.connection, self.terms.topics.name)
+            done = offsets.get(self.source, 0)
+            if done or self._held or any(table.sync for table in self.tables.values()):
+                return self._make_good(next(iter(self.tables)), None, done, extent)
+            return self._start_afresh(extent.start)
+        require_same_options(position.options, self._options)
+        await self._check_source(position, log, extent)
+        for role, table in self.tables.items():
+            if role not in self._held or position.identities[role] != _identity(table):
+                return self._make_good(role, position, position.next_offset, extent)
+        return position
+
+    async def send(self, outputs: Sequence[Parcel]) -> dict[Role, int]:
+        """Return where each changelog now ends."""
+        changes = [
+            Parcel(role, self.source.partition, list(table.writes), list(table.writes.values()))
+            for role, table in self.tables.items()
+            if table.writes
+        ]
+        offsets = await send(self.producer, self.terms.topics, [*changes, *outputs])
+        ends = {parcel.role: offset + 1 for parcel, offset in zip(changes, offsets, strict=False)}
+        for parcel in changes:
+            sync = self.tables[parcel.role].sync
+            if sync and ends[parcel.role] - len(parcel.keys) < sync.next_offset:
+                raise ChangelogReplacedError(self.terms.topics[parcel.role])
+        return ends
+
+    async def send_offset(self) -> None:
+        """The state names its own offset. This one shows the lag, and that state once existed."""
+        offset = max(self.position.next_offset, self.position.replay_until)
+        async with asyncio.timeout(_STEP_LIMIT_S):
+            await self.producer.send_offsets_to_transaction(
+                {self.source: offset}, self.terms.topics.name
+            )
+
+    async def end_transaction(self) -> None:
+        async with asyncio.timeout(_STEP_LIMIT_S):
+            await self.producer.commit_transaction()
+
+    def store(self, ends: Mapping[Role, int]) -> None:
+        for role, end in ends.items():
+            table = self.tables[role]
+            table.apply(table.writes.items(), Sync(end, time.time()))
+            table.writes.clear()
+
+    @property
+    def _main_table(self) -> Table:
+        return next(iter(self.tables.values()))
+
+    @property
+    def _options(self) -> dict[str, str]:
+        return {**self.terms.options, "source topic": self.source.topic}
+
+    async def _check_source(self, position: Position, log: Log, extent: range) -> None:
+        where = f"{self.source.topic} partition {self.source.partition}"
+        if position.next_offset < extent.start:
+            if self.terms.on_loss != "accept":
+                raise MeterstreamError(
+                    f"{where} has deleted the records from offset {position.next_offset} to "
+                    f"{extent.start} before they were read. Start the worker with --accept-loss, "
+                    "and publish the missing readings again."
+                )
+            position.next_offset, position.last = extent.start, None
+        last = position.last
+        is_same = position.next_offset <= extent.stop
+        if is_same and last and last.offset >= extent.start:
+            found = await log.first(self.source, range(last.offset, last.offset + 1))
+            is_compacted = self.source.topic == self.terms.topics[Role.SUBTOTALS]
+            is_same = Stamp.of(found) == last if found else is_compacted
+        if not is_same:
+            raise MeterstreamError(
+                f"{where} is not the one that this state was built from: it was deleted and "
+                "created again, or has lost records. Start a new --name to read it as it is."
+            )
+
+    def _make_good(
+        self, lost: Role, position: Position | None, done: int, extent: range
+    ) -> Position:
+        loss = (
+            f"the state in {self.terms.topics[lost]} partition {self.source.partition} is missing."
+        )
+        is_derived = self.source.topic == self.terms.topics[Role.SUBTOTALS]
+        if self.terms.on_loss == "refuse":
+            raise MeterstreamError(f"{loss} {_WAYS_OUT}")
+        if done > extent.stop:
+            raise MeterstreamError(
+                f"{loss} So is its source, {self.source.topic}. Start a new --name."
+            )
+        if self.terms.on_loss == "rebuild" or is_derived:
+            first_offset = position.first_offset if position else 0
+            if extent.start > first_offset and not is_derived:
+                raise MeterstreamError(
+                    f"{loss} It cannot be rebuilt, since {self.source.topic} has deleted its "
+                    f"first {extent.start} records. Use --accept-loss, or start a new --name."
+                )
+            logger.warning("%s Rebuilding it from %s.", loss, self.source.topic)
+            fresh = self._start_afresh(extent.start)
+            fresh.replay_until = max(done, position.replay_until if position else 0)
+            return fresh
+        logger.warning("%s Going on without it.", loss)
+        self.accepted_loss = True
+        if position is None:
+            return self._start_afresh(max(done, extent.start))
+        position.identities[lost] = self._empty(lost)
+        return position
+
+    def _start_afresh(self, offset: int) -> Position:
+        identities = {role.value: self._empty(role) for role in self.tables}
+        return Position(
+            options=self._options, identities=identities, first_offset=offset, next_offset=offset
+        )
+
+    def _empty(self, role: Role) -> str:
+        """Empty a table with the next commit, and return its identity."""
+        table = self.tables[role]
+        if role in self._held:
+            table.clear()
+        else:
+            table.wipe()
+            table.put(IDENTITY_KEY, uuid.uuid4().hex.encode())
+        return _identity(table)
+
+
+def _identity(table: Table) -> str:
+    return (table.get(IDENTITY_KEY) or b"").decode()

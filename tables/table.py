@@ -1,0 +1,82 @@
+"""One partition of a Faust table: its RocksDB store, with the current batch's writes on top."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+from rocksdict import Rdict, WriteBatch
+
+# The first record of every changelog: a random value that tells it from a recreated one.
+IDENTITY_KEY = b"!identity"
+# Kept on disk only. It sorts after every key of the table's own.
+_SYNC_KEY = b"~sync"
+
+
+class Sync(NamedTuple):
+    """How far a store has followed its changelog, and when it was last known to be up to date."""
+
+    next_offset: int
+    at_s: float
+
+
+class Table:
+    def __init__(self, store: Rdict) -> None:
+        self._store = store
+        self.writes: dict[bytes, bytes | None] = {}
+
+    def get(self, key: bytes) -> bytes | None:
+        return self.writes[key] if key in self.writes else self._store.get(key)
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self.writes[key] = value
+
+    def delete(self, key: bytes) -> None:
+        self.writes[key] = None
+
+    def items(self, start: bytes = b"", stop: bytes = _SYNC_KEY) -> Iterator[tuple[bytes, bytes]]:
+        """The entries with `start <= key < stop`, in no particular order."""
+        written = {key: value for key, value in self.writes.items() if start <= key < stop}
+        for key, value in self._store.items(from_key=start):
+            assert isinstance(key, bytes)
+            if key >= stop:
+                break
+            if key not in written:
+                yield key, value
+        yield from ((key, value) for key, value in written.items() if value is not None)
+
+    def with_prefix(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return self.items(prefix, prefix[:-1] + bytes([prefix[-1] + 1]))
+
+    def clear(self) -> None:
+        """Delete everything, through the changelog, but the identity."""
+        for key in [key for key, _ in self.items() if key != IDENTITY_KEY]:
+            self.delete(key)
+
+    @property
+    def sync(self) -> Sync | None:
+        stored = self._store.get(_SYNC_KEY)
+        return None if stored is None else msgspec.json.decode(stored, type=Sync)
+
+    def apply(self, changes: Iterable[tuple[bytes, bytes | None]], sync: Sync) -> None:
+        """Write committed changes and their changelog offset to disk, all or nothing."""
+        batch = WriteBatch(raw_mode=True)
+        for key, value in changes:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        batch.put(_SYNC_KEY, msgspec.json.encode(sync))
+        self._store.write(batch)
+
+    def wipe(self) -> None:
+        """Empty the disk and leave the changelog alone."""
+        self._store.delete_range(b"", b"\xff")
+
+
+def sortable(number: int) -> bytes:
+    """Eight bytes that sort as the signed number does."""
+    return (number + 2**63).to_bytes(8, "big")
+
+
+def from_sortable(key: bytes) -> int:
+    return int.from_bytes(key[:8], "big") - 2**63

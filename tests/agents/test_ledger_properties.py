@@ -1,0 +1,86 @@
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from meterstream.broker.source_records import tick_value
+from meterstream.broker.topics import Role
+from meterstream.metering.calendar import Calendar, Duration
+from meterstream.metering.evaluation import Method
+from meterstream.metering.settings import Settings
+from tests import model
+from tests.agents.partition import Partition
+from tests.networks import as_outcome, as_record, networks
+
+WINDOWS = st.sampled_from(["hour", "day", "day", "month"])
+ZONES = st.sampled_from(["UTC", "Europe/Berlin"])
+GRACES = st.sampled_from(["0", "2h", "30h"]).map(Duration.parse)
+fewer = settings(max_examples=settings().max_examples // 2)
+
+
+@st.composite
+def logs(draw, network):
+    """A network's records, with some late, some repeated and some ticks, and a flush at the end."""
+    readings, facts = network
+    random = draw(st.randoms(use_true_random=False))
+    late_share = draw(st.sampled_from([0, 0.1, 0.1, 1]))
+    sent = readings + random.sample(readings, len(readings) // 8)
+    places = [
+        readings.index(r) + (random.random() < late_share) * random.randrange(len(sent))
+        for r in sent
+    ]
+    entries = [(place, as_record(reading)) for place, reading in zip(places, sent, strict=True)]
+    fact_places = sorted(random.choice([-1, random.randrange(len(sent))]) for _ in facts)
+    entries += [(place, as_record(fact)) for place, fact in zip(fact_places, facts, strict=True)]
+    entries += [
+        (random.randrange(len(sent)), tick_value(flush=n == 2))
+        for n in range(draw(st.integers(0, 3)))
+    ]
+    return [value for _, value in sorted(entries, key=lambda entry: entry[0])] + [
+        tick_value(flush=True)
+    ]
+
+
+def fetches(data, log):
+    cuts = data.draw(st.sets(st.integers(1, len(log) - 1), max_size=6))
+    return [log[start:end] for start, end in pairwise([0, *sorted(cuts), len(log)])]
+
+
+@fewer
+@given(networks(), WINDOWS, ZONES, GRACES, st.data())
+def test_order_repeats_and_fetches_change_nothing(network, window, zone, grace, data):
+    kept_for_ever = Settings.of(Method(Calendar(window, zone)), grace, Duration.parse("2000d"))
+    with TemporaryDirectory() as folder:
+        partition = Partition(Path(folder), kept_for_ever)
+        for fetch in fetches(data, data.draw(logs(network))):
+            partition.feed(*fetch)
+            assert partition.differences_from_batch() == []
+            if data.draw(st.booleans()):
+                partition.reload()
+
+        assert as_outcome(partition.snapshot().results()) == model.compute(*network, window, zone)
+        for role in (Role.CONSUMPTION, Role.TOTALS, Role.REJECTED, Role.BREAKS):
+            rises = partition.history(role).select(pl.col("revision").diff().over("key") > 0)
+            assert rises.to_series().all()
+
+
+@fewer
+@given(networks(), st.sampled_from(["hour", "day"]), ZONES, GRACES, st.data())
+def test_what_comes_too_late_does_not_hang_on_the_fetches(network, window, zone, grace, data):
+    shortest = Duration(grace.ms + 2 * (25 if window == "day" else 1) * 3_600_000)
+    forgetful = Settings.of(Method(Calendar(window, zone)), grace, shortest)
+    log = data.draw(logs(network))
+    with TemporaryDirectory() as folder:
+        whole, cut = (Partition(Path(folder, name), forgetful) for name in ("whole", "cut"))
+        whole.feed(*log)
+        for fetch in fetches(data, log):
+            cut.feed(*fetch)
+            assert cut.differences_from_batch() == []
+            cut.reload()
+
+        assert whole.differences_from_batch() == []
+        assert whole.snapshot().late.equals(cut.snapshot().late)
+        assert as_outcome(whole.snapshot().results()) == as_outcome(cut.snapshot().results())
