@@ -102,7 +102,9 @@ class Owner(ABC):
                 raise MeterstreamError(
                     f"Kafka refuses the work on {self._name}: {error}"
                 ) from error
-            except _PASSING as error:
+            except (*_PASSING, asyncio.CancelledError) as error:
+                if self.task.cancelling():  # otherwise aiokafka let one of its own escape
+                    raise asyncio.CancelledError from error
                 logger.warning("claiming %s again after %r", self._name, error)
             finally:
                 self.next_offset = None

@@ -52,6 +52,13 @@ async def abandon(producer: AIOKafkaProducer) -> None:
     await producer.client.close()
 
 
+async def dismiss(consumer: AIOKafkaConsumer) -> None:
+    """Stop a consumer. Its own `stop` breaks off, as if cancelled, at a task not yet begun."""
+    await asyncio.sleep(0)
+    await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=1)
+    await consumer._client.close()
+
+
 class _Results(OrderedDict[TopicPartition, Any]):
     def __setitem__(self, partition: TopicPartition, result: Any) -> None:
         if isinstance(result, FetchResult) and result.has_more():

@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.internals import Record, take_batches_whole, unwrap
+from meterstream.broker.internals import Record, dismiss, take_batches_whole, unwrap
 
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
@@ -90,4 +90,4 @@ async def open_log(connection: Connection, *, committed_only: bool = True) -> As
         take_batches_whole(consumer)
         yield Log(consumer)
     finally:
-        await consumer.stop()
+        await asyncio.shield(dismiss(consumer))

@@ -1,16 +1,21 @@
 """Reads a topology that others run."""
 
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
 from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress, read_progress
-from meterstream.broker.topics import Role, Topics, group_members, partition_count
+from meterstream.broker.topics import Role, Topics, ensure_topics, group_members, partition_count
+from meterstream.jobs.snapshot import Snapshot, read_snapshot
 from meterstream.jobs.topology import REACH_LIMIT_S
 from meterstream.jobs.waiting import wait_for_settlement
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import BadInputError, MeterstreamError
-from meterstream.producers.publishing import open_publisher
+from meterstream.producers.publishing import Publisher, open_publisher
+from meterstream.tables.position import require_same_options
 
 
 async def last_progress(connection: Connection, topics: Topics) -> Progress | None:
@@ -22,8 +27,38 @@ async def last_progress(connection: Connection, topics: Topics) -> Progress | No
         return await read_progress(log, topics)
 
 
-async def current_progress(
-    connection: Connection, topics: Topics, watcher: Watcher, *, flush: bool = False
+async def options_in_force(connection: Connection, topics: Topics) -> Mapping[str, str]:
+    progress = await last_progress(connection, topics)
+    return progress.options if progress else {}
+
+
+@asynccontextmanager
+async def feeding(
+    connection: Connection, topics: Topics, partitions: int | None = None
+) -> AsyncIterator[Publisher]:
+    """A publisher, for a readings topic that is created if need be."""
+    partitions = await ensure_topics(connection, topics, partitions, [Role.READINGS])
+    async with open_publisher(connection, topics, partitions) as publisher:
+        yield publisher
+
+
+async def current_snapshot(
+    connection: Connection,
+    topics: Topics,
+    watcher: Watcher,
+    expected: Mapping[str, str],
+    *,
+    flush: bool = False,
+) -> Snapshot:
+    """`expected` are the settings that the caller takes the topology to have."""
+    progress = await _current_progress(connection, topics, watcher, flush)
+    require_same_options({name: progress.options[name] for name in expected}, expected)
+    watcher.begin("Reading the results")
+    return await read_snapshot(connection, topics, progress)
+
+
+async def _current_progress(
+    connection: Connection, topics: Topics, watcher: Watcher, flush: bool
 ) -> Progress:
     """Have running workers settle all that is in the log now. With none, take their last report."""
     progress = await last_progress(connection, topics)
@@ -42,10 +77,14 @@ async def current_progress(
         raise MeterstreamError(f"open windows need a running worker, and {topics.name} has none")
     if progress is None:
         raise MeterstreamError(f"{topics.name} has no figures yet: start `meterstream worker`")
+    if not await has_workers() and (
+        behind := await _unsettled_records(connection, topics, progress)
+    ):
+        watcher.note(f"No worker is running. About {behind:,} records are not in these figures.")
     return progress
 
 
-async def unsettled_records(connection: Connection, topics: Topics, progress: Progress) -> int:
+async def _unsettled_records(connection: Connection, topics: Topics, progress: Progress) -> int:
     """About how many records of the source the report does not cover."""
     async with open_log(connection) as log:
         sources = (TopicPartition(topics[Role.READINGS], p) for p in range(progress.partitions))

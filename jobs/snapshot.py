@@ -1,4 +1,4 @@
-"""The output topics as they stood at one progress report, however far the workers have gone since."""
+"""The output topics as they stood at one progress report, however far the workers now are."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

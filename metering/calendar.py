@@ -31,7 +31,7 @@ END_MS = 2**61
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIT_MS = {"s": SECOND_MS, "min": MINUTE_MS, "h": HOUR_MS, "d": DAY_MS, "w": 7 * DAY_MS}
-_LONGEST_DURATION_MS = 100 * 366 * DAY_MS
+_LONGEST_DURATION_MS = 300 * 366 * DAY_MS
 
 
 def epoch_ms(moment: datetime) -> int:
@@ -53,7 +53,7 @@ class Duration:
         count, unit = int(match[1] or 0), match[2] or "s"
         duration = cls(months=count) if unit == "mo" else cls(ms=count * _UNIT_MS[unit])
         if duration.longest_ms > _LONGEST_DURATION_MS:
-            raise BadInputError(f"{text!r} is longer than a hundred years")
+            raise BadInputError(f"{text!r} is longer than three hundred years")
         return duration
 
     @property

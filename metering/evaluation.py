@@ -1,7 +1,9 @@
 """The one function from readings to consumption. The batch and the stream both call it."""
 
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
-from typing import Self
+from datetime import time
+from typing import Any, Self
 
 import polars as pl
 
@@ -39,6 +41,13 @@ class Method:
     calendar: Calendar = field(default_factory=Calendar)
     judging: bool = True
     gaps: Gaps = "share"
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """The inverse of `options`."""
+        day_start = time.fromisoformat(options["day-start"])
+        calendar = Calendar(options["window"], options["timezone"], day_start)
+        return cls(calendar, options["judging"] == "on", options["gaps"])
 
     def options(self) -> dict[str, str]:
         """Each setting as text, under the name of its option."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import time
 from typing import Any, Literal, Self
 
 from meterstream.metering.calendar import DAY_MS, HOUR_MS, LONGEST_MS, Calendar, Duration
@@ -43,13 +42,13 @@ class Settings:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
-        """The inverse of `options`."""
-        calendar = Calendar(
-            options["window"], options["timezone"], time.fromisoformat(options["day-start"])
-        )
-        method = Method(calendar, options["judging"] == "on", options["gaps"])
-        grace, retention = Duration.parse(options["grace"]), Duration.parse(options["retention"])
-        return cls(method, grace, retention, options["late"])
+        """The inverse of `options`. Those that are not the method's may be left out."""
+        durations = {
+            name: Duration.parse(options[name])
+            for name in ("grace", "retention")
+            if name in options
+        }
+        return cls.of(Method.from_options(options), late=options.get("late", "revise"), **durations)
 
     @property
     def calendar(self) -> Calendar:

@@ -35,9 +35,7 @@ class Publisher:
         self._homes: dict[str, int] = {}
         self.sent = 0
 
-    async def publish(
-        self, inputs: Inputs, on_sent: Callable[[int], None] = lambda _: None
-    ) -> None:
+    async def publish(self, inputs: Inputs, on_sent: Callable[[], None] = lambda: None) -> None:
         """Facts go first, so that they revise nothing. Readings go in order of arrival."""
         for rows, encode in (
             (inputs.facts, fact_values),
@@ -46,7 +44,7 @@ class Publisher:
         ):
             for some in rows.iter_slices(_RECORDS_AT_A_TIME):
                 await self.send(some["meter"], encode(some))
-                on_sent(len(some))
+                on_sent()
 
     async def send(self, meters: pl.Series, values: pl.Series) -> None:
         """Send records as they are, in this order, each to its meter's partition."""

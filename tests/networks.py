@@ -1,4 +1,4 @@
-"""Hypothesis strategies for meters that misbehave, and bridges between the model and the product."""
+"""Hypothesis strategies for meters that misbehave, and bridges between model and product."""
 
 import json
 from dataclasses import replace

@@ -1,0 +1,197 @@
+"""The commands of a live topology, a process each."""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from meterstream.broker.connection import Connection
+from meterstream.cli.connecting import connection_options
+from meterstream.cli.files import format_option, out_option
+from meterstream.cli.options import (
+    FOLDER,
+    Choices,
+    calendar_options,
+    meters_option,
+    partitions_option,
+    settings_options,
+    topics_options,
+)
+from meterstream.cli.reading import reading_options
+from meterstream.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from meterstream.broker.topics import Topics
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), metavar="PORT", help="[default: a free one]")
+@click.option(
+    "--data", type=FOLDER, help="Keep the topics here. Without it they end with the broker."
+)
+def broker(port: int | None, data: Path | None) -> None:
+    """Run Apache Kafka on this machine until interrupted, and print its address."""
+    from meterstream.cli.terminal import watching
+    from meterstream.jobs.topology import start_kafka
+
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        with watching() as watcher:
+            kafka = stack.enter_context(start_kafka(watcher, data, port))
+        click.echo(kafka.address)
+        click.echo("Kafka is ready. Ctrl-C stops it.", err=True)
+        while True:
+            kafka.check_running()
+            time.sleep(0.2)
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
+@calendar_options
+@meters_option
+@reading_options
+@topics_options
+@partitions_option
+@connection_options(required=True)
+def publish(
+    files: tuple[Path, ...],
+    choices: Choices,
+    meters: Path | None,
+    read_options: ReadOptions,
+    topics: Topics,
+    partitions: int | None,
+    connection: Connection,
+) -> None:
+    """Send files to the readings topic, in order of arrival time.
+
+    Local times are read in the running topology's zone, unless --timezone names another.
+    """
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs import live, run
+    from meterstream.jobs.batch import read_inputs
+    from meterstream.jobs.watcher import Watcher
+
+    if not files and not meters:
+        raise click.UsageError("Name a file of readings, or --meters.")
+
+    async def job(watcher: Watcher) -> str:
+        calendar = choices.over(await live.options_in_force(connection, topics)).method().calendar
+        inputs = read_inputs(files, meters, read_options, calendar)
+        async with live.feeding(connection, topics, partitions) as publisher:
+            await run.publish(publisher, inputs, watcher)
+        return (
+            f"Published {len(inputs.readings):,} readings, {len(inputs.facts):,} facts and "
+            f"{len(inputs.set_aside):,} unusable rows, with local times in {calendar.timezone}."
+        )
+
+    click.echo(watched(job))
+
+
+@click.command()
+@settings_options
+@click.option(
+    "--state",
+    type=FOLDER,
+    default="meterstream-state",
+    show_default=True,
+    help="For RocksDB. Workers can share it.",
+)
+@click.option(
+    "--rebuild", is_flag=True, help="If state is missing, compute it again from the readings."
+)
+@click.option("--accept-loss", is_flag=True, help="If state is missing, go on without it.")
+@click.option(
+    "--ticks/--no-ticks",
+    default=True,
+    help="Whether to publish revisions and close windows unprompted.",
+)
+@topics_options
+@partitions_option
+@connection_options(required=True)
+def worker(
+    choices: Choices,
+    state: Path,
+    rebuild: bool,
+    accept_loss: bool,
+    ticks: bool,
+    topics: Topics,
+    partitions: int | None,
+    connection: Connection,
+) -> None:
+    """Process readings until interrupted. Workers of one name share the partitions."""
+    from meterstream.agents.options import WorkerOptions
+    from meterstream.agents.process import run_worker
+
+    if rebuild and accept_loss:
+        raise click.UsageError("Choose one of --rebuild and --accept-loss.")
+    on_loss: Any = "rebuild" if rebuild else "accept" if accept_loss else "refuse"
+    run_worker(
+        WorkerOptions(connection, topics, choices.settings(), state, partitions, on_loss, ticks)
+    )
+
+
+@click.command()
+@out_option
+@format_option
+@click.option(
+    "--open", "with_open_windows", is_flag=True, help="Include the windows that are still open."
+)
+@calendar_options
+@topics_options
+@connection_options(required=True)
+def export(
+    out: Path,
+    out_format: Any,
+    with_open_windows: bool,
+    choices: Choices,
+    topics: Topics,
+    connection: Connection,
+) -> None:
+    """Write a topology's figures to result files, once its workers have caught up."""
+    from meterstream.cli.summary import echo_summary
+    from meterstream.cli.terminal import watched
+    from meterstream.files.writing import check_writable, write_tables
+    from meterstream.jobs.live import current_snapshot
+    from meterstream.jobs.outcome import Outcome
+
+    check_writable(out)
+    snapshot = watched(
+        lambda watcher: current_snapshot(
+            connection, topics, watcher, choices.given, flush=with_open_windows
+        )
+    )
+    outcome = Outcome.of_stream(snapshot, with_open_windows=with_open_windows)
+    write_tables(out, outcome.tables(), out_format)
+    echo_summary(outcome, out)
+
+
+@click.command()
+@calendar_options
+@topics_options
+@connection_options(required=True)
+def verify(choices: Choices, topics: Topics, connection: Connection) -> int:
+    """Hold a topology's figures against the batch, cell by cell. Exits 1 if any differ."""
+    from meterstream.cli.summary import echo_differences
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs import verify as job
+    from meterstream.jobs.live import current_snapshot
+    from meterstream.jobs.watcher import Watcher
+
+    async def check(watcher: Watcher) -> job.Verification:
+        snapshot = await current_snapshot(connection, topics, watcher, choices.given)
+        return await job.verify(connection, topics, snapshot, watcher)
+
+    found = watched(check)
+    if differing := len(found.differences):
+        echo_differences(found.differences)
+    click.echo(
+        f"{differing:,} of {found.cells:,} cells differ, in {found.rows:,} rows "
+        f"from {found.records:,} records."
+    )
+    return 1 if differing else 0
+
+
+COMMANDS = (broker, publish, worker, export, verify)

@@ -1,0 +1,55 @@
+"""The few lines that end `batch`, `run` and `export`."""
+
+from pathlib import Path
+
+import click
+import polars as pl
+
+from meterstream.cli.terminal import echo_table, printable
+from meterstream.jobs.outcome import Outcome
+from meterstream.metering.calendar import moment_text
+from meterstream.metering.results import as_text
+from meterstream.metering.totals import QUALITIES
+
+_MOST_LISTED = 50
+
+
+def echo_summary(outcome: Outcome, folder: Path) -> None:
+    results, tally, calendar = outcome.results, outcome.tally, outcome.method.calendar
+    rows, too_late = results.consumption, (outcome.late["what"] == "reading").sum()
+    fates = f"{tally.used:,} used, {tally.repeated:,} repeated, {tally.rejected:,} rejected"
+    _line("Readings", fates + (f", {too_late:,} too late (see late.csv)" if too_late else ""))
+    reasons = (
+        results.rejected["reason"].value_counts().sort("count", "reason", descending=[True, False])
+    )
+    if len(reasons):
+        _line("Rejected", ", ".join(f"{count:,} {reason}" for reason, count in reasons.rows()))
+    if len(results.breaks):
+        _line("Breaks", f"{len(results.breaks):,}, whose spans are not booked")
+    extent = ""
+    if len(rows):
+        first, last = rows.select(
+            moment_text(pl.min("window_start")), moment_text(pl.max("window_end"))
+        ).row(0)
+        extent = f", from {first} to {last}"
+    _line("Windows", f"by {calendar.window} in {calendar.timezone}{extent}")
+    qualities = ", ".join(f"{results.totals[name].sum():,} {name}" for name in QUALITIES)
+    _line("Rows", f"{len(rows):,} for {rows['meter'].n_unique():,} meters: {qualities}")
+    sums = (
+        results.totals.group_by("register", "unit")
+        .agg(pl.sum("consumption"))
+        .sort("register", "unit")
+    )
+    for register, unit, amount in as_text(sums).head(_MOST_LISTED).rows():
+        _line("Consumed", f"{amount} {unit}" + (f" on {register}" if register else ""))
+    _line("Written", f"to {folder}")
+
+
+def echo_differences(differences: pl.DataFrame) -> None:
+    echo_table(differences.head(_MOST_LISTED).rename({"found": "stream", "expected": "batch"}))
+    if len(differences) > _MOST_LISTED:
+        click.echo(f"... and {len(differences) - _MOST_LISTED:,} more")
+
+
+def _line(label: str, text: str) -> None:
+    click.echo(f"{label:<9} {printable(text)}")
