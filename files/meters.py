@@ -21,7 +21,7 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import fact_problem
 from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, origin_text
 
-_FACTS = [fact.value for fact in Fact]
+_FACTS = [fact.value for fact in Fact if fact is not Fact.RULING]
 _STATEMENT = ("meter", "fact", "valid_from_ms")
 
 
@@ -74,6 +74,7 @@ def _facts(
             value=pl.when(pl.col("fact") == Fact.REGION).then(text).otherwise(amount_text(number))
         )
     )
+    facts = facts.with_columns(pl.lit(None, pl.String).alias(n) for n in ("register", "by", "why"))
     _refuse(
         facts,
         pl.when(pl.col("meter").is_null())
