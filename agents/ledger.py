@@ -12,14 +12,15 @@ from meterstream.agents.settling import Revision, Settling
 from meterstream.broker.decoding import Decoded, decode, place_prefix, quoted
 from meterstream.broker.internals import Record
 from meterstream.broker.progress import Figures, Status, Subtotal, TotalKey
-from meterstream.broker.row_records import LATE, row_parcels, withdrawal_parcels
+from meterstream.broker.row_records import LATE, fact_rows, row_parcels, withdrawal_parcels
 from meterstream.broker.sending import Parcel, partition_of
 from meterstream.broker.source_records import with_origin
 from meterstream.broker.topics import Role
-from meterstream.metering.calendar import BEGINNING_MS, moment_text
+from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.changes import change_in, growth_in_totals
 from meterstream.metering.clock import Passage, Settlement, newest_cut_ms
 from meterstream.metering.inputs import REJECTED, SERIES, Fact, conform
+from meterstream.metering.results import as_text
 from meterstream.metering.screening import as_rejected
 from meterstream.metering.settings import Settings
 from meterstream.tables.last_index import LastIndex
@@ -157,18 +158,15 @@ class Ledger:
         self._last_index.state(news)
         self.head.counts.facts += facts["offset"].n_unique()
         self.head.revisions_waiting |= not news.is_empty()
-        late = news.filter(pl.col("applies_from_ms") != BEGINNING_MS)
-        moment = self._settings.calendar.moment
-        since_ms = pl.when(pl.col("valid_from_ms") != BEGINNING_MS).then("valid_from_ms")
-        applied_ms = pl.when(pl.col("fact") != Fact.RULING).then("applies_from_ms")
-        self._report_late(
-            late.with_columns(
-                what="fact",
-                at=moment_text(moment(since_ms)),
-                applied_from=moment_text(moment(applied_ms)),
-                origin=place_prefix(self._partition) + pl.col("offset").cast(pl.String),
-            )
+        rows = fact_rows(news, self._settings.calendar)
+        self._outputs += row_parcels(Role.FACTS, self._partition, rows, "offset")
+        late = as_text(rows.drop_nulls("applies_from")).with_columns(
+            what="fact",
+            at="valid_from",
+            applied_from=pl.when(pl.col("fact") != Fact.RULING).then("applies_from"),
+            origin=place_prefix(self._partition) + pl.col("offset").cast(pl.String),
         )
+        self._report_late(late)
 
     def _report_late(self, rows: pl.DataFrame) -> None:
         texts = pl.Series(
@@ -196,7 +194,7 @@ class Ledger:
         )
 
     def _publish(self, revision: Revision, offset: int) -> None:
-        for role in (Role.CONSUMPTION, Role.REJECTED, Role.BREAKS):
+        for role in (Role.CONSUMPTION, Role.REJECTED, Role.BREAKS, Role.SILENCES):
             change = change_in(role, revision.before, revision.after)
             self._outputs += withdrawal_parcels(role, self._partition, change.withdrawn, offset)
             self._outputs += row_parcels(role, self._partition, change.written, offset)

@@ -25,6 +25,8 @@ class Role(StrEnum):
     CONSUMPTION = "consumption"
     REJECTED = "rejected"
     BREAKS = "breaks"
+    SILENCES = "silences"
+    FACTS = "facts"
     LATE = "late"
     SUBTOTALS = "subtotals"
     TOTALS = "totals"
@@ -41,6 +43,8 @@ _POLICIES = {
     Role.CONSUMPTION: policies.OUTPUT,
     Role.REJECTED: policies.OUTPUT,
     Role.BREAKS: policies.OUTPUT,
+    Role.SILENCES: policies.OUTPUT,
+    Role.FACTS: policies.OUTPUT,
     Role.LATE: policies.LOG,
     Role.SUBTOTALS: policies.HANDOVER,
     Role.TOTALS: policies.OUTPUT,

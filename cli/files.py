@@ -1,15 +1,17 @@
 """The commands that turn files into result files."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
-    FOLDER,
     Choices,
+    destination_options,
     meters_option,
     partitions_option,
     settings_options,
@@ -17,28 +19,23 @@ from meterstream.cli.options import (
 from meterstream.cli.reading import reading_options
 from meterstream.files.options import ReadOptions
 
+if TYPE_CHECKING:
+    from meterstream.jobs.delivery import Destination
+
 files_argument = click.argument(
     "files", nargs=-1, required=True, type=click.Path(path_type=Path, allow_dash=True)
-)
-out_option = click.option(
-    "--out", type=FOLDER, required=True, help="The folder for the result files."
-)
-format_option = click.option(
-    "--out-format", type=click.Choice(("csv", "parquet")), default="csv", show_default=True
 )
 
 
 @click.command()
 @files_argument
-@out_option
-@format_option
+@destination_options
 @settings_options
 @meters_option
 @reading_options
 def batch(
     files: tuple[Path, ...],
-    out: Path,
-    out_format: Any,
+    destination: Destination,
     choices: Choices,
     meters: Path | None,
     read_options: ReadOptions,
@@ -48,20 +45,18 @@ def batch(
     It takes the options of `run`. Those about lateness have no effect, since nothing is late.
     """
     from meterstream.cli.summary import echo_summary
-    from meterstream.files.writing import check_writable, write_tables
     from meterstream.jobs import batch as job
+    from meterstream.jobs.delivery import deliver
 
     method = choices.settings().method
-    check_writable(out)
+    destination.check(method.calendar)
     outcome = job.batch(job.read_inputs(files, meters, read_options, method.calendar), method)
-    write_tables(out, outcome.tables(), out_format)
-    echo_summary(outcome, out)
+    echo_summary(deliver(outcome, destination), destination.folder)
 
 
 @click.command()
 @files_argument
-@out_option
-@format_option
+@destination_options
 @settings_options
 @meters_option
 @reading_options
@@ -69,8 +64,7 @@ def batch(
 @connection_options(required=False)
 def run(
     files: tuple[Path, ...],
-    out: Path,
-    out_format: Any,
+    destination: Destination,
     choices: Choices,
     meters: Path | None,
     read_options: ReadOptions,
@@ -80,18 +74,17 @@ def run(
     """Compute consumption from files, through Kafka and a worker."""
     from meterstream.cli.summary import echo_summary
     from meterstream.cli.terminal import watched
-    from meterstream.files.writing import check_writable, write_tables
     from meterstream.jobs import run as job
     from meterstream.jobs.batch import read_inputs
+    from meterstream.jobs.delivery import deliver
 
     settings = choices.settings()
-    check_writable(out)
+    destination.check(settings.calendar)
     inputs = read_inputs(files, meters, read_options, settings.calendar)
     if "retention" not in choices.given:
         settings = job.outlasting(settings, inputs)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
-    write_tables(out, outcome.tables(), out_format)
-    echo_summary(outcome, out)
+    echo_summary(deliver(outcome, destination), destination.folder)
 
 
 COMMANDS = (run, batch)

@@ -11,11 +11,11 @@ import click
 
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
-from meterstream.cli.files import format_option, out_option
 from meterstream.cli.options import (
     FOLDER,
     Choices,
     calendar_options,
+    destination_options,
     meters_option,
     partitions_option,
     settings_options,
@@ -26,6 +26,7 @@ from meterstream.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
+    from meterstream.jobs.delivery import Destination
 
 
 @click.command()
@@ -134,8 +135,7 @@ def worker(
 
 
 @click.command()
-@out_option
-@format_option
+@destination_options
 @click.option(
     "--open", "with_open_windows", is_flag=True, help="Include the windows that are still open."
 )
@@ -143,29 +143,32 @@ def worker(
 @topics_options
 @connection_options(required=True)
 def export(
-    out: Path,
-    out_format: Any,
+    destination: Destination,
     with_open_windows: bool,
     choices: Choices,
     topics: Topics,
     connection: Connection,
 ) -> None:
-    """Write a topology's figures to result files, once its workers have caught up."""
+    """Write a topology's figures to result files, once its workers have caught up.
+
+    A --window that is coarser than the topology's adds its rows up.
+    """
     from meterstream.cli.summary import echo_summary
     from meterstream.cli.terminal import watched
-    from meterstream.files.writing import check_writable, write_tables
+    from meterstream.jobs.delivery import deliver
     from meterstream.jobs.live import current_snapshot
     from meterstream.jobs.outcome import Outcome
 
-    check_writable(out)
+    destination.check()
+    expected = dict(choices.given)
+    window: Any = expected.pop("window", None)
     snapshot = watched(
         lambda watcher: current_snapshot(
-            connection, topics, watcher, choices.given, flush=with_open_windows
+            connection, topics, watcher, expected, flush=with_open_windows
         )
     )
-    outcome = Outcome.of_stream(snapshot, with_open_windows=with_open_windows)
-    write_tables(out, outcome.tables(), out_format)
-    echo_summary(outcome, out)
+    outcome = Outcome.of_stream(snapshot, with_open_windows=with_open_windows, window=window)
+    echo_summary(deliver(outcome, destination), destination.folder)
 
 
 @click.command()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import time
+from datetime import datetime, time
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from meterstream.metering.errors import BadInputError
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
+    from meterstream.jobs.delivery import Destination
     from meterstream.metering.evaluation import Method
     from meterstream.metering.settings import Settings
 
@@ -168,4 +169,42 @@ partitions_option = click.option(
 )
 meters_option = click.option(
     "--meters", type=FILE, help="A file of facts: meter, region, modulus, multiplier, valid_from."
+)
+
+
+def _destination(
+    out: Path, out_format: Any, first: datetime | None, end: datetime | None, since: Path | None
+) -> Destination:
+    from meterstream.jobs.delivery import Destination
+
+    return Destination(
+        out, out_format, first.date() if first else None, end.date() if end else None, since
+    )
+
+
+DATE = click.DateTime(["%Y-%m-%d"])
+destination_options = gathered(
+    "destination",
+    _destination,
+    {
+        "out": click.option(
+            "--out", type=FOLDER, required=True, help="The folder for the result files."
+        ),
+        "out_format": click.option(
+            "--out-format", type=click.Choice(("csv", "parquet")), default="csv", show_default=True
+        ),
+        "first": click.option(
+            "--from", "first", type=DATE, metavar="DATE", help="The first local date to report."
+        ),
+        "end": click.option(
+            "--to",
+            "end",
+            type=DATE,
+            metavar="DATE",
+            help="The local date after the last to report.",
+        ),
+        "since": click.option(
+            "--since", type=FOLDER, help="An earlier result folder. Lists what has changed since."
+        ),
+    },
 )

@@ -6,7 +6,7 @@ import click
 import polars as pl
 
 from meterstream.cli.terminal import echo_table, printable
-from meterstream.jobs.outcome import Outcome
+from meterstream.jobs.delivery import Delivery
 from meterstream.metering.calendar import moment_text
 from meterstream.metering.results import as_text
 from meterstream.metering.totals import QUALITIES
@@ -14,7 +14,8 @@ from meterstream.metering.totals import QUALITIES
 _MOST_LISTED = 50
 
 
-def echo_summary(outcome: Outcome, folder: Path) -> None:
+def echo_summary(delivery: Delivery, folder: Path) -> None:
+    outcome = delivery.outcome
     results, tally, calendar = outcome.results, outcome.tally, outcome.method.calendar
     rows, too_late = results.consumption, (outcome.late["what"] == "reading").sum()
     fates = f"{tally.used:,} used, {tally.repeated:,} repeated, {tally.rejected:,} rejected"
@@ -42,6 +43,12 @@ def echo_summary(outcome: Outcome, folder: Path) -> None:
     )
     for register, unit, amount in as_text(sums).head(_MOST_LISTED).rows():
         _line("Consumed", f"{amount} {unit}" + (f" on {register}" if register else ""))
+    if delivery.uncovered_meters:
+        _line("Edges", f"{delivery.uncovered_meters:,} meters are not covered from start to end")
+    if missing := delivery.tables["missing"]["meter"].n_unique():
+        _line("Missing", f"{missing:,} meters lack a figure for some window (see missing.csv)")
+    if "changes" in delivery.tables:
+        _line("Changed", f"{len(delivery.tables['changes']):,} rows (see changes.csv)")
     _line("Written", f"to {folder}")
 
 

@@ -27,6 +27,6 @@ def read_inputs(
 
 
 def batch(inputs: Inputs, method: Method) -> Outcome:
-    return Outcome(
-        method, *compute(inputs.readings, stated_in_order(inputs.facts), inputs.set_aside, method)
-    )
+    facts = stated_in_order(inputs.facts)
+    results, tally = compute(inputs.readings, facts, inputs.set_aside, method)
+    return Outcome(method, results, facts, tally)

@@ -9,11 +9,10 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress
-from meterstream.broker.row_records import LATE, read_history
+from meterstream.broker.row_records import LATE, fact_schema, read_history, stated_facts
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.results import Results, schemas
 from meterstream.metering.settings import Settings
-from meterstream.metering.totals import totals_of
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,11 @@ class Snapshot:
     def late(self) -> pl.DataFrame:
         return self.rows[Role.LATE].select(LATE.names()).sort("partition", "offset", "what")
 
+    @property
+    def facts(self) -> pl.DataFrame:
+        """The `STATED_FACTS` behind the figures."""
+        return stated_facts(self.rows[Role.FACTS])
+
     def results(self) -> Results:
         """All that is published, which after a flush includes open windows."""
         tables = schemas(self.settings.calendar.timezone)
@@ -37,21 +41,16 @@ class Snapshot:
             **{n: self.rows[Role(n)].select(s.names()) for n, s in tables.items()}
         ).ordered()
 
-    def closed_results(self) -> Results:
-        """Only the windows that each meter's partition has closed."""
-        published, statuses = self.results(), self.progress.statuses.values()
-        if all(status.published_ms == status.closed_ms for status in statuses):
-            return published
-        closed_ms = pl.col("partition").replace_strict({s.partition: s.closed_ms for s in statuses})
-        rows = self.rows[Role.CONSUMPTION].filter(pl.col("window_end").to_physical() <= closed_ms)
-        rows = rows.select(published.consumption.columns)
-        return Results(rows, totals_of(rows), published.rejected, published.breaks).ordered()
+    @property
+    def homes(self) -> pl.DataFrame:
+        """The `partition` of each `meter` that has a row."""
+        return self.rows[Role.CONSUMPTION].select("meter", "partition").unique("meter")
 
 
 def output_schemas(timezone: str) -> dict[Role, pl.Schema]:
     outputs = {Role(name): schema for name, schema in schemas(timezone).items()}
     totals = pl.Schema(outputs[Role.TOTALS] | {"complete": pl.Boolean()})
-    return outputs | {Role.TOTALS: totals, Role.LATE: LATE}
+    return outputs | {Role.TOTALS: totals, Role.LATE: LATE, Role.FACTS: fact_schema(timezone)}
 
 
 async def read_snapshot(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:

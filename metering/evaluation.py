@@ -107,10 +107,14 @@ class Evaluation:
         self._pieces = pl.concat([carried_pieces(carries, self.judged), booked])
 
     def results(self, until_ms: int = END_MS) -> Results:
-        """The windows that end by an instant, and the rejections and breaks up to it."""
+        """The windows that end by an instant, and what else has happened by then."""
         consumption = self._consumption(until_ms)
         return Results(
-            consumption, totals_of(consumption), self._rejected(until_ms), self._breaks(until_ms)
+            consumption,
+            totals_of(consumption),
+            self._rejected(until_ms),
+            self._breaks(until_ms),
+            self._silences(until_ms),
         )
 
     def tally(self) -> Tally:
@@ -159,6 +163,29 @@ class Evaluation:
                 index_before=amount_from_micro(pl.col("before_micro")),
                 at_after=self._calendar.moment(pl.col("at_ms")),
                 index_after=amount_from_micro(pl.col("index_micro")),
+            )
+            .select(schema.names())
+        )
+
+    def _silences(self, until_ms: int) -> pl.DataFrame:
+        schema, at_ms = schemas(self._calendar.timezone)["silences"], pl.col("at_ms")
+        following = pl.col("verdict").shift(-1, fill_value=Verdict.FIRST.value)
+        rows = self._kept.with_columns(
+            following=following,
+            resumed_ms=pl.when(following != Verdict.FIRST.value).then(at_ms.shift(-1)),
+        ).filter(
+            pl.col("following") != Verdict.GOOD.value,
+            at_ms.ne_missing(pl.col("resumed_ms")),
+            at_ms <= until_ms,
+        )
+        if rows.is_empty():
+            return schema.to_frame()
+        return (
+            self._named(rows)
+            .with_columns(
+                last_at=self._calendar.moment(at_ms),
+                last_index=amount_from_micro(pl.col("index_micro")),
+                resumed_at=self._calendar.moment(pl.col("resumed_ms")),
             )
             .select(schema.names())
         )

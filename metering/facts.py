@@ -78,6 +78,14 @@ def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFr
     )
 
 
+def standing(facts: pl.DataFrame) -> pl.DataFrame:
+    """The last word on each subject, as ordered `FACTS`. A late ruling never took effect."""
+    is_void = (pl.col("fact") == Fact.RULING) & (pl.col("applies_from_ms") != BEGINNING_MS)
+    latest = facts.filter(~is_void).sort("stated_ms", "offset").unique(SUBJECT, keep="last")
+    since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms")
+    return latest.with_columns(valid_from_ms=since_ms).select(FACTS.names()).sort(FACTS.names())
+
+
 def in_force(rows: pl.DataFrame, changes: pl.DataFrame, at: str) -> pl.Series:
     """A timeline's value for each row. The rows of a series must ascend in `at`."""
     found = rows.select("series", at).join_asof(

@@ -1,6 +1,7 @@
 """The batch: every reading at once, with no clock and no carry."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -31,7 +32,7 @@ def compute(
     results = Results.joined(parts, method.calendar.timezone)
     rejected = pl.concat([results.rejected, set_aside]).unique(KEYS["rejected"], keep="last")
     totals = totals_of(results.consumption)
-    return Results(results.consumption, totals, rejected, results.breaks).ordered(), tally
+    return replace(results, totals=totals, rejected=rejected).ordered(), tally
 
 
 def evaluations(

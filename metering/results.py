@@ -16,6 +16,7 @@ KEYS = {
     "totals": ("region", "register", "unit", "window_start", "window_end"),
     "rejected": (*SERIES, "at", "index", "origin", "reason"),
     "breaks": (*SERIES, "at_after"),
+    "silences": (*SERIES, "last_at"),
 }
 
 
@@ -41,6 +42,12 @@ def schemas(timezone: str) -> dict[str, pl.Schema]:
             | {"at_before": moment, "index_before": AMOUNT}
             | {"at_after": moment, "index_after": AMOUNT}
         ),
+        # From a good reading that starts no booked span, until the next good one if there is one.
+        "silences": pl.Schema(
+            dict.fromkeys((*SERIES, "region"), text)
+            | {"last_at": moment, "last_index": AMOUNT}
+            | {"resumed_at": moment, "removed": pl.Boolean()}
+        ),
     }
 
 
@@ -50,6 +57,7 @@ class Results:
     totals: pl.DataFrame
     rejected: pl.DataFrame
     breaks: pl.DataFrame
+    silences: pl.DataFrame
 
     @classmethod
     def joined(cls, parts: Sequence[Self], timezone: str) -> Self:
@@ -74,19 +82,20 @@ def as_text(rows: pl.DataFrame) -> pl.DataFrame:
     for name, dtype in rows.schema.items():
         if isinstance(dtype, pl.Decimal):
             spelt[name] = amount_text(pl.col(name))
-        elif isinstance(dtype, pl.Datetime) and len(rows):
-            distinct = rows[name].unique()  # few, and formatting is slow
-            texts = distinct.to_frame().select(moment_text(pl.col(name))).to_series()
-            spelt[name] = pl.col(name).to_physical().replace_strict(distinct.to_physical(), texts)
         elif isinstance(dtype, pl.Datetime):
-            spelt[name] = pl.col(name).cast(pl.String)
+            distinct = rows[name].unique().drop_nulls()  # few, and formatting is slow
+            texts = distinct.to_frame().select(moment_text(pl.col(name))).to_series()
+            instants = pl.col(name).to_physical()
+            spelt[name] = instants.replace_strict(distinct.to_physical(), texts, default=None).cast(
+                pl.String
+            )
     return rows.with_columns(**spelt)
 
 
 def from_text(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """The inverse of `as_text`."""
     return rows.select(
-        pl.col(name).str.to_datetime("%+", time_unit="ms").cast(dtype)
+        pl.col(name).str.to_datetime("%+", time_unit="ms", time_zone="UTC").cast(dtype)
         if isinstance(dtype, pl.Datetime)
         else pl.col(name).cast(dtype)
         for name, dtype in schema.items()

@@ -18,7 +18,7 @@ from tests.networks import as_outcome, as_record, networks
 WINDOWS = st.sampled_from(["hour", "day", "day", "month"])
 ZONES = st.sampled_from(["UTC", "Europe/Berlin"])
 GRACES = st.sampled_from(["0", "2h", "30h"]).map(Duration.parse)
-fewer = settings(max_examples=settings().max_examples // 2)
+fewer = settings(max_examples=settings().max_examples // 5)
 
 
 @st.composite

@@ -1,0 +1,119 @@
+"""Who should have had a figure in a window, and had none."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
+from meterstream.metering.facts import timeline
+from meterstream.metering.inputs import SERIES, Fact
+from meterstream.metering.results import Results
+from meterstream.metering.rows import UNASSIGNED
+from meterstream.metering.totals import QUALITIES
+
+MISSING_COLUMNS = (*SERIES, "region", "missing_from", "missing_until", "last_at", "last_index")
+
+_FROM, _UNTIL = pl.col("from_ms"), pl.col("until_ms")
+
+
+@dataclass(frozen=True)
+class Attendance:
+    totals: pl.DataFrame  # with `reported` and `expected`
+    missing: pl.DataFrame  # a row for each run of windows
+
+
+def take_attendance(
+    results: Results, facts: pl.DataFrame, calendar: Calendar, span_ms: range
+) -> Attendance:
+    """Attendance for the windows of a span, which starts and ends on boundaries.
+
+    A series is expected once it has reported, unless it was removed. A meter with `STATED_FACTS`
+    is expected from when they hold. Until it reports, its unit is unknown, so it counts in
+    every total of its region. `results` must hold every silence that reaches into the span.
+    """
+    boundaries = calendar.boundaries(calendar.floor(span_ms.start), span_ms.stop)[1:-1]
+    runs = pl.concat([_silent(results), _unheard_of(results, facts)], how="diagonal")
+    runs = runs.with_columns(
+        from_ms=_ceiling(_FROM, boundaries), until_ms=_floor(_UNTIL, boundaries)
+    )
+    runs = _by_region(runs.filter(_FROM < _UNTIL), facts, boundaries)
+    totals = results.totals.with_columns(reported=pl.sum_horizontal(QUALITIES))
+    absent = _absent(totals, runs.drop_nulls("unit"), ["region", "register", "unit"])
+    absent += _absent(totals, runs.filter(pl.col("unit").is_null()), ["region"])
+    missing = runs.with_columns(
+        missing_from=calendar.moment(_FROM), missing_until=calendar.moment(_UNTIL)
+    )
+    return Attendance(
+        totals.with_columns(expected=pl.col("reported") + absent),
+        missing.select(MISSING_COLUMNS).sort(*SERIES, "missing_from"),
+    )
+
+
+def _silent(results: Results) -> pl.DataFrame:
+    return results.silences.filter(~pl.col("removed")).with_columns(
+        from_ms=pl.col("last_at").to_physical(),
+        until_ms=pl.col("resumed_at").to_physical().fill_null(END_MS),
+    )
+
+
+def _unheard_of(results: Results, facts: pl.DataFrame) -> pl.DataFrame:
+    """For each meter with facts, from the first of them to its first sign of life."""
+    signs = pl.concat(
+        [
+            results.consumption.select("meter", until_ms="window_start"),
+            results.silences.select("meter", until_ms="last_at"),
+        ]
+    )
+    stated = facts.filter(pl.col("fact") != Fact.RULING)
+    firsts = (
+        signs.join(stated, on="meter", how="semi").group_by("meter").agg(_UNTIL.min().to_physical())
+    )
+    since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms").min()
+    runs = stated.group_by("meter").agg(from_ms=since_ms).join(firsts, on="meter", how="left")
+    return runs.with_columns(_UNTIL.fill_null(END_MS))
+
+
+def _by_region(runs: pl.DataFrame, facts: pl.DataFrame, boundaries: pl.Series) -> pl.DataFrame:
+    """Cut each run where the facts move its meter."""
+    runs = runs.with_row_index("series")
+    unstated = runs.select("series", from_ms=pl.lit(BEGINNING_MS, pl.Int64), value="region")
+    stays = (
+        pl.concat([unstated, timeline(facts, Fact.REGION, runs)])
+        .with_columns(since_ms=_ceiling(_FROM, boundaries))
+        .with_columns(till_ms=pl.col("since_ms").shift(-1, fill_value=END_MS).over("series"))
+        .drop("from_ms")
+    )
+    return (
+        runs.join(stays, on="series")
+        .with_columns(
+            from_ms=pl.max_horizontal(_FROM, "since_ms"),
+            until_ms=pl.min_horizontal(_UNTIL, "till_ms"),
+            region=pl.col("value").fill_null(UNASSIGNED),
+        )
+        .filter(_FROM < _UNTIL)
+    )
+
+
+def _absent(totals: pl.DataFrame, runs: pl.DataFrame, by: list[str]) -> pl.Series:
+    """For each total, how many runs of its group cover its window."""
+    moves = pl.concat(
+        [runs.select(*by, at_ms=_FROM, move=1), runs.select(*by, at_ms=_UNTIL, move=-1)]
+    )
+    levels = moves.sort("at_ms").with_columns(absent=pl.col("move").cum_sum().over(by))
+    starts = (
+        totals.select(*by, at_ms=pl.col("window_start").to_physical())
+        .with_row_index()
+        .sort("at_ms")
+    )
+    found = starts.join_asof(levels, on="at_ms", by=by, check_sortedness=False)
+    return found.sort("index")["absent"].fill_null(0).cast(pl.Int64)
+
+
+def _ceiling(at_ms: pl.Expr, boundaries: pl.Series) -> pl.Expr:
+    every = pl.lit(boundaries)
+    return every.gather(every.search_sorted(at_ms.clip(boundaries[0], boundaries[-1]), "left"))
+
+
+def _floor(at_ms: pl.Expr, boundaries: pl.Series) -> pl.Expr:
+    every = pl.lit(boundaries)
+    return every.gather(every.search_sorted(at_ms.clip(boundaries[0], boundaries[-1]), "right") - 1)
