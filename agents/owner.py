@@ -15,30 +15,14 @@ from aiokafka import TopicPartition, errors
 
 from meterstream.agents.feed import Batch, Request
 from meterstream.broker.internals import Record
-from meterstream.broker.sending import Parcel
-from meterstream.metering.errors import MeterstreamError, UnavailableError
+from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, Parcel
+from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# A producer whose sender has died fails with the last two, which are no KafkaError.
-_PASSING = (
-    errors.KafkaError,
-    UnavailableError,
-    TimeoutError,
-    ConnectionError,
-    AssertionError,
-    errors.IllegalOperation,
-)
-_LASTING = (
-    errors.MessageSizeTooLargeError,
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailed,
-    errors.ClusterAuthorizationFailedError,
-)
 _ATTEND_S = 0.1
 _LOST_EVENT_S = 3.0
 _DRAIN_S = 5.0
@@ -98,11 +82,11 @@ class Owner(ABC):
             claim = self._new_claim()
             try:
                 await self._work(claim)
-            except _LASTING as error:
+            except LASTING_ERRORS as error:
                 raise MeterstreamError(
                     f"Kafka refuses the work on {self._name}: {error}"
                 ) from error
-            except (*_PASSING, asyncio.CancelledError) as error:
+            except (*PASSING_ERRORS, asyncio.CancelledError) as error:
                 if self.task.cancelling():  # otherwise aiokafka let one of its own escape
                     raise asyncio.CancelledError from error
                 logger.warning("claiming %s again after %r", self._name, error)

@@ -6,17 +6,36 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import repeat
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import murmur2
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.internals import abandon
 from meterstream.broker.topics import Role, Topics
+from meterstream.metering.errors import UnavailableError
 
 # Before compression. With a value of at most 512 KB, no batch reaches Kafka's limit of 1 MB.
 _BATCH_BYTES = 700_000
 _SEND_LIMIT_S = 20
 TRANSACTION_LIMIT_S = 60
+
+# A producer whose sender has died fails with the last two, which are no KafkaError.
+PASSING_ERRORS = (
+    errors.KafkaError,
+    UnavailableError,
+    TimeoutError,
+    ConnectionError,
+    AssertionError,
+    errors.IllegalOperation,
+)
+# Trying again would not help. Catch these first: they are KafkaErrors too.
+LASTING_ERRORS = (
+    errors.MessageSizeTooLargeError,
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+    errors.ClusterAuthorizationFailedError,
+)
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,10 @@ from meterstream.cli.options import (
     Choices,
     calendar_options,
     destination_options,
-    meters_option,
     partitions_option,
     settings_options,
     topics_options,
 )
-from meterstream.cli.reading import reading_options
-from meterstream.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
@@ -47,48 +44,6 @@ def broker(port: int | None, data: Path | None) -> None:
         while True:
             kafka.check_running()
             time.sleep(0.2)
-
-
-@click.command()
-@click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
-@calendar_options
-@meters_option
-@reading_options
-@topics_options
-@partitions_option
-@connection_options(required=True)
-def publish(
-    files: tuple[Path, ...],
-    choices: Choices,
-    meters: Path | None,
-    read_options: ReadOptions,
-    topics: Topics,
-    partitions: int | None,
-    connection: Connection,
-) -> None:
-    """Send files to the readings topic, in order of arrival time.
-
-    Local times are read in the running topology's zone, unless --timezone names another.
-    """
-    from meterstream.cli.terminal import watched
-    from meterstream.jobs import live, run
-    from meterstream.jobs.batch import read_inputs
-    from meterstream.jobs.watcher import Watcher
-
-    if not files and not meters:
-        raise click.UsageError("Name a file of readings, or --meters.")
-
-    async def job(watcher: Watcher) -> str:
-        calendar = choices.over(await live.options_in_force(connection, topics)).method().calendar
-        inputs = read_inputs(files, meters, read_options, calendar)
-        async with live.feeding(connection, topics, partitions) as publisher:
-            await run.publish(publisher, inputs, watcher)
-        return (
-            f"Published {len(inputs.readings):,} readings, {len(inputs.facts):,} facts and "
-            f"{len(inputs.set_aside):,} unusable rows, with local times in {calendar.timezone}."
-        )
-
-    click.echo(watched(job))
 
 
 @click.command()
@@ -197,4 +152,4 @@ def verify(choices: Choices, topics: Topics, connection: Connection) -> int:
     return 1 if differing else 0
 
 
-COMMANDS = (broker, publish, worker, export, verify)
+COMMANDS = (broker, worker, export, verify)

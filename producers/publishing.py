@@ -1,14 +1,22 @@
 """Sends readings, facts and ticks to the readings topic."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 import polars as pl
 from aiokafka import AIOKafkaProducer
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.sending import Parcel, open_producer, partition_of, send
+from meterstream.broker.sending import (
+    LASTING_ERRORS,
+    PASSING_ERRORS,
+    Parcel,
+    open_producer,
+    partition_of,
+    send,
+)
 from meterstream.broker.source_records import (
     fact_values,
     reading_values,
@@ -17,21 +25,27 @@ from meterstream.broker.source_records import (
 )
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.inputs import Inputs
+from meterstream.producers.delivery import ARRIVAL_MS
 
 _RECORDS_AT_A_TIME = 100_000
+_PATIENCE_S = 90
+_RETRY_S = 0.5
 
 
 def in_arrival_order(readings: pl.DataFrame) -> pl.DataFrame:
-    return readings.sort(
-        pl.col("received_ms").fill_null(pl.col("at_ms")), "at_ms", maintain_order=True
-    )
+    return readings.sort(ARRIVAL_MS, "at_ms", maintain_order=True)
 
 
 class Publisher:
-    """When a method returns, Kafka has its records."""
+    """When a method returns, Kafka has its records.
 
-    def __init__(self, producer: AIOKafkaProducer, topics: Topics, partitions: int) -> None:
-        self._producer, self._topics, self._partitions = producer, topics, partitions
+    It outlasts a broker's restart by sending again. Workers count what came twice as repeated.
+    """
+
+    def __init__(self, connection: Connection, topics: Topics, partitions: int) -> None:
+        self._connection, self._topics, self._partitions = connection, topics, partitions
+        self._producer: AIOKafkaProducer | None = None
+        self._closing, self._sending = AsyncExitStack(), asyncio.Lock()
         self._homes: dict[str, int] = {}
         self.sent = 0
 
@@ -66,19 +80,40 @@ class Publisher:
             )
             for (home,), some in records.partition_by("home", as_dict=True).items()
         ]
-        await send(self._producer, self._topics, parcels)
+        await self._deliver(parcels)
         self.sent += len(values)
 
     async def tick(self, clock_ms: int | None = None, *, flush: bool = False) -> list[int]:
         """Send a tick to every partition, and return their offsets."""
         value = tick_value(clock_ms, flush=flush)
         parcels = [Parcel(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
-        return await send(self._producer, self._topics, parcels)
+        return await self._deliver(parcels)
+
+    async def aclose(self) -> None:
+        self._producer = None
+        await self._closing.aclose()
+
+    async def _deliver(self, parcels: Sequence[Parcel]) -> list[int]:
+        deadline_s = time.monotonic() + _PATIENCE_S
+        async with self._sending:
+            while True:
+                try:
+                    self._producer = self._producer or await self._closing.enter_async_context(
+                        open_producer(self._connection)
+                    )
+                    return await send(self._producer, self._topics, parcels)
+                except LASTING_ERRORS:
+                    raise
+                except PASSING_ERRORS:
+                    if time.monotonic() > deadline_s:
+                        raise
+                await self.aclose()
+                await asyncio.sleep(_RETRY_S)
 
 
 @asynccontextmanager
 async def open_publisher(
     connection: Connection, topics: Topics, partitions: int
 ) -> AsyncIterator[Publisher]:
-    async with open_producer(connection) as producer:
-        yield Publisher(producer, topics, partitions)
+    async with aclosing(Publisher(connection, topics, partitions)) as publisher:
+        yield publisher

@@ -1,64 +1,77 @@
 """A made-up water network that is the same wherever it is generated."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 
 import polars as pl
 
 from meterstream.metering.amounts import MICRO
-from meterstream.metering.calendar import Calendar
+from meterstream.metering.calendar import END_MS, Calendar, Duration, Window
+from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import READINGS, conform
+from meterstream.producers.draws import WORD, advanced, below, mixed
 
 REGIONS = ("dogu", "bati", "kuzey", "guney", "merkez")
 KINDS = ("mesken", "isyeri")
+ORIGIN_PREFIX = "seeded:"
 
-_WORD = 2**32
-_YEAR = 2026
+# An index grows by 4 to 49 of these in a period, so a month's use is alike at every cadence.
+_STEP_MICRO: dict[Window, int] = {"month": MICRO, "day": 33_000, "hour": 1_400, "15min": 350}
+_YEARS = range(1980, 2200)
+_YEAR = Duration(months=12)
 
 
 @dataclass(frozen=True)
 class Network:
+    """Meters read at the end of each period. With no `span` the readings never end."""
+
     seed: int = 20260218
     meters: int = 200
+    cadence: Window = "month"
+    start: date = date(2026, 1, 1)
+    span: Duration | None = _YEAR
+
+    def __post_init__(self) -> None:
+        if self.start.year not in _YEARS:
+            raise BadInputError(f"a network starts between 1980 and 2199, not on {self.start}")
 
     def register(self) -> pl.DataFrame:
         """Each meter's `number`, id, region, kind and starting index."""
-        number = pl.col("number")
-        first = _next(_mixed(self.seed % _WORD + 37 * number))
+        number = pl.int_range(self.meters, dtype=pl.UInt64, eager=True)
+        first = advanced(mixed(self.seed % WORD + 37 * number))
         digits = max(3, len(str(self.meters)))
-        return pl.select(number=pl.int_range(self.meters, dtype=pl.UInt64)).with_columns(
+        return pl.select(
+            number=number,
             meter="A" + (number + 1).cast(pl.String).str.zfill(digits),
-            region=pl.lit(pl.Series(REGIONS)).gather(_below(len(REGIONS), first)),
-            kind=pl.lit(pl.Series(KINDS)).gather(_below(len(KINDS), _next(first))),
-            index_micro=(10_000 + _below(60_000, _next(_next(first)))) * MICRO,
+            region=pl.Series(REGIONS).gather(below(len(REGIONS), first)),
+            kind=pl.Series(KINDS).gather(below(len(KINDS), advanced(first))),
+            index_micro=(10_000 + below(60_000, advanced(advanced(first)))) * MICRO,
         )
 
+    def bounds_ms(self, calendar: Calendar) -> Iterator[tuple[int, int]]:
+        """The start and end of each period that begins within the span, in the calendar's zone."""
+        calendar = replace(calendar, window=self.cadence)
+        start_ms = calendar.floor(calendar.start_of(self.start))
+        stop_ms = END_MS if self.span is None else calendar.later(start_ms, self.span)
+        while start_ms < stop_ms:
+            end_ms = calendar.ceiling(start_ms + 1)
+            yield start_ms, end_ms
+            start_ms = end_ms
+
     def periods(self, calendar: Calendar) -> Iterator[pl.DataFrame]:
-        """The `READINGS` at the end of each month, a month at a time."""
-        meters, number = self.register(), pl.col("number")
-        for month in range(12):
-            draw = _next(_mixed(self.seed % _WORD + 101 * number + 7 * month))
-            meters = meters.with_columns(pl.col("index_micro") + (4 + _below(46, draw)) * MICRO)
-            name = f"{_YEAR}-{month + 1:02}"
-            bounds_ms = calendar.period(name)
-            assert bounds_ms
-            readings = meters.with_columns(
-                register=pl.lit(""), unit=pl.lit("m3"), period=pl.lit(name), at_ms=bounds_ms[1]
+        """The `READINGS` at the end of each period, a period at a time, in order of meter."""
+        meters = self.register().with_columns(
+            register=pl.lit(""), unit=pl.lit("m3"), origin_prefix=pl.lit(ORIGIN_PREFIX)
+        )
+        number = meters["number"]
+        for period, (start_ms, end_ms) in enumerate(self.bounds_ms(calendar)):
+            draw = advanced(mixed(self.seed % WORD + 101 * number + 7 * period))
+            name = f"{calendar.day_of(start_ms):%Y-%m}" if self.cadence == "month" else None
+            meters = meters.with_columns(
+                pl.col("index_micro") + (4 + below(46, draw)) * _STEP_MICRO[self.cadence],
+                period=pl.lit(name, pl.String),
+                at_ms=pl.lit(end_ms, pl.Int64),
+                origin_number=period * self.meters + number + 1,
             )
-            yield conform(readings, READINGS)
-
-
-def _mixed(start: pl.Expr) -> pl.Expr:
-    state = start % _WORD
-    state = (state ^ (state // 2**16)) * 2246822507 % _WORD
-    state = (state ^ (state // 2**13)) * 3266489909 % _WORD
-    return state ^ (state // 2**16)
-
-
-def _next(state: pl.Expr) -> pl.Expr:
-    return (state * 1664525 + 1013904223) % _WORD
-
-
-def _below(limit: int, state: pl.Expr) -> pl.Expr:
-    """The floor of `limit` times the draw, in integers."""
-    return (state * limit // _WORD).cast(pl.Int64)
+            yield conform(meters, READINGS)

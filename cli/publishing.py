@@ -1,0 +1,106 @@
+"""The command that feeds the readings topic."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from meterstream.broker.connection import Connection
+from meterstream.cli.connecting import connection_options
+from meterstream.cli.options import (
+    Choices,
+    calendar_options,
+    meters_option,
+    partitions_option,
+    topics_options,
+)
+from meterstream.cli.producing import (
+    DeliveryChoices,
+    NetworkChoices,
+    delivery_options,
+    network_options,
+)
+from meterstream.cli.reading import reading_options
+from meterstream.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from meterstream.broker.topics import Topics
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
+@click.option("--seeded", is_flag=True, help="Send a made-up water network, not files.")
+@network_options
+@delivery_options
+@click.option(
+    "--rate",
+    type=click.FloatRange(0.001, 1e9),
+    metavar="N",
+    help="At most this many readings a second.",
+)
+@calendar_options
+@meters_option
+@reading_options
+@topics_options
+@partitions_option
+@connection_options(required=True)
+def publish(
+    files: tuple[Path, ...],
+    seeded: bool,
+    network_choices: NetworkChoices,
+    delivery_choices: DeliveryChoices,
+    rate: float | None,
+    choices: Choices,
+    meters: Path | None,
+    read_options: ReadOptions,
+    topics: Topics,
+    partitions: int | None,
+    connection: Connection,
+) -> None:
+    """Send files, or the seeded network, to the readings topic in order of arrival time.
+
+    Local times are read in the running topology's zone, unless --timezone names another.
+
+    The seeded network is 200 meters, read monthly through 2026, unless options say otherwise.
+    Once it has caught up with the present, it sends each reading when its time comes.
+    """
+    from itertools import chain
+
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs import live
+    from meterstream.jobs.batch import read_inputs
+    from meterstream.jobs.watcher import Watcher
+    from meterstream.producers.delivery import Delivery
+    from meterstream.producers.feeding import as_time_passes, feed
+    from meterstream.producers.seeded import Network
+
+    if seeded and files:
+        raise click.UsageError("Name files or give --seeded, not both.")
+    if not (files or meters or seeded):
+        raise click.UsageError("Name a file of readings, or give --seeded or --meters.")
+    network = network_choices.over(Network())
+
+    async def job(watcher: Watcher) -> str:
+        calendar = choices.over(await live.options_in_force(connection, topics)).method().calendar
+        delivery = delivery_choices.over(Delivery(network.seed), calendar)
+        inputs = read_inputs(files, meters, read_options, calendar)
+        source = chain([inputs], as_time_passes(network, calendar) if seeded else ())
+        total = len(inputs.readings) + len(inputs.facts) + len(inputs.set_aside) if files else None
+        async with live.feeding(connection, topics, partitions) as publisher:
+            fed = await feed(
+                publisher,
+                delivery.deliver(source, calendar),
+                rate,
+                lambda: watcher.show("Publishing", publisher.sent, total),
+            )
+        return (
+            f"Published {fed.readings:,} readings, {fed.facts:,} facts and "
+            f"{fed.set_aside:,} unusable rows, with local times in {calendar.timezone}."
+        )
+
+    click.echo(watched(job))
+
+
+COMMANDS = (publish,)
