@@ -1,0 +1,8 @@
+"""The Delta layers: raw records, their checks, and curated figures."""
+
+from importlib.util import find_spec
+
+from meterstream.metering.errors import BadInputError
+
+if find_spec("deltalake") is None:
+    raise BadInputError("the lake needs an extra: pip install 'meterstream[lake]'")

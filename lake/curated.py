@@ -1,0 +1,95 @@
+"""Reads the figures that a lake has published."""
+
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from meterstream.lake.dates import Dates
+from meterstream.lake.location import Location
+from meterstream.lake.manifest import Manifest, Register
+from meterstream.lake.table import Shape, Table, Traffic, on
+from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.results import KEYS, schemas
+
+
+class NotBuiltError(MeterstreamError):
+    """A date was asked for that no build has published."""
+
+
+def curated_schemas(timezone: str) -> dict[str, pl.Schema]:
+    """`consumption` and `totals`, with the columns of the result files."""
+    results, attendance = schemas(timezone), dict.fromkeys(("reported", "expected"), pl.Int64())
+    return {
+        "consumption": results["consumption"],
+        "totals": pl.Schema(results["totals"] | attendance),
+    }
+
+
+def curated_shape(name: str, timezone: str) -> Shape:
+    return Shape(name, pl.Schema(curated_schemas(timezone)[name] | {"date": pl.Date()}), True)
+
+
+class Curated:
+    """A lake as its last finished build left it. Later builds change nothing that this returns.
+
+    It can be read for a week. A row belongs to the local date on which its window starts, so with
+    monthly windows there are only the 1sts, and any day of a month stands for that month.
+    """
+
+    def __init__(
+        self, location: Location, manifest: Manifest, traffic: Traffic | None = None
+    ) -> None:
+        self._location, self._manifest, self._traffic = location, manifest, traffic
+        self._tables: dict[str, Table] = {}
+        self.method = manifest.method
+        # The dates that are built, ascending, with or without rows. A version is opaque text that
+        # changes only with the date's consumption or totals, and no other lake has the same.
+        self.versions: Mapping[date, str] = {
+            day: f"{manifest.identity}-{build}" for day, build in sorted(manifest.built.items())
+        }
+
+    def dates_in(self, first: date, end: date) -> list[date]:
+        """The dates, built or not, that stand for the days from `first` until before `end`."""
+        dates = Dates(self.method.calendar)
+        return [dates.day(number) for number in dates.numbers_between(first, end)]
+
+    def span_ms(self, first: date, end: date) -> range:
+        """The instants at which the windows of those dates start. The range must not be empty."""
+        dates = Dates(self.method.calendar)
+        numbers = dates.numbers_between(first, end)
+        return range(dates.start_ms(numbers[0]), dates.end_ms(numbers[-1]))
+
+    def consumption(self, first: date, end: date) -> pl.DataFrame:
+        """What `batch --from --to` writes, in its order. Raises `NotBuiltError` for any gap."""
+        return self._read("consumption", first, end)
+
+    def totals(self, first: date, end: date) -> pl.DataFrame:
+        """Likewise, so with `reported` and `expected`."""
+        return self._read("totals", first, end)
+
+    def _read(self, name: str, first: date, end: date) -> pl.DataFrame:
+        wanted = self.dates_in(first, end)
+        if absent := [day for day in wanted if day not in self.versions]:
+            more = f" and {len(absent) - 1} later date(s)" if absent[1:] else ""
+            raise NotBuiltError(f"{self._location.uri} has not built {absent[0]}{more}")
+        if name not in self._tables:
+            shape = curated_shape(name, self.method.calendar.timezone)
+            version = self._manifest.tables.get(name, 0)
+            self._tables[name] = Table(self._location, shape, version, self._traffic)
+        return self._tables[name].read(on(wanted)).drop("date").sort(KEYS[name])
+
+
+def open_curated(
+    place: str | Path, given: Mapping[str, str] | None = None, traffic: Traffic | None = None
+) -> Curated:
+    """The lake in a folder or at an `s3://` URI. It is refused if its settings are not as `given`.
+
+    `given` has the form of `Method.options()`, and may leave any out.
+    """
+    location = Location.parse(place)
+    register = Register(location)
+    if not register.exists:
+        raise BadInputError(f"there is no lake at {location.uri}. `lake ingest` starts one.")
+    return Curated(location, register.manifest.fixing(given or {}), traffic)
