@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 
 import msgspec
 import polars as pl
@@ -10,7 +9,7 @@ import polars as pl
 from meterstream.agents.lateness import news_among, reading_is_too_late
 from meterstream.agents.settling import Revision, Settling
 from meterstream.broker.decoding import Decoded, decode, place_prefix, quoted
-from meterstream.broker.internals import Record
+from meterstream.broker.internals import Record, count_before, record_at
 from meterstream.broker.progress import Figures, Status, Subtotal, TotalKey
 from meterstream.broker.row_records import LATE, fact_rows, row_parcels, withdrawal_parcels
 from meterstream.broker.sending import Parcel, partition_of
@@ -26,8 +25,6 @@ from meterstream.metering.settings import Settings
 from meterstream.tables.last_index import LastIndex
 from meterstream.tables.table import Table
 from meterstream.tables.windows import Windows
-
-_OFFSET = attrgetter("offset")
 
 
 class Ledger:
@@ -108,7 +105,7 @@ class Ledger:
     def _forward(self, strays: pl.DataFrame) -> None:
         prefix = place_prefix(self._partition)
         for (home,), some in strays.group_by("home"):
-            records = [self._record_at(offset) for offset in some["offset"]]
+            records = [record_at(self._records, offset) for offset in some["offset"]]
             values = [with_origin(r.value or b"", f"{prefix}{r.offset}") for r in records]
             keys, timestamps_ms = [r.key for r in records], [r.timestamp for r in records]
             self._outputs.append(Parcel(Role.READINGS, home, keys, values, timestamps_ms))
@@ -117,9 +114,7 @@ class Ledger:
         self, decoded: Decoded, forwarded: Sequence[int], passage: Passage, offsets: range
     ) -> None:
         counts = self.head.counts
-        first, end = (
-            bisect_left(self._records, o, key=_OFFSET) for o in (offsets.start, offsets.stop)
-        )
+        first, end = (count_before(self._records, o) for o in (offsets.start, offsets.stop))
         counts.records += end - first
         counts.ticks += sum(tick.offset in offsets for tick in decoded.ticks)
         counts.forwarded += bisect_left(forwarded, offsets.stop) - bisect_left(
@@ -170,7 +165,7 @@ class Ledger:
 
     def _report_late(self, rows: pl.DataFrame) -> None:
         texts = pl.Series(
-            [quoted(self._record_at(o).value) for o in rows["offset"]], dtype=pl.String
+            [quoted(record_at(self._records, o).value) for o in rows["offset"]], dtype=pl.String
         )
         rows = conform(rows.with_columns(partition=self._partition, record=texts), LATE)
         self._outputs += row_parcels(Role.LATE, self._partition, rows, "offset")
@@ -199,10 +194,7 @@ class Ledger:
             self._outputs += withdrawal_parcels(role, self._partition, change.withdrawn, offset)
             self._outputs += row_parcels(role, self._partition, change.written, offset)
 
-    def _record_at(self, offset: int) -> Record:
-        return self._records[bisect_left(self._records, offset, key=_OFFSET)]
-
 
 def _within(rows: pl.DataFrame, offsets: range) -> pl.DataFrame:
-    first, end = (rows["offset"].search_sorted(o, "left") for o in (offsets.start, offsets.stop))
+    first, end = (bisect_left(rows["offset"], o) for o in (offsets.start, offsets.stop))
     return rows.slice(first, end - first)

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import astuple
 
-from meterstream.broker.internals import Record
+from meterstream.broker.internals import Record, record_at
 from meterstream.broker.source_records import (
     RECORD_LIMIT_BYTES,
     CorrectionRecord,
     FactsRecord,
+    Name,
+    OptionalName,
     ReadingRecord,
     SetAsideRecord,
     TickRecord,
@@ -23,7 +25,7 @@ from meterstream.metering.amounts import MICRO, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.clock import Tick
 from meterstream.metering.facts import STATED_FACTS, fact_problem
-from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Fact, Reason
+from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Fact, Reason, conform
 from meterstream.metering.screening import as_rejected, index_problem, with_date_problems
 from meterstream.metering.units import canonical_unit
 
@@ -38,17 +40,23 @@ _OTHER_KINDS: dict[str, Any] = {
     "tick": TickRecord,
     "set_aside": SetAsideRecord,
 }
-_TEXT_FIELDS = (
-    "meter",
-    "unit",
-    "at",
-    "period",
-    "register",
-    "region",
-    "received_at",
-    "event",
-    "origin",
+_FIELDS = pl.Schema(
+    dict.fromkeys(("meter", "unit", "at", "period", "register", "region"), pl.String())
+    | dict.fromkeys(("received_at", "event", "origin"), pl.String())
+    | {"index": pl.Float64(), "estimated": pl.Boolean()}
+    | dict.fromkeys(("offset", "timestamp_ms"), pl.Int64())
 )
+_RECORDS_AT_A_TIME = 4096
+
+
+class _UsualReading(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """A `ReadingRecord` with nothing but the usual fields, which is quicker to take apart."""
+
+    meter: Name
+    index: float
+    unit: Name
+    at: str
+    region: OptionalName = None
 
 
 class _ExactIndex(msgspec.Struct):
@@ -69,6 +77,7 @@ class _RefusalError(Exception):
         self.reason, self.detail = reason, detail
 
 
+_decode_usual = msgspec.json.Decoder(_UsualReading).decode
 _decode_reading = msgspec.json.Decoder(ReadingRecord).decode
 
 
@@ -94,24 +103,47 @@ def quoted(value: bytes | None) -> str | None:
 def decode(records: Sequence[Record], partition: int, calendar: Calendar) -> Decoded:
     """What a record becomes depends on that record alone, never on the rest of its fetch."""
     others = _Others(partition, calendar)
-    values: list[Any] = [record.value for record in records]
-    try:
-        if max(map(len, values), default=0) > RECORD_LIMIT_BYTES:
-            raise TypeError
-        parsed = list(map(_decode_reading, values))
-    except _FAILURES:
-        pairs = [(record, reading) for record in records if (reading := others.sort_out(record))]
-        records, parsed = [record for record, _ in pairs], [reading for _, reading in pairs]
-    readings, refused = _screened(records, parsed, partition, calendar)
+    # A few thousand at a time, the parsed objects stay in the processor's cache.
+    stretches = (
+        records[n : n + _RECORDS_AT_A_TIME] for n in range(0, len(records), _RECORDS_AT_A_TIME)
+    )
+    parts = [_fields(stretch, others) for stretch in stretches]
+    fields = pl.concat(parts, how="diagonal", rechunk=True) if parts else _FIELDS.to_frame()
+    readings, refused = _screened(conform(fields, _FIELDS), records, partition, calendar)
     facts = others.checked_facts()
     set_aside = pl.DataFrame(others.set_aside, LOGGED_REJECTED)
     return Decoded(readings, facts, others.ticks, pl.concat([set_aside, refused]).sort("offset"))
 
 
+def _fields(records: Sequence[Record], others: "_Others") -> pl.DataFrame:
+    """The readings' fields as they were sent. The other records go to `others`."""
+    values: list[Any] = [record.value for record in records]
+    parsed: Sequence[msgspec.Struct] | None = None
+    with suppress(*_FAILURES):
+        if max(map(len, values)) <= RECORD_LIMIT_BYTES:
+            parsed = list(map(_decode_usual, values))
+    if parsed is None:
+        pairs = [(record, reading) for record in records if (reading := others.sort_out(record))]
+        if not pairs:
+            return _FIELDS.to_frame()
+        records, parsed = [record for record, _ in pairs], [reading for _, reading in pairs]
+    columns: dict[str, Sequence[Any]] = dict(
+        zip(parsed[0].__struct_fields__, zip(*map(astuple, parsed), strict=True), strict=True)
+    )
+    columns["offset"] = [record.offset for record in records]
+    columns["timestamp_ms"] = [record.timestamp for record in records]
+    return pl.DataFrame(
+        [
+            pl.Series(name, columns[name], dtype)
+            for name, dtype in _FIELDS.items()
+            if name in columns
+        ]
+    )
+
+
 def _screened(
-    records: Sequence[Record], parsed: Sequence[ReadingRecord], partition: int, calendar: Calendar
+    fields: pl.DataFrame, records: Sequence[Record], partition: int, calendar: Calendar
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    fields = _columns(records, parsed)
     at_ms, at_reasons = read_instants(fields["at"], calendar)
     received_ms, received_reasons = read_instants(fields["received_at"], calendar)
     readings = fields.with_columns(
@@ -121,7 +153,7 @@ def _screened(
         region=pl.when(pl.col("region") != "").then("region"),
         at_ms=at_ms,
         received_ms=received_ms,
-        index_micro=_index_micro(fields["index"], records),
+        index_micro=_index_micro(fields, records),
         estimated=pl.col("estimated").fill_null(False),
         removed=pl.col("event").eq_missing("removed"),
         installed=pl.col("event").eq_missing("installed"),
@@ -143,24 +175,9 @@ def _screened(
     bad = readings["reason"].is_not_null()
     refused = LOGGED_REJECTED.to_frame()
     if bad.any():
-        refused = _refused(readings.filter(bad), [records[row] for row in bad.arg_true()], calendar)
+        refused = _refused(readings.filter(bad), records, calendar)
         readings = readings.filter(~bad)
     return readings.select(LOGGED_READINGS.names()).cast(LOGGED_READINGS), refused
-
-
-def _columns(records: Sequence[Record], parsed: Sequence[ReadingRecord]) -> pl.DataFrame:
-    def column(rows: Sequence[object], name: str, dtype: type[pl.DataType]) -> pl.Series:
-        return pl.Series(name, list(map(attrgetter(name), rows)), dtype)
-
-    return pl.DataFrame(
-        [
-            *(column(parsed, name, pl.String) for name in _TEXT_FIELDS),
-            column(parsed, "index", pl.Float64),
-            column(parsed, "estimated", pl.Boolean),
-            column(records, "offset", pl.Int64),
-            column(records, "timestamp", pl.Int64).alias("timestamp_ms"),
-        ]
-    )
 
 
 def _canonical(units: pl.Series) -> pl.Series:
@@ -179,17 +196,21 @@ def _origin(origins: pl.Series, partition: int) -> dict[str, pl.Expr]:
     return {"origin_prefix": prefix, "origin_number": number}
 
 
-def _index_micro(indexes: pl.Series, records: Sequence[Record]) -> pl.Series:
+def _index_micro(fields: pl.DataFrame, records: Sequence[Record]) -> pl.Series:
     """Exact millionths. A float holds them below 10^9; other numbers are read again as text."""
-    scaled = indexes * MICRO
-    is_exact = (indexes.abs() < 1e9) & ((scaled - scaled.round()).abs() < 0.25)
-    micro = scaled.round().cast(pl.Int128, strict=False)
-    if is_exact.all():
+    index = pl.col("index")
+    scaled = index * MICRO
+    is_exact = (index.abs() < 1e9) & ((scaled - scaled.round()).abs() < 0.25)
+    micro, exact = fields.select(scaled.round().cast(pl.Int64, strict=False), exact=is_exact)
+    if exact.all():
         return micro
-    rows = (~is_exact).arg_true()
-    raws = (msgspec.json.decode(records[row].value or b"", type=_ExactIndex).index for row in rows)
+    rows = (~exact).arg_true()
+    values = (record_at(records, offset).value or b"" for offset in fields["offset"].gather(rows))
+    raws = (msgspec.json.decode(value, type=_ExactIndex).index for value in values)
     texts = pl.Series([bytes(raw).decode() for raw in raws])
-    return micro.scatter(rows, pl.select(micro_from_text(pl.lit(texts))).to_series())
+    return micro.cast(pl.Int128).scatter(
+        rows, pl.select(micro_from_text(pl.lit(texts))).to_series()
+    )
 
 
 def _refused(readings: pl.DataFrame, records: Sequence[Record], calendar: Calendar) -> pl.DataFrame:
@@ -198,7 +219,9 @@ def _refused(readings: pl.DataFrame, records: Sequence[Record], calendar: Calend
     return as_rejected(readings, calendar).with_columns(
         at=pl.col("at").fill_null(readings.select(stated_at).to_series()),
         detail=pl.when(is_undated).then(pl.lit("a reading needs `at` or `period`")),
-        record=pl.Series([quoted(record.value) for record in records]),
+        record=pl.Series(
+            [quoted(record_at(records, offset).value) for offset in readings["offset"]]
+        ),
         offset=readings["offset"],
     )
 

@@ -1,8 +1,10 @@
 """Every use of aiokafka's private names. A test fails when an upgrade moves one."""
 
 import asyncio
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -23,6 +25,14 @@ class Record(Protocol):
     def value(self) -> bytes | None: ...
     @property
     def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
+
+
+def record_at(records: Sequence[Record], offset: int) -> Record:
+    return records[count_before(records, offset)]
+
+
+def count_before(records: Sequence[Record], offset: int) -> int:
+    return bisect_left(records, offset, key=attrgetter("offset"))
 
 
 def take_batches_whole(consumer: AIOKafkaConsumer) -> None:

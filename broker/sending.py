@@ -61,7 +61,7 @@ def new_producer(connection: Connection, transactional_id: str | None = None) ->
         enable_idempotence=True,
         transactional_id=transactional_id,
         transaction_timeout_ms=TRANSACTION_LIMIT_S * 1000,
-        compression_type="lz4",
+        compression_type="zstd",
         max_batch_size=_BATCH_BYTES,
         retry_backoff_ms=10,
     )

@@ -29,27 +29,40 @@ PIECE = pl.Schema(
 )
 
 _LONGEST_MEASURED_SPAN_MS = 2 * HOUR_MS
+_NO_PIECES = pl.Schema({"series": pl.UInt32, "position": pl.UInt32} | PIECE).to_frame()
 
 
 def merge(pieces: pl.DataFrame, *by: str) -> pl.DataFrame:
-    """One piece for each group. Within a group, the pieces must come in time order."""
-    opening = ("window_start_ms", "window_end_ms", "from_ms", "index_start_micro")
-    return pieces.group_by(by, maintain_order=True).agg(
-        *(pl.first(name) for name in (*opening, "start_estimated", "region") if name not in by),
-        pl.sum("covered_ms", "consumption_micro", "readings"),
-        pl.last("index_end_micro", "end_estimated"),
+    """One piece for each run of equal `by`. Within a run, the pieces must come in time order."""
+    changes = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in by)
+    firsts = pieces.select(changes.arg_true()).to_series()
+    if len(firsts) == len(pieces):
+        return pieces
+    lasts = firsts.shift(-1, fill_value=len(pieces)) - 1
+    running = pieces.select(
+        "index_end_micro",
+        "end_estimated",
+        pl.col("covered_ms", "consumption_micro", "readings").cum_sum(),
+    )[lasts]
+    sums = pl.col("covered_ms", "consumption_micro", "readings")
+    return pieces.drop(running.columns)[firsts].hstack(
+        running.with_columns(sums - sums.shift(fill_value=0))
     )
 
 
 def book(
-    kept: pl.DataFrame, multipliers: pl.DataFrame, calendar: Calendar, gaps: Gaps
+    kept: pl.DataFrame, stops: pl.Series, multipliers: pl.DataFrame, calendar: Calendar, gaps: Gaps
 ) -> pl.DataFrame:
-    """The pieces of every booked span, with the `series` and `position` of the span's end."""
-    spans = _spans(kept)
+    """The pieces of what is booked, in order, with the `series` and `position` of the span's end.
+
+    Spans within one window may be joined, but not across the readings at the positions `stops`.
+    """
+    if kept.is_empty():
+        return _NO_PIECES
+    boundaries = pl.lit(calendar.spanning(kept["at_ms"]))
+    spans = _spans(kept, _is_passed_through(stops, multipliers, boundaries))
     if spans.is_empty():
-        return pl.Schema({"series": pl.UInt32, "position": pl.UInt32} | PIECE).to_frame()
-    reach_ms = spans.select(pl.min("start_ms"), pl.max("end_ms")).row(0)
-    boundaries = pl.lit(calendar.boundaries(*reach_ms))
+        return _NO_PIECES
     if gaps == "carry":
         spans = _moved_into_last_window(spans, boundaries)
     spans = _priced(spans, multipliers).with_columns(
@@ -66,23 +79,61 @@ def book(
     if len(pieces) == len(spans):
         return pieces
     cut = _cut(spans.filter(~is_whole), boundaries)
-    return pl.concat([pieces, cut]).sort("position", maintain_order=True)
+    return pieces.merge_sorted(cut, "position")
 
 
-def _spans(kept: pl.DataFrame) -> pl.DataFrame:
-    return kept.select(
+def _is_passed_through(stops: pl.Series, multipliers: pl.DataFrame, boundaries: pl.Expr) -> pl.Expr:
+    """Whether the spans on either side of a reading add up to the same as one that skips it."""
+    at_ms = pl.col("at_ms")
+    window = boundaries.search_sorted(at_ms, "right")
+    is_plain = (pl.col("verdict") == Verdict.GOOD.value) & (
+        pl.col("step_micro") == pl.col("index_micro").diff()
+    )
+    within_window = is_plain & (window == window.shift())
+    passed = (within_window & within_window.shift(-1)).fill_null(False)
+    if len(stops):
+        passed &= ~pl.col("position").is_in(stops.implode())
+    if len(
+        dated := multipliers.filter(pl.col("from_ms") != BEGINNING_MS)
+        if len(multipliers)
+        else multipliers
+    ):
+        passed &= ~pl.col("series").is_in(dated["series"].implode())
+    return passed
+
+
+def _spans(kept: pl.DataFrame, is_passed_through: pl.Expr) -> pl.DataFrame:
+    ends = kept.select((~is_passed_through).arg_true()).to_series()
+    following = (ends + 1).clip(None, len(kept) - 1)
+    columns = (
         "series",
         "position",
         "verdict",
         "step_micro",
-        start_ms=pl.col("at_ms").shift(),
-        end_ms="at_ms",
-        index_start_micro=pl.col("index_micro").shift(),
-        index_end_micro="index_micro",
-        start_estimated=pl.col("estimated").shift(),
-        end_estimated="estimated",
-        region=pl.col("region").shift().fill_null(pl.col("region")),
-    ).filter(pl.col("verdict") == Verdict.GOOD.value)
+        "at_ms",
+        "index_micro",
+        "estimated",
+        "region",
+    )
+    index, readings = pl.col("index_micro"), pl.lit(ends.diff().cast(pl.Int64))
+    return (
+        kept.select(columns)[ends]
+        .select(
+            "series",
+            "position",
+            "verdict",
+            readings=readings,
+            step_micro=pl.when(readings > 1).then(index.diff()).otherwise("step_micro"),
+            start_ms=pl.col("at_ms").shift(),
+            end_ms="at_ms",
+            index_start_micro=index.shift(),
+            index_end_micro=index,
+            start_estimated=pl.col("estimated").shift(),
+            end_estimated="estimated",
+            region=pl.col("region").fill_null(kept["region"].gather(following)).shift(),
+        )
+        .filter(pl.col("verdict") == Verdict.GOOD.value)
+    )
 
 
 def _moved_into_last_window(spans: pl.DataFrame, boundaries: pl.Expr) -> pl.DataFrame:
@@ -133,7 +184,6 @@ def _whole(spans: pl.DataFrame, boundaries: pl.Expr) -> pl.DataFrame:
         **_window_edges(pl.col("first_window"), boundaries),
         covered_ms=pl.col("to_ms") - pl.col("from_ms"),
         consumption_micro="amount_micro",
-        readings=pl.lit(1, pl.Int64),
     ).select("series", "position", *PIECE)
 
 

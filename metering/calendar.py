@@ -1,6 +1,7 @@
 """Calendar windows in a time zone. Instants are milliseconds since the Unix epoch."""
 
 import re
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
@@ -87,17 +88,7 @@ class Calendar:
 
     def boundaries(self, from_ms: int, to_ms: int) -> pl.Series:
         """Ascending boundaries, from the last before `from_ms` to the first after `to_ms`."""
-        first, last = self.day_of(from_ms - 1), self.day_of(to_ms)
-        if self.window == "month":
-            months = range(_month_number(first), _month_number(last) + 2)
-            found = [self.start_of(_first_day(month)) for month in months]
-        else:
-            days = (first + timedelta(n) for n in range((last - first).days + 2))
-            found = [boundary for day in days for boundary in _boundaries_in_day(self, day)]
-        every = pl.Series(found, dtype=pl.Int64)
-        return every[
-            every.search_sorted(from_ms, "left") - 1 : every.search_sorted(to_ms, "right") + 1
-        ]
+        return pl.Series(self._boundaries(from_ms, to_ms), dtype=pl.Int64)
 
     def spanning(self, instants_ms: pl.Series) -> pl.Series:
         """The `boundaries` around some instants, of which there must be at least one."""
@@ -105,11 +96,21 @@ class Calendar:
 
     def floor(self, at_ms: int) -> int:
         """The last boundary at or before an instant."""
-        return int(self.boundaries(at_ms, at_ms)[-2])
+        return self._boundaries(at_ms, at_ms)[-2]
 
     def ceiling(self, at_ms: int) -> int:
         """The first boundary at or after an instant."""
-        return int(self.boundaries(at_ms, at_ms)[1])
+        return self._boundaries(at_ms, at_ms)[1]
+
+    def _boundaries(self, from_ms: int, to_ms: int) -> list[int]:
+        first, last = self.day_of(from_ms - 1), self.day_of(to_ms)
+        if self.window == "month":
+            months = range(_month_number(first), _month_number(last) + 2)
+            found = [self.start_of(_first_day(month)) for month in months]
+        else:
+            days = (first + timedelta(n) for n in range((last - first).days + 3))
+            found = [boundary for day in days for boundary in _boundaries_in_day(self, day)]
+        return found[bisect_left(found, from_ms) - 1 : bisect_right(found, to_ms) + 1]
 
     def start_of(self, day: date) -> int:
         return epoch_ms(datetime.combine(day, self.day_start, ZoneInfo(self.timezone)))

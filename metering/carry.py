@@ -27,69 +27,75 @@ def carried_rows(carries: pl.DataFrame) -> pl.DataFrame:
 
 def carried_pieces(carries: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
     """What the carries had booked, placed at each series' first row."""
-    firsts = judged.select("series", "position").filter(starts_series())
-    booked = carries.select("series", "booked").drop_nulls()
-    return firsts.join(booked, on="series").unnest("booked")
+    booked = carries.select("series", "booked").drop_nulls().sort("series")
+    firsts = judged["series"].search_sorted(booked["series"], "left").alias("position")
+    return booked.insert_column(1, firsts).unnest("booked")
 
 
-def carries_at(
-    cuts_ms: pl.Series, readings: pl.DataFrame, judged: pl.DataFrame, pieces: pl.DataFrame
-) -> pl.DataFrame:
-    """A carry for each series and cut, if the series has readings since the cut before."""
-    cuts, position = pl.lit(cuts_ms), pl.col("position")
-    wanted = (
-        readings.select("series", "at_ms")
-        .filter(pl.col("at_ms") <= cuts_ms[-1])
-        .group_by("series", cut_ms=cuts.gather(cuts.search_sorted(pl.col("at_ms"), "left")))
+def mark_cuts(cuts_ms: pl.Series, judged: pl.DataFrame, dropped: pl.DataFrame) -> pl.DataFrame:
+    """A row for each series and cut, if the series has readings since the cut before.
+
+    It has the positions of the `last` reading, the last `settled` one and the last `good` one.
+    """
+    cuts = pl.lit(cuts_ms)
+    number = cuts.search_sorted(pl.col("at_ms"), "left")
+    ends_stretch = (starts_series() | (number != number.shift())).shift(-1, fill_value=True)
+    lasts = judged.select("series", "at_ms", "carried", last="position").filter(ends_stretch)
+    read = pl.concat(
+        [
+            lasts.filter(~pl.col("carried")).select("series", "at_ms"),
+            dropped.select("series", "at_ms"),
+        ]
+    )
+    found = (
+        read.filter(pl.col("at_ms") <= cuts_ms[-1])
+        .group_by("series", cut_ms=cuts.gather(number))
         .agg(newest_ms=pl.max("at_ms"))
         .sort("series", "cut_ms")
+        .join_asof(lasts, left_on="cut_ms", right_on="at_ms", by="series", check_sortedness=False)
     )
-    marks = judged.select(
-        "series",
-        "at_ms",
-        last=position,
-        start=pl.when(starts_series()).then(position).forward_fill(),
-        good=pl.when(is_kept()).then(position).forward_fill(),
-    )
-    settled = pl.max_horizontal(pl.col("last").cast(pl.Int64) - WITNESSES, "start")
-    found = (
-        wanted.join_asof(
-            marks.drop("good"),
-            left_on="cut_ms",
-            right_on="at_ms",
-            by="series",
-            check_sortedness=False,
+    firsts = judged["series"].search_sorted(found["series"], "left")
+    kept = judged.select(is_kept().arg_true()).to_series()
+    settled = pl.col("settled")
+    return (
+        found.with_columns(
+            settled=(pl.col("last").cast(pl.Int64) - WITNESSES).clip(firsts).cast(pl.UInt32)
         )
-        .with_columns(settled=settled)
-        .with_columns(good=pl.lit(marks["good"]).gather("settled"))
+        .with_columns(
+            good=pl.lit(kept).gather(
+                pl.when(settled.is_not_null()).then(
+                    pl.lit(kept).search_sorted(settled, "right") - 1
+                )
+            )
+        )
         .with_row_index("carry")
     )
-    standing = found.drop_nulls("good")
-    good = pl.col("good")
+
+
+def carries_at(marks: pl.DataFrame, judged: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
+    """The carries for `mark_cuts`. No piece may reach across a `good` position."""
+    standing, good = marks.drop_nulls("good"), marks["good"]
+    paces = judged.select(pl.col("speed").cum_max().over(pl.col("series").set_sorted())).to_series()
     return (
-        found.join(_readings(standing, judged), on="carry", how="left", maintain_order="left")
+        marks.join(_readings(standing, judged), on="carry", how="left", maintain_order="left")
         .join(_booked(standing, judged, pieces), on="carry", how="left", maintain_order="left")
-        .with_columns(
-            is_first=pl.lit(judged["is_first"]).gather(good),
-            pace=pl.lit(judged.select(pl.col("speed").cum_max().over("series")).to_series()).gather(
-                good
-            ),
-        )
+        .with_columns(is_first=judged["is_first"].gather(good), pace=paces.gather(good))
         .select(CARRY.names())
     )
 
 
 def _readings(carries: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
     # The settled reading's place is taken by the last good one, which may lie further back.
-    row = pl.col("row")
+    is_good = pl.col("row") == pl.col("settled")
     picked = (
-        carries.select("carry", "settled", "good", row=pl.int_ranges("settled", pl.col("last") + 1))
-        .explode("row")
-        .select(
+        carries.select(
             "carry",
-            row=pl.when(row == pl.col("settled")).then("good").otherwise(row),
-            is_good=row == pl.col("settled"),
+            "settled",
+            "good",
+            row=pl.int_ranges("settled", pl.col("last") + 1, dtype=pl.UInt32),
         )
+        .explode("row")
+        .select("carry", row=pl.when(is_good).then("good").otherwise("row"), is_good=is_good)
     )
     rows = judged.select(*LINED, "region_so_far")[picked["row"]].hstack(picked)
     region = pl.when("is_good").then("region_so_far").otherwise("region")
@@ -102,7 +108,9 @@ def _readings(carries: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
 
 
 def _booked(carries: pl.DataFrame, judged: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
-    ends = carries.select("carry", "series", "good", good_ms=pl.lit(judged["at_ms"]).gather("good"))
+    ends = carries.select(
+        "carry", "series", "good", good_ms=judged["at_ms"].gather(carries["good"])
+    )
     last = pieces.select("series", "position", "window_start_ms", "window_end_ms")
     unfinished = (
         ends.join_asof(
@@ -111,6 +119,6 @@ def _booked(carries: pl.DataFrame, judged: pl.DataFrame, pieces: pl.DataFrame) -
         .filter(pl.col("window_end_ms") > pl.col("good_ms"))
         .select("carry", "series", "good", "window_start_ms")
     )
-    so_far = pieces.join(unfinished, on=["series", "window_start_ms"], maintain_order="left")
+    so_far = unfinished.join(pieces, on=["series", "window_start_ms"], maintain_order="left_right")
     so_far = so_far.filter(pl.col("position") <= pl.col("good"))
     return merge(so_far, "carry").select("carry", booked=pl.struct(*PIECE))

@@ -11,7 +11,7 @@ from meterstream.metering import rules
 from meterstream.metering.amounts import amount_from_micro, micro_from_text
 from meterstream.metering.booking import Gaps, book, merge
 from meterstream.metering.calendar import END_MS, Calendar
-from meterstream.metering.carry import carried_pieces, carried_rows, carries_at
+from meterstream.metering.carry import carried_pieces, carried_rows, carries_at, mark_cuts
 from meterstream.metering.facts import in_force, rulings, timeline
 from meterstream.metering.inputs import REJECTED, SERIES, Fact, Reason
 from meterstream.metering.judging import is_kept, with_verdicts
@@ -91,7 +91,11 @@ class Evaluation:
         carries: pl.DataFrame,
         method: Method,
     ) -> None:
-        self._series, self._readings, self._calendar = series, readings, method.calendar
+        self._series, self._carries, self._method = series, carries, method
+        self._calendar, self._multipliers = (
+            method.calendar,
+            timeline(facts, Fact.MULTIPLIER, series),
+        )
         self._regions = timeline(facts, Fact.REGION, series)
         self._lineup = line_up(carried_rows(carries), readings, rulings(facts, series))
         judged = with_verdicts(
@@ -101,10 +105,7 @@ class Evaluation:
         )
         self.judged = _with_region_so_far(judged)
         self._kept = self.judged.filter(is_kept()).with_columns(region="region_so_far")
-        booked = book(
-            self._kept, timeline(facts, Fact.MULTIPLIER, series), method.calendar, method.gaps
-        )
-        self._pieces = pl.concat([carried_pieces(carries, self.judged), booked])
+        self._pieces: pl.DataFrame | None = None
 
     def results(self, until_ms: int = END_MS) -> Results:
         """The windows that end by an instant, and what else has happened by then."""
@@ -127,14 +128,26 @@ class Evaluation:
         return int(self.judged["is_first"].sum())
 
     def carries_at(self, cuts_ms: pl.Series) -> pl.DataFrame:
-        return carries_at(cuts_ms, self._readings, self.judged, self._pieces)
+        """A carry for each series and cut, if the series has readings since the cut before."""
+        marks = mark_cuts(cuts_ms, self.judged, self._lineup.dropped)
+        self._pieces = self._book(marks["good"].drop_nulls())  # they serve the results as well
+        return carries_at(marks, self.judged, self._pieces)
+
+    def _book(self, stops: pl.Series) -> pl.DataFrame:
+        booked = book(self._kept, stops, self._multipliers, self._calendar, self._method.gaps)
+        if self._carries.is_empty():
+            return booked
+        return carried_pieces(self._carries, self.judged).merge_sorted(booked, "position")
 
     def _named(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.join(self._series.select("series", *SERIES), on="series", maintain_order="left")
 
     def _consumption(self, until_ms: int) -> pl.DataFrame:
-        due = self._pieces.filter(pl.col("window_end_ms") <= until_ms)
-        windows = merge(due, "series", "window_start_ms")
+        if self._pieces is None:
+            self._pieces = self._book(pl.Series(dtype=pl.UInt32))
+        windows = merge(self._pieces, "series", "window_start_ms").filter(
+            pl.col("window_end_ms") <= until_ms
+        )
         if not self._regions.is_empty():
             stated = in_force(windows, self._regions, "from_ms")
             windows = windows.with_columns(region=pl.lit(stated).fill_null(pl.col("region")))
@@ -169,15 +182,16 @@ class Evaluation:
 
     def _silences(self, until_ms: int) -> pl.DataFrame:
         schema, at_ms = schemas(self._calendar.timezone)["silences"], pl.col("at_ms")
+        if self._kept.is_empty():
+            return schema.to_frame()
         following = pl.col("verdict").shift(-1, fill_value=Verdict.FIRST.value)
-        rows = self._kept.with_columns(
-            following=following,
-            resumed_ms=pl.when(following != Verdict.FIRST.value).then(at_ms.shift(-1)),
-        ).filter(
-            pl.col("following") != Verdict.GOOD.value,
-            at_ms.ne_missing(pl.col("resumed_ms")),
-            at_ms <= until_ms,
+        ends = self._kept.select((following != Verdict.GOOD.value).arg_true()).to_series()
+        after = self._kept.select("series", "at_ms")[(ends + 1).clip(None, len(self._kept) - 1)]
+        resumes = (pl.lit(after["series"]) == pl.col("series")) & (
+            pl.lit(ends) + 1 < len(self._kept)
         )
+        rows = self._kept[ends].with_columns(resumed_ms=pl.when(resumes).then(after["at_ms"]))
+        rows = rows.filter(at_ms.ne_missing(pl.col("resumed_ms")), at_ms <= until_ms)
         if rows.is_empty():
             return schema.to_frame()
         return (

@@ -15,6 +15,7 @@ SUBJECT = ("meter", "register", "fact", "valid_from_ms")
 
 _MULTIPLIER_LIMIT = 10**6
 _REASON_LIMIT = 2_000
+_NO_CHANGES = pl.DataFrame(schema={"series": pl.UInt32, "from_ms": pl.Int64, "value": pl.String})
 
 
 def multiplier_nano(value: pl.Expr) -> pl.Expr:
@@ -63,9 +64,8 @@ def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
 
 def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFrame:
     """When one fact changes: `series`, `from_ms` and `value`, in that order."""
-    stated = facts.filter(pl.col("fact") == fact)
-    if stated.is_empty():
-        return pl.DataFrame(schema={"series": pl.UInt32, "from_ms": pl.Int64, "value": pl.String})
+    if facts.is_empty() or (stated := facts.filter(pl.col("fact") == fact)).is_empty():
+        return _NO_CHANGES
     rank = pl.col("rank")
     return (
         stated.sort("valid_from_ms", "stated_ms", "offset")
@@ -96,6 +96,8 @@ def in_force(rows: pl.DataFrame, changes: pl.DataFrame, at: str) -> pl.Series:
 
 def rulings(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
     """The last `ruling` for each `series` and `at_ms`. One that came too late has no effect."""
+    if facts.is_empty():
+        return facts
     return (
         facts.filter(pl.col("fact") == Fact.RULING, pl.col("applies_from_ms") == BEGINNING_MS)
         .join(series, on="meter", suffix="_of_series")

@@ -46,7 +46,8 @@ def line_up(carried: pl.DataFrame, readings: pl.DataFrame, rulings: pl.DataFrame
             carried.with_columns(received_ms=pl.lit(None, pl.Int64), carried=True),
             readings.select("series", *LINED, "received_ms", carried=False),
         ]
-    ).sort(_INSTANT, maintain_order=True)
+    ).rechunk()
+    rows = rows[rows.select(pl.arg_sort_by(_INSTANT, maintain_order=True)).to_series()]
     same_instant = ~starts_series() & (pl.col("at_ms") == pl.col("at_ms").shift())
     contested = same_instant | same_instant.shift(-1, fill_value=False)
     voided = pl.col("ruling").eq_missing(Ruling.VOID.value)

@@ -1,7 +1,8 @@
 """What comes out of the computation, in the types and the order that users get."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Self
 
 import polars as pl
@@ -20,7 +21,8 @@ KEYS = {
 }
 
 
-def schemas(timezone: str) -> dict[str, pl.Schema]:
+@cache
+def schemas(timezone: str) -> Mapping[str, pl.Schema]:
     text, count, moment = pl.String(), pl.Int64(), pl.Datetime("ms", timezone)
     window = {"window_start": moment, "window_end": moment, "consumption": AMOUNT}
     return {

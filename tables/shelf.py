@@ -50,7 +50,7 @@ class Shelf:
     def read(self, *slots: Slot) -> pl.DataFrame:
         stored = [self._load(key) for slot in slots for key in self._sizes.get(slot, ())]
         added = [rows for slot in slots for rows in self._added.get(slot, ())]
-        return pl.concat([self._schema.to_frame(), *stored, *added])
+        return pl.concat([*stored, *added] or [self._schema.to_frame()])
 
     def drop(self, slot: Slot) -> None:
         self._added.pop(slot, None)

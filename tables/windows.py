@@ -17,6 +17,7 @@ HELD_READINGS = pl.Schema(
 )
 
 _HEAD, _SERIES, _READINGS, _SUBTOTAL = b"head", b"n", b"r", b"s"
+_ORIGIN, _OFFSET = pl.col("origin_number"), pl.col("offset")
 
 
 class Head(msgspec.Struct, kw_only=True):
@@ -73,7 +74,8 @@ class Windows:
         return ends.gather(ends.search_sorted(instants_ms, "left")).clip(horizon_ms + 1)
 
     def hold(self, readings: pl.DataFrame) -> None:
-        filed = readings.select(
+        # Unless a reading names an origin, that is its offset. The difference then costs nothing.
+        filed = readings.with_columns(_ORIGIN - _OFFSET).select(
             *HELD_READINGS,
             bucket=self.bucket(pl.col("series")),
             slot_ms=self.slot_ms(readings["at_ms"]),
@@ -91,7 +93,9 @@ class Windows:
     def readings(self, bucket: int, from_slot_ms: int) -> pl.DataFrame:
         """`HELD_READINGS` with their `slot_ms`."""
         parts = [
-            self._readings.read(slot).with_columns(slot_ms=pl.lit(slot.at_ms, pl.Int64))
+            self._readings.read(slot).with_columns(
+                _ORIGIN + _OFFSET, slot_ms=pl.lit(slot.at_ms, pl.Int64)
+            )
             for slot in self._readings.slots(bucket)
             if from_slot_ms <= slot.at_ms
         ]
@@ -118,4 +122,4 @@ class Windows:
 
 
 def _by_series(readings: pl.DataFrame) -> pl.DataFrame:
-    return readings.sort("series", maintain_order=True)
+    return readings.rechunk().sort("series", maintain_order=True)
