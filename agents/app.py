@@ -38,6 +38,7 @@ class Topology:
         self.owners: dict[TopicPartition, Owner] = {}
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._is_leaving = False
+        self.is_assigned = False  # a member of the group, if perhaps with no partition
         self.app = BatchingApp(options.topics.name, options.connection, datadir=folder)
         self._tables = {role: self._table(role) for _, roles in _AGENTS.values() for role in roles}
         for role in _AGENTS:
@@ -77,8 +78,10 @@ class Topology:
         for source in (TopicPartition(*partition) for partition in assigned[0]):
             if source.topic in roles and not self._is_leaving:
                 self._own(source, roles[source.topic])
+        self.is_assigned = not self._is_leaving
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
+        self.is_assigned = False
         await asyncio.gather(*(owner.resign() for owner in self.owners.values()))
         self.owners.clear()
 

@@ -22,6 +22,7 @@ from meterstream.metering.inputs import REJECTED, SERIES, Fact, conform
 from meterstream.metering.results import as_text
 from meterstream.metering.screening import as_rejected
 from meterstream.metering.settings import Settings
+from meterstream.metering.tardiness import count_arrivals, summed
 from meterstream.tables.last_index import LastIndex
 from meterstream.tables.table import Table
 from meterstream.tables.windows import Windows
@@ -131,6 +132,9 @@ class Ledger:
 
     def _admit_readings(self, readings: pl.DataFrame, passage: Passage) -> None:
         head = self.head
+        at_ms, clocks_ms = readings.select("at_ms", clock_ms=passage.clock_at(pl.col("offset")))
+        arrivals = count_arrivals(at_ms, clocks_ms, self._settings)
+        head.counts.lateness = summed(head.counts.lateness, arrivals)
         if self._settings.late == "drop":
             is_late = readings.select(
                 pl.col("at_ms") <= passage.closed_ms(pl.col("offset"))

@@ -8,6 +8,7 @@ from typing import Self
 import msgspec
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.listening import Listener
 from meterstream.broker.topics import Topics
 from meterstream.metering.settings import Settings
 from meterstream.tables.claim import OnLoss
@@ -24,6 +25,7 @@ class WorkerOptions:
     partitions: int | None = None
     on_loss: OnLoss = "refuse"
     ticks: bool = True
+    monitoring: Listener | None = None
 
     def environment(self) -> dict[str, str]:
         """For a child process. A command line would show the secrets to every user."""

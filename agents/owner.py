@@ -14,6 +14,7 @@ from typing import TypeVar
 from aiokafka import TopicPartition, errors
 
 from meterstream.agents.feed import Batch, Request
+from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSED, RETRIES
 from meterstream.broker.internals import Record
 from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, Parcel
 from meterstream.metering.errors import MeterstreamError
@@ -89,6 +90,7 @@ class Owner(ABC):
             except (*PASSING_ERRORS, asyncio.CancelledError) as error:
                 if self.task.cancelling():  # otherwise aiokafka let one of its own escape
                     raise asyncio.CancelledError from error
+                RETRIES.labels(*self.source).inc()
                 logger.warning("claiming %s again after %r", self._name, error)
             finally:
                 self.next_offset = None
@@ -103,6 +105,7 @@ class Owner(ABC):
         await claim.take()
         await self.begin(claim)
         self.next_offset = claim.position.next_offset
+        CLAIM_SECONDS.observe(monotonic() - began_s)
         logger.info(
             "claimed %s at offset %d in %.2f s", self._name, self.next_offset, monotonic() - began_s
         )
@@ -134,9 +137,12 @@ class Owner(ABC):
                 return batch.records
 
     async def _process(self, claim: Claim, records: Sequence[Record]) -> None:
+        began_s = monotonic()
         outputs = await compute(lambda: self.step(records))
         async with self._committing:
             await claim.commit(outputs, records[-1])
+        BATCH_SECONDS.observe(monotonic() - began_s)
+        PROCESSED.labels(*self.source).inc(len(records))
 
     @property
     def _name(self) -> str:

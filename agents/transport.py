@@ -5,6 +5,8 @@ partition, and neither commits offsets nor restores tables: `tables/claim.py` do
 """
 
 import asyncio
+import os
+import socket
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -55,6 +57,13 @@ class BatchingApp(faust.App):
         self.connection = connection
         self.requests: dict[TopicPartition, Request] = {}
 
+    def end_offset(self, partition: TopicPartition) -> int | None:
+        """Where the partition ended at its last fetch."""
+        try:
+            return self.consumer.highwater(partition)
+        except (AssertionError, IllegalStateError):  # it has just been taken from us
+            return None
+
     def _new_transport(self) -> stock.Transport:
         return _Transport(self.conf.broker_consumer, self)
 
@@ -92,6 +101,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
         options = self._app.connection.client_options()
         return AIOKafkaConsumer(
             **options | {"request_timeout_ms": int(_REQUEST_TIMEOUT_S * 1000)},
+            client_id=f"{socket.gethostname()}-{os.getpid()}",  # the dashboard shows it
             group_id=self._app.conf.id,
             partition_assignment_strategy=[self._app.assignor],
             session_timeout_ms=int(SESSION_TIMEOUT_S * 1000),

@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from meterstream.agents.app import Topology
+from meterstream.agents.endpoints import Endpoints, monitored
 from meterstream.agents.options import WorkerOptions
 from meterstream.broker.topics import ensure_topics
 from meterstream.metering.errors import BadInputError, MeterstreamError
@@ -33,18 +34,25 @@ async def serve(options: WorkerOptions, claim: type[Claim] = Claim) -> None:
         suppress(asyncio.CancelledError),
         _own_folder(options.state / options.topics.name) as folder,
     ):
-        await options.connection.wait_until_reachable(None)  # Faust would exit
-        partitions = await ensure_topics(options.connection, options.topics, options.partitions)
-        topology = Topology(options, partitions, folder, claim)
-        # A batch makes tens of thousands of objects that form no cycles.
-        gc.freeze()
-        gc.set_threshold(500_000)
-        try:
-            await _work(topology)
-        finally:
-            await topology.leave()
-            await asyncio.wait([asyncio.create_task(topology.app.stop())], timeout=_LEAVE_LIMIT_S)
-            logger.info("stopped")
+        async with monitored(options) as endpoints:
+            await _live(options, folder, claim, endpoints)
+
+
+async def _live(
+    options: WorkerOptions, folder: Path, claim: type[Claim], endpoints: Endpoints
+) -> None:
+    await options.connection.wait_until_reachable(None)  # Faust would exit
+    partitions = await ensure_topics(options.connection, options.topics, options.partitions)
+    endpoints.topology = topology = Topology(options, partitions, folder, claim)
+    # A batch makes tens of thousands of objects that form no cycles.
+    gc.freeze()
+    gc.set_threshold(500_000)
+    try:
+        await _work(topology)
+    finally:
+        await topology.leave()
+        await asyncio.wait([asyncio.create_task(topology.app.stop())], timeout=_LEAVE_LIMIT_S)
+        logger.info("stopped")
 
 
 async def _work(topology: Topology) -> None:

@@ -10,6 +10,7 @@ from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.client import AIOKafkaClient
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.protocol import admin as requests
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -117,10 +118,22 @@ class Admin:
             _raise_for(code, group, errors.GroupIdNotFound, errors.NonEmptyGroup)
 
     async def members(self, group: str) -> int:
+        return len(await self._members(group))
+
+    async def owners(self, group: str) -> dict[TopicPartition, str]:
+        """The client id of each partition's member. There are none during a rebalance."""
+        return {
+            partition: client
+            for _, client, _, _, assignment in await self._members(group)
+            if assignment
+            for partition in ConsumerProtocolMemberAssignment.decode(assignment).partitions()
+        }
+
+    async def _members(self, group: str) -> list[tuple[Any, ...]]:
         reply = await self._ask_coordinator(group, requests.DescribeGroupsRequest([group]))
         code, _group, _state, _kind, _protocol, members, *_ = reply.groups[0]
         _raise_for(code, group, errors.GroupIdNotFound)
-        return len(members)
+        return list(members)
 
     async def offsets(self, group: str) -> dict[TopicPartition, int]:
         reply = await self._ask_coordinator(group, OffsetFetchRequest(group, None))

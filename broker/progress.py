@@ -23,11 +23,22 @@ class Counts(Struct, kw_only=True):
     forwarded: int = 0
     facts: int = 0
     ticks: int = 0
+    lateness: tuple[int, ...] = ()  # the readings again, in the bins of `tardiness.bin_edges`
+
+    def fates(self) -> dict[str, int]:
+        return {
+            "used": self.readings.used,
+            "repeated": self.readings.repeated,
+            "rejected": self.readings.rejected + self.set_aside,
+            "too_late": self.too_late,
+            "forwarded": self.forwarded,
+            "facts": self.facts,
+            "ticks": self.ticks,
+        }
 
     @property
     def accounted_for(self) -> int:
-        judged = self.readings.used + self.readings.repeated + self.readings.rejected
-        return judged + self.set_aside + self.too_late + self.forwarded + self.facts + self.ticks
+        return sum(self.fates().values())
 
 
 class Status(Struct, kw_only=True, tag="status", tag_field="record"):

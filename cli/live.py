@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.ports import LOOPBACK
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
     FOLDER,
@@ -24,6 +25,8 @@ from meterstream.cli.options import (
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
     from meterstream.jobs.delivery import Destination
+
+_METRICS_PORT = 9464
 
 
 @click.command()
@@ -64,6 +67,19 @@ def broker(port: int | None, data: Path | None) -> None:
     default=True,
     help="Whether to publish revisions and close windows unprompted.",
 )
+@click.option(
+    "--metrics-host",
+    default=LOOPBACK,
+    show_default=True,
+    metavar="ADDRESS",
+    help="Where to serve /metrics, /healthz and /readyz.",
+)
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"[default: the first free one from {_METRICS_PORT}]",
+)
 @topics_options
 @partitions_option
 @connection_options(required=True)
@@ -73,6 +89,8 @@ def worker(
     rebuild: bool,
     accept_loss: bool,
     ticks: bool,
+    metrics_host: str,
+    metrics_port: int | None,
     topics: Topics,
     partitions: int | None,
     connection: Connection,
@@ -80,12 +98,15 @@ def worker(
     """Process readings until interrupted. Workers of one name share the partitions."""
     from meterstream.agents.options import WorkerOptions
     from meterstream.agents.process import run_worker
+    from meterstream.broker.listening import Listener
 
     if rebuild and accept_loss:
         raise click.UsageError("Choose one of --rebuild and --accept-loss.")
     on_loss: Any = "rebuild" if rebuild else "accept" if accept_loss else "refuse"
+    listener = Listener.near(_METRICS_PORT, metrics_port, metrics_host)
+    settings = choices.settings()
     run_worker(
-        WorkerOptions(connection, topics, choices.settings(), state, partitions, on_loss, ticks)
+        WorkerOptions(connection, topics, settings, state, partitions, on_loss, ticks, listener)
     )
 
 

@@ -81,6 +81,10 @@ class Passage:
         """Up to when the windows are closed as the record at an offset is admitted."""
         return self._closed.at(offset)
 
+    def clock_at(self, offset: pl.Expr) -> pl.Expr:
+        """The clock as the record at an offset is admitted."""
+        return self._clock.at(offset)
+
     def settlements(self, dated: pl.DataFrame) -> list[Settlement]:
         """Where to settle, given the `offset` and `at_ms` of every reading and fact.
 

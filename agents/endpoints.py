@@ -1,0 +1,83 @@
+"""A worker's HTTP endpoints: /metrics, /healthz and /readyz."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from meterstream.agents.app import Topology
+from meterstream.agents.monitoring import REGISTRY, Holding, Holdings
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.owners import MeterOwner
+from meterstream.broker.listening import listening
+from meterstream.broker.ports import LOOPBACK
+from meterstream.metering.errors import MeterstreamError
+
+logger = logging.getLogger(__name__)
+
+_REACH_LIMIT_S = 2
+
+
+class Endpoints:
+    """They answer from the worker's start. Set `topology` once there is one."""
+
+    def __init__(self, options: WorkerOptions) -> None:
+        self._options = options
+        self.topology: Topology | None = None
+
+    async def health(self, _: web.Request) -> web.Response:
+        """An answer shows that the event loop turns. A worker that has failed exits."""
+        return web.Response(text="alive\n")
+
+    async def readiness(self, _: web.Request) -> web.Response:
+        obstacle = await self._obstacle()
+        return web.Response(status=503 if obstacle else 200, text=f"{obstacle or 'ready'}\n")
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        holdings = Holdings(self._holdings(), self._options.settings.grace)
+        body = generate_latest(REGISTRY) + generate_latest(holdings)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _obstacle(self) -> str | None:
+        if self.topology is None:
+            return "waiting for Kafka"
+        try:
+            await self._options.connection.wait_until_reachable(_REACH_LIMIT_S)
+        except MeterstreamError:
+            return "waiting for Kafka"
+        if not self.topology.is_assigned:
+            return "waiting for the group"
+        waiting = [held.source for held in self._holdings() if held.next_offset is None]
+        return "claiming " + ", ".join(f"{t}-{p}" for t, p in sorted(waiting)) if waiting else None
+
+    def _holdings(self) -> list[Holding]:
+        if self.topology is None:
+            return []
+        return [
+            Holding(
+                source,
+                owner.next_offset,
+                self.topology.app.end_offset(source),
+                owner.ledger.head if isinstance(owner, MeterOwner) and owner.ledger else None,
+            )
+            for source, owner in self.topology.owners.items()
+        ]
+
+
+@asynccontextmanager
+async def monitored(options: WorkerOptions) -> AsyncIterator[Endpoints]:
+    endpoints, listener = Endpoints(options), options.monitoring
+    if listener is None:
+        yield endpoints
+        return
+    routes = [
+        web.get("/metrics", endpoints.metrics),
+        web.get("/healthz", endpoints.health),
+        web.get("/readyz", endpoints.readiness),
+    ]
+    # Off loopback, Prometheus asks by whatever name it discovered.
+    async with listening(listener, routes, any_name=listener.host != LOOPBACK) as url:
+        logger.info("serving metrics at %s/metrics", url, extra={"fields": {"url": url}})
+        yield endpoints
