@@ -43,6 +43,11 @@ def target_units(readings: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def with_new_targets(targets: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+    """A register that has a target keeps it."""
+    return pl.concat([targets, target_units(readings)]).unique(_REGISTER, keep="first")
+
+
 def may_change_unit(readings: pl.DataFrame) -> bool:
     """A quick test: whether two units of one quantity occur at all."""
     units = _UNITS.filter(pl.col("unit").is_in(readings["unit"].unique().implode()))

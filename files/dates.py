@@ -7,7 +7,8 @@ from meterstream.files.options import ReadOptions
 from meterstream.files.sheets import LINE, trimmed
 from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
-_NUMERIC_DATE = r"^[^0-9]*[0-9]{1,2}[-./] ?[0-9]{1,2}[-./] ?(?:[0-9]{4}|[0-9]{2})"
+_WEEKDAY = r"(?i:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Za-z]*[.,]* "
+_NUMERIC_DATE = rf"^[\s=\"]*(?:{_WEEKDAY})?(?:[0-9]{{1,2}}[-./, ]+){{2}}(?:[0-9]{{4}}|[0-9]{{2}})"
 _FRACTION = r"(?:[.,](?<fraction>[0-9]+))?"
 _ZONE = (
     r"(?: ?(?<zone>Z|UTC|GMT|CES?T)?"
@@ -18,7 +19,6 @@ _MOMENT = (
     rf"(?:[:.](?<second>[0-5][0-9]){_FRACTION})?(?: ?(?<half>[AP])\.?M\.?)?{_ZONE})?$"
 )
 _COMPACT = r"^((?:19|20)[0-9]{6})T?([0-9]{2})([0-9]{2})([0-9]{2})?([Z+-].*)?$"
-_WEEKDAY = r"^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*[.,]* "
 _YEAR_1000_MS = -30_610_224_000_000
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from 1899-12-30
 
@@ -39,11 +39,8 @@ def learn_date_order(convention: Convention, dates: pl.DataFrame, origin_prefix:
         return False
     dates = dates.select(LINE, text.str.extract(_NUMERIC_DATE, 0))
     distinct = dates.group_by("text", maintain_order=True).agg(pl.first(LINE), rows=pl.len())
-    first, second, last = (text.str.extract_all("[0-9]+").list.get(n).cast(int) for n in range(3))
     dmy, mdy = (_date(text.str.replace("^[^0-9]*", ""), order) for order in ("dmy", "mdy"))
-    # 25-05-13, 25-05-14 and so on is more likely a run of days than a run of years.
-    maybe_ymd = (last.max() < 32) & (last.n_unique() > pl.min_horizontal(first.n_unique(), 99))
-    maybe_ymd = maybe_ymd & (last.n_unique() > second.n_unique()) | (first > 31).all()
+    maybe_ymd = _may_start_with_years(text)
     doubtful = distinct.filter(dmy.ne_missing(mdy) | maybe_ymd)
     convention.note_doubt(doubtful.select(LINE, "text"), origin_prefix)
     votes = distinct.select(
@@ -86,6 +83,14 @@ def periods(text: pl.Series, order: str | None) -> pl.Series:
     spelt = pl.coalesce(first_day.dt.to_string("%Y-%m"), _date(name, order).dt.to_string())
     names = distinct.to_frame("text").select(spelt).to_series()
     return text.replace_strict(distinct, names, default=None, return_dtype=pl.String)
+
+
+def _may_start_with_years(dates: pl.Expr) -> pl.Expr:
+    """25-05-13, 25-05-14 may be a run of days, and 25-01-01, 25-02-01 need not be of 2001."""
+    first, second, last = (dates.str.extract_all("[0-9]+").list.get(n).cast(int) for n in range(3))
+    last_varies_most = last.n_unique() > pl.max_horizontal(first.n_unique(), second.n_unique())
+    first_is_recent = (last.max() < 16) & (first.min() >= 16) & (first.n_unique() <= 3)
+    return (last.max() <= 31) & (last_varies_most | first_is_recent)
 
 
 def _iso_times(text: pl.Series) -> pl.DataFrame:
@@ -151,7 +156,7 @@ def _epoch_ms(text: pl.Expr) -> pl.Expr:
 
 def _tidied(text: pl.Expr) -> pl.Expr:
     words = trimmed(text).str.head(100).str.normalize("NFKC").str.to_uppercase()
-    return words.str.replace_all(r"\s+", " ").str.replace(_WEEKDAY, "")
+    return words.str.replace_all(r"\s+", " ").str.replace(f"^{_WEEKDAY}", "")
 
 
 def _dashed(date: pl.Expr) -> pl.Expr:
@@ -160,6 +165,8 @@ def _dashed(date: pl.Expr) -> pl.Expr:
 
 
 def _date(date: pl.Expr, order: str | None) -> pl.Expr:
+    if order is None:
+        return pl.when(_date(date, "dmy") == _date(date, "mdy")).then(_date(date, "dmy"))
     two = "[0-9]{1,2}"
     day_and_month = "%m-%d" if order == "mdy" else "%d-%m"
     return _first_match(

@@ -30,10 +30,11 @@ _UNIT_IN_HEADING = re.compile(
     re.IGNORECASE,
 )
 _UTC_IN_HEADING = re.compile(r"(?<![a-z])(?:utc|gmt)[)\] ]*$", re.IGNORECASE)
+_ID_IN_HEADING = re.compile(r"(?:id|no|nr|number|nummer|serial|key)\W?$", re.IGNORECASE)
 _LOOKS = {
     "at": r"\d+[-./]\d+[-./]\d|\d{1,2}.[A-Za-z]{3}|1\d{9}",
     "index": r"[\d ']+([.,]\d+){0,2}$",
-    "meter": r"\S",
+    "meter": r".*[^\W\d]|0\d+$",
 }
 
 
@@ -122,7 +123,7 @@ def missing_columns(sheet: Sheet, layout: Layout, keys: Sequence[str]) -> BadInp
     """A refusal that lists the headings and proposes an option for each missing key."""
     taken = {position for positions in layout.values() for position in positions}
     advice = {}
-    for key in sorted(keys, key=lambda key: key == "meter"):  # anything can be an id, so it is last
+    for key in sorted(keys, key=lambda key: key == "meter"):  # much can pass for an id
         position = _likely(sheet, key, taken)
         heading = "HEADING" if position is None else sheet.headings[position].strip()[:80]
         advice[key] = f"--column {shlex.quote(f'{key}={heading}')}"
@@ -140,7 +141,8 @@ def _likely(sheet: Sheet, key: str, taken: set[int]) -> int | None:
         if key in _LOOKS and position not in taken and heading.strip():
             cells = sheet.cells.get_column(str(position), default=None)
             first = next(iter(cells.head(100).drop_nulls()), "") if cells is not None else ""
-            if re.match(_LOOKS[key], first.strip()[:80]):
+            named_as_id = key == "meter" and _ID_IN_HEADING.search(heading)
+            if named_as_id or re.match(_LOOKS[key], first.strip()[:80]):
                 return position
     return None
 

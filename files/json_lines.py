@@ -25,7 +25,10 @@ class _FlawedError(Exception):
 
 def starts_json(text: str) -> bool:
     """Whether the start of a text is JSON Lines, perhaps under a comment or a banner."""
-    return bool(re.match(r"(?:[^\n,;\t|]*\n|(?://|#|\().*\n){0,50}?[ \t]*\{\s*\"", text[:100_000]))
+    top = "\n".join(
+        text[: limits.RECORD_CHARS].split("\n", limits.HEADING_ROWS)[: limits.HEADING_ROWS]
+    )
+    return bool(re.search(r'^[ \t]*\{\s*"[^"]', top, re.MULTILINE))
 
 
 def starts_array(text: str) -> bool:

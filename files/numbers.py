@@ -8,7 +8,7 @@ from meterstream.files.sheets import LINE, Sheet, trimmed
 from meterstream.metering.amounts import micro_from_text
 
 _TWO_MEANINGS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_SAMPLE_ROWS = 10_000
+_SAMPLE_ROWS = 1_000
 
 
 def decimal_convention(options: ReadOptions) -> Convention:

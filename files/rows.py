@@ -22,6 +22,10 @@ _NAMES = ("meter", "register", "unit", "region")
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "x", "e", "estimate", "estimated"), "yes")
 _FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "a", "actual"), "no")
 _NO_VALUE = ("-", "null", "none", "nan", "na", "n/a", "\\n")
+_MANGLED = {
+    "meter": (r"^[0-9][.,][0-9]+[Ee]\+[0-9]+$", "a spreadsheet has rounded the meter's id to '{}'"),
+    "unit": (r"^[0-9.,]+$", "the unit '{}' is a number"),
+}
 _DETAILS = {
     Reason.NEGATIVE: "the index is negative",
     Reason.TOO_LARGE: "the index is 10^12 or more",
@@ -95,7 +99,9 @@ def joined_cell(sheet: Sheet, positions: Sequence[int]) -> pl.Expr:
 
 
 def name_text(text: pl.Expr) -> pl.Expr:
-    return trimmed(text).str.normalize("NFC")
+    """One spelling of names that look the same: in accents, kinds of space and terminal colours."""
+    plain = trimmed(text.str.replace_all(r"\x1b\[[0-9;]*m", ""))
+    return plain.str.replace_all(r"[\s--[ ]]+", " ").str.normalize("NFC")
 
 
 def screened_rows(
@@ -137,7 +143,8 @@ def screened_rows(
     ).to_series()
     set_aside = sheet.flawed_rows()
     if is_bad.any():
-        set_aside = pl.concat([set_aside, _set_aside(rows.filter(is_bad), problems, calendar)])
+        bad = _without_blanks(rows.filter(is_bad), sheet)
+        set_aside = pl.concat([set_aside, _set_aside(bad, problems, calendar)])
         rows = rows.filter(~is_bad)
     undecided = UNDECIDED.to_frame()
     if rows["repeat_ms"].count():
@@ -151,7 +158,7 @@ def _with_words(cells: pl.DataFrame) -> pl.DataFrame:
     """Names and keywords in their usual spelling. Each distinct text is looked at once."""
 
     def unit(text: pl.Expr) -> pl.Expr:
-        return canonical_unit(trimmed(text.str.normalize("NFKC").str.strip_chars_end(". ")))
+        return canonical_unit(name_text(text.str.normalize("NFKC").str.strip_chars_end(". ")))
 
     def keyword(text: pl.Expr) -> pl.Expr:
         word = trimmed(text.str.normalize("NFKC")).str.to_lowercase().str.replace(r"\.0?$", "")
@@ -185,16 +192,16 @@ def _problems(rows: pl.DataFrame) -> Iterator[_Problem]:
         details = {known.value: detail for known, detail in _DETAILS.items()}
         return _Problem(reason.is_not_null(), reason, reason.replace(details))
 
-    for key in ("meter", "unit"):
-        yield problem(pl.col(key).is_null(), Reason.MISSING_FIELD, f"the {key} is empty")
+    yield problem(pl.col("meter").is_null(), Reason.MISSING_FIELD, "the meter is empty")
+    yield problem(pl.col("unit").is_null(), Reason.MISSING_FIELD, "the unit is empty; see --unit")
     for key in _NAMES:
         if (rows[key].str.len_bytes() > NAME_LIMIT).any():
             detail = f"the {key} has over {NAME_LIMIT} characters"
             yield problem(pl.col(key).str.len_chars() > NAME_LIMIT, Reason.TOO_LONG, detail)
-    units = rows["unit"].unique()
-    if len(numbers := units.filter(units.str.contains(r"^[0-9.,]+$"))):
-        is_number = pl.col("unit").is_in(numbers.implode())
-        yield problem(is_number, Reason.UNREADABLE, "the unit '{}' is a number", "unit")
+    for key, (pattern, detail) in _MANGLED.items():
+        names = rows[key].unique()
+        if len(mangled := names.filter(names.str.contains(pattern))):
+            yield problem(pl.col(key).is_in(mangled.implode()), Reason.UNREADABLE, detail, key)
     if rows["at_ms"].has_nulls():
         undated, at, period = pl.col("at_ms").is_null(), pl.col("at"), pl.col("period_text")
         detail = "the time '{}' is not a date"
@@ -219,12 +226,17 @@ def _problems(rows: pl.DataFrame) -> Iterator[_Problem]:
         yield problem(~pl.col(key).is_in(words), Reason.UNREADABLE, detail, key)
 
 
+def _without_blanks(rows: pl.DataFrame, sheet: Sheet) -> pl.DataFrame:
+    cells = sheet.cells.join(rows, on=LINE, how="semi")
+    filled = cells.filter(pl.any_horizontal(trimmed(pl.exclude(LINE)).is_not_null()))
+    return rows.join(filled, on=LINE, how="semi", maintain_order="left")
+
+
 def _set_aside(
     rows: pl.DataFrame, problems: Sequence[_Problem], calendar: Calendar
 ) -> pl.DataFrame:
     time = pl.coalesce(trimmed(pl.col("at")), trimmed(pl.col("period_text")))
     index = trimmed(pl.col("index"))
-    rows = rows.filter(time.is_not_null() | index.is_not_null())  # the rest are blanks and notes
     micro = pl.when(pl.col("micro").abs() < 10**30).then("micro")
     return conform(
         rows.select(

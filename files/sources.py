@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections import Counter
@@ -19,12 +20,14 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.results import KEYS
 
 STDIN = Path("-")
+STDIN_NAME = "stdin"
 GZIP_MAGIC = b"\x1f\x8b"
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
 _UNREAD_SUFFIXES = (".xls", ".ods", ".zip")  # listed, so that they are refused and not passed over
-_BLOCK_CHARS = 8_000_000
+_BLOCK_CHARS = 16_000_000
 _SAMPLE_BYTES = 65_536
+_OPEN_QUOTE = re.compile(r'[,;\t|\n] *"(?:[^"]|"")*+\Z')
 
 
 class Block(NamedTuple):
@@ -62,14 +65,12 @@ class Source:
         return "utf-8"
 
     def blocks(self, encoding: str) -> Iterator[Block]:
-        """Its text, cut only between lines and, as far as quotes pair up, outside quotes."""
+        """Its text, cut only between lines, and not inside a quoted cell."""
         line = 1
         with self.opened() as file, io.TextIOWrapper(file, encoding) as reader:
             try:
                 while text := reader.read(_BLOCK_CHARS):
-                    text += _rest_of_record(
-                        reader, in_quotes='"' in text and text.count('"') % 2 == 1
-                    )
+                    text += _rest_of_record(reader, text[-_SAMPLE_BYTES:])
                     self._check_line_lengths(Block(line, text))
                     text = text.removeprefix("\ufeff")
                     yield Block(line, text if text.endswith("\n") else f"{text}\n")
@@ -104,7 +105,7 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
 
 def _source(file: Path, name: str) -> Source:
     if file == STDIN:
-        return Source("stdin", sys.stdin.buffer.read())
+        return Source(STDIN_NAME, sys.stdin.buffer.read())
     # A named pipe can be read only once.
     content = file if file.is_file() else file.read_bytes()
     return Source(os.fsencode(name).decode(errors="replace"), content)
@@ -121,7 +122,8 @@ def _files_at(path: Path) -> list[Path]:
 def _data_files(folder: Path) -> Iterator[Path]:
     """Files at any depth, less hidden ones, spreadsheets' lock files and our own results."""
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
-    results = {*KEYS, "manifest"} if set(KEYS) <= {path.stem for path in paths} else set()
+    holds_results = {"consumption", "totals"} <= {path.stem for path in paths}
+    results = {*KEYS, "manifest"} if holds_results else set()
     for path in paths:
         if path.is_dir():
             yield from _data_files(path)
@@ -131,12 +133,10 @@ def _data_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _rest_of_record(reader: io.TextIOWrapper, in_quotes: bool) -> str:
+def _rest_of_record(reader: io.TextIOWrapper, before: str) -> str:
     rest = ""
     for _ in range(limits.RECORD_LINES):
-        line = reader.readline(limits.RECORD_CHARS + 1)
-        rest += line
-        in_quotes ^= line.count('"') % 2 == 1
-        if not in_quotes or not line.endswith("\n"):
+        rest += (line := reader.readline(limits.RECORD_CHARS + 1))
+        if not line.endswith("\n") or not _OPEN_QUOTE.search((before + rest)[-_SAMPLE_BYTES:]):
             break
     return rest

@@ -63,7 +63,7 @@ class TableReader:
             if key in layout
         ]
         learn_decimal(self._decimal, cells.select(LINE, text="index"), sheet, any(dotted))
-        self._waiting.append((replace(sheet, cells=sheet.cells.clear()), layout, cells))
+        self._waiting.append((sheet, layout, cells))
 
     def take(self, now_ms: int) -> list[Rows]:
         """The rows of the sheets added since the last call. Refuses to guess a convention."""

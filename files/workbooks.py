@@ -37,6 +37,13 @@ def workbook_sheets(
     suited = {title: s for title, s in sheets.items() if chosen or vocabulary.suits(s.headings)}
     if not suited:
         return [max(sheets.values(), key=lambda s: (vocabulary.fit(s.headings), len(s.cells)))]
+    for title, sheet in sheets.items():
+        essential, known = vocabulary.fit(sheet.headings)
+        if title not in suited and essential and known > 1 and len(sheet.cells):
+            raise BadInputError(
+                f"the worksheet {title!r} of {name} has only some of the headings of "
+                f"{next(iter(suited))!r}; mend them, or name the worksheets to read with --sheet"
+            )
     layouts = [vocabulary.layout(sheet) for sheet in suited.values()]
     nameless = [keys for keys in layouts if "meter" not in keys and len(keys.get("index", ())) == 1]
     if len(nameless) > 1 and not chosen:

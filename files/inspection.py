@@ -1,0 +1,91 @@
+"""How files are understood, in words, before anything is computed from them."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from meterstream.files.options import ReadOptions
+from meterstream.files.reading import inputs_of, read_tables
+from meterstream.files.sources import STDIN, find_sources
+from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Calendar, Duration
+from meterstream.metering.inputs import SERIES, origin_text
+
+_SHOWN = 5
+
+
+def inspect_files(
+    paths: Sequence[Path], options: ReadOptions, calendar: Calendar, now_ms: int
+) -> str:
+    """A report whose last line is the command that computes from these files, quoted for a shell.
+
+    Refuses just what `read_readings` refuses.
+    """
+    tables = read_tables(find_sources(paths), options, calendar, now_ms)
+    inputs = inputs_of(tables, calendar)
+    lines = []
+    for table in tables:
+        lines += [table.name, *(f"  {trait}: {value}" for trait, value in table.traits.items())]
+    lines += [
+        "",
+        *_overview(inputs.readings, calendar),
+        *_doubts(inputs.readings, inputs.set_aside),
+    ]
+    # A terminal would obey the control characters in a file.
+    shown = ["".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines]
+    command = shlex.join(_command(paths, options, calendar))
+    return "\n".join([*shown, "", "To compute consumption:", f"  {command}"])
+
+
+def _overview(readings: pl.DataFrame, calendar: Calendar) -> Iterator[str]:
+    yield f"readings: {len(readings):,}"
+    if readings.is_empty():
+        return
+    for column in ("meter", "register", "unit", "region"):
+        names = readings[column].unique().drop_nulls().sort()
+        if len(names) and names.to_list() != [""]:
+            listed = ", ".join(map(repr, names.head(_SHOWN))) + ", ..." * (len(names) > _SHOWN)
+            yield f"{column}s: {len(names):,} ({listed})"
+    edges = readings.select(first=pl.min("at_ms"), last=pl.max("at_ms")).row(0)
+    first, last = (calendar.local(at_ms).isoformat(timespec="seconds") for at_ms in edges)
+    yield f"times: {first} to {last} (those with no offset are read in {calendar.timezone})"
+    gaps = readings.select(pl.col("at_ms").sort().diff().over(SERIES)).filter(pl.col("at_ms") > 0)
+    if len(gaps):
+        usual_ms, longest_ms = gaps.select(usual=pl.median("at_ms"), longest=pl.max("at_ms")).row(0)
+        yield f"cadence: usually {_roughly(usual_ms)} apart, at most {_roughly(longest_ms)}"
+
+
+def _roughly(span_ms: float) -> Duration:
+    steps_ms = (DAY_MS, HOUR_MS, MINUTE_MS)
+    step_ms = next((step_ms for step_ms in steps_ms if span_ms >= 5 * step_ms), SECOND_MS)
+    return Duration(ms=round(span_ms / step_ms) * step_ms)
+
+
+def _doubts(readings: pl.DataFrame, set_aside: pl.DataFrame) -> Iterator[str]:
+    yield f"rows set aside: {len(set_aside):,}"
+    for (reason,), rows in set_aside.group_by("reason", maintain_order=True):
+        yield f"  {reason}: {len(rows):,}"
+        for origin, detail in rows.select("origin", "detail").head(_SHOWN).iter_rows():
+            yield f"    {origin}: {detail}"
+    ordered = readings.sort(*SERIES, "at_ms", "installed", "index_micro")
+    same_series = pl.all_horizontal(pl.col(SERIES) == pl.col(SERIES).shift())
+    comparable = same_series & ~pl.col("installed") & ~pl.col("removed").shift()
+    same_time, step = pl.col("at_ms").diff() == 0, pl.col("index_micro").diff()
+    for kind, applies in {
+        "repeated exactly": same_time & (step == 0),
+        "with another index for the same time": same_time & (step != 0),
+        "lower than the reading before": step < 0,
+    }.items():
+        origins = ordered.filter(comparable & applies).select(origin_text()).to_series()
+        if len(origins):
+            yield f"readings {kind}: {len(origins):,}, such as {', '.join(origins.head(3))}"
+
+
+def _command(paths: Sequence[Path], options: ReadOptions, calendar: Calendar) -> list[str]:
+    files = [f"./{p}" if str(p).startswith("-") and p != STDIN else str(p) for p in paths]
+    zone = ["--timezone", calendar.timezone] * (calendar.timezone != Calendar.timezone)
+    start = ["--day-start", f"{calendar.day_start:%H:%M}"] * (
+        calendar.day_start != Calendar.day_start
+    )
+    return ["meterstream", "batch", *files, "--out", "out", *options.arguments(), *zone, *start]

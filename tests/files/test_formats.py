@@ -1,0 +1,238 @@
+import gzip
+import io
+import json
+import sys
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from meterstream.files import sources
+from meterstream.files.options import ReadOptions
+from meterstream.files.reading import read_readings
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import NAME_LIMIT, origin_text
+from tests.files.samples import (
+    BERLIN,
+    CLEAN,
+    CLEAN_ROWS,
+    HEAD,
+    NOW_MS,
+    UTC_DAYS,
+    indexes,
+    reasons,
+    rows,
+    times,
+    workbook,
+)
+
+KEYS = ["meter", "at", "index", "unit"]
+CELLS = [
+    ["007", datetime.fromisoformat("2025-05-13T00:00"), 1381.25, "m3"],
+    ["Süd 2", datetime.fromisoformat("2025-05-14T06:30"), 20000.0, "kWh"],
+]
+OBJECTS = [dict(zip(KEYS, cells, strict=True)) for cells in CELLS]
+JSON_LINES = "".join(json.dumps(record, default=str) + "\n" for record in OBJECTS)
+
+
+def parquet(frame):
+    file = io.BytesIO()
+    frame.write_parquet(file)
+    return file.getvalue()
+
+
+SAME_READINGS = {
+    "json lines": JSON_LINES,
+    "json lines with commas": JSON_LINES.replace("\n", ",\r\n\n"),
+    "json array": json.dumps(OBJECTS, default=str, indent=2),
+    "json lines, gzip": gzip.compress(JSON_LINES.encode("utf-8-sig")),
+    "parquet": parquet(pl.DataFrame(OBJECTS).with_columns(tags=pl.lit([1]), raw=pl.lit(b"\xff"))),
+    "xlsx": workbook(Data=[KEYS, *CELLS]),
+    "xlsx among notes": workbook(
+        Notes=[["Read me"]], Data=[["Title"], [], *([None, *row] for row in (KEYS, [], *CELLS))]
+    ),
+    "xlsx by month": workbook(April=[KEYS, CELLS[0]], May=[KEYS, CELLS[1]]),
+}
+
+
+@pytest.mark.parametrize("kind", SAME_READINGS)
+def test_every_format_reads_the_same(read, kind):
+    inputs = read(SAME_READINGS[kind])
+    assert rows(inputs) == CLEAN_ROWS
+    assert inputs.set_aside.is_empty()
+
+
+def test_json_numbers_keep_their_digits_and_their_point(read):
+    line = '{{"meter": 7, "at": 1746057600, "data": {{"total": {}}}, "unit": "l"}}\n'.format
+    text = line("123456789012.123456") + line("1.234") + line('"2,5"')
+    inputs = read(text, columns={"index": "data.total"}, decimal=",")
+    assert indexes(inputs) == ["123456789012.123456", "1.234", "2.5"]
+
+
+def test_a_json_key_may_first_appear_late(read, monkeypatch):
+    monkeypatch.setattr(sources, "_BLOCK_CHARS", 50)
+    text = JSON_LINES + json.dumps(OBJECTS[0] | {"event": "removed"}, default=str)
+    assert read(text).readings["removed"].to_list() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ('{"meter": "m", "at"', "not_json"),
+        ('{"meter": "m",}', "not_json"),
+        ("```", "not_json"),
+        ("// a comment", "not_json"),
+        ("[1]", "wrong_type"),
+        ("{}", "missing_field"),
+        ('{"meter": "m"}', "missing_field"),
+        ('{"status": "ok"}', "missing_field"),
+        ('{"meter": "m", "at": 1746057600, "index": true, "unit": "l"}', "unreadable"),
+        ('{"a":' * 33 + "1" + "}" * 33, "too_long"),
+        ("[" * 100_000, "too_long"),
+    ],
+    ids=range(11),
+)
+def test_a_bad_json_line_is_set_aside(read, line, reason):
+    inputs = read(f"{JSON_LINES}{line}\n")
+    assert (rows(inputs), reasons(inputs)) == (CLEAN_ROWS, [("r.csv:3", reason)])
+
+
+def test_json_lines_may_start_in_the_middle_of_a_record(read):
+    inputs = read('7, "unit": "l"}\n' + JSON_LINES)
+    assert (rows(inputs), reasons(inputs)) == (CLEAN_ROWS, [("r.csv:1", "not_json")])
+
+
+def test_wmbusmeters(read):
+    common = {"meter": "driver", "timestamp": "2025-05-13T09:07:22Z"}
+    messages = [
+        {"media": "cold water", "id": "01234567", "total_m3": 6.388, "target_m3": 6.377},
+        {"media": "gas", "id": "2", "total_m3": 5, "total_at_set_date_m3": 4},
+        {"media": "heat", "id": "3", "total_kwh": 44, "total_volume_m3": 0.99},
+        {"media": "electricity", "id": "4", "total_energy_consumption_kwh": 7.94}
+        | {"total_energy_production_kwh": 0, "total_energy_consumption_tariff_1_kwh": None},
+        {"media": "heat cost allocation", "id": "5", "current_consumption_hca": 131},
+    ]
+    text = "".join(json.dumps(common | message) + "\n" for message in messages)
+    inputs = read(text, BERLIN)
+    assert inputs.readings["meter", "register", "unit", "index_micro"].rows() == [
+        ("01234567", "cold water", "m3", 6_388_000),
+        ("2", "gas", "m3", 5_000_000),
+        ("3", "heat", "kWh", 44_000_000),
+        ("3", "heat volume", "m3", 990_000),
+        ("4", "electricity", "kWh", 7_940_000),
+        ("4", "electricity production", "kWh", 0),
+    ]
+    assert set(times(inputs)) == {"2025-05-13T09:07:22"}
+    assert reasons(inputs) == [("r.csv:5", "missing_field")]
+    allocators = read(text, columns={"index": "current_consumption_hca"}, unit="hca")
+    assert rows(allocators) == [("5", "2025-05-13T09:07:22", "131", "hca")]
+
+
+def test_rtlamr(read):
+    messages = {
+        "SCM": {"ID": 1, "Type": 12, "Consumption": 10},
+        "SCM+": {"EndpointID": 2, "Consumption": 20},
+        "IDM": {"ERTSerialNumber": 1, "LastConsumptionCount": 1000, "Intervals": [1, 2]},
+        "NetIDM": {"ERTSerialNumber": 3, "LastConsumption": 30, "LastConsumptionNet": 5},
+    }
+    at = "2025-05-13T11:02:29.285032816-07:00"
+    text = "\n".join(json.dumps({"Time": at, "Type": k, "Message": m}) for k, m in messages.items())
+    inputs = read(text, format="rtlamr", unit="ft3")
+    assert inputs.readings["meter", "register"].rows() == list(zip("1213", messages, strict=True))
+    assert indexes(inputs) == ["10", "20", "1000", "30"]
+    assert set(times(inputs)) == {"2025-05-13T18:02:29.285"}
+    with pytest.raises(BadInputError, match="--unit"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("at", "index", "instant", "value"),
+    [
+        (datetime(2025, 5, 13, 10, tzinfo=UTC), Decimal("1.234"), "2025-05-13T10:00", "1.234"),
+        (date(2025, 5, 13), 1.234, "2025-05-12T22:00", "1.234"),
+        (1747130400000, 12, "2025-05-13T10:00", "12"),
+    ],
+)
+def test_parquet_types(read, at, index, instant, value):
+    frame = pl.DataFrame({"meter": 7.0, "at": [at], "index": [index], "unit": "l"})
+    assert rows(read(parquet(frame), BERLIN, decimal=",")) == [("7", instant, value, "l")]
+
+
+def test_a_workbook_is_read_as_it_shows(read):
+    midnight = datetime.fromisoformat("2025-05-14T00:00")
+    cells = [
+        KEYS,
+        [7, date(2025, 5, 13), 1.234, "l"],
+        [7, midnight, "2,5", "l"],
+        [7, midnight, "#N/A", "l"],
+    ]
+    inputs = read(workbook({"A2": "000"}, Data=cells), Calendar(day_start=time(6)))
+    assert rows(inputs) == [
+        ("007", "2025-05-13T06:00", "1.234", "l"),
+        ("7", "2025-05-14T00:00", "2.5", "l"),
+    ]
+    assert reasons(inputs) == [("r.csv[Data]:4", "unreadable")]
+
+
+def test_worksheets_without_a_meter_column_are_not_merged_unasked(read):
+    pages = {
+        name: [["Date", "Time", "Reading"], [date(2025, 5, 13), time(n), n]]
+        for n, name in enumerate("AB")
+    }
+    with pytest.raises(BadInputError, match="--sheet"):
+        read(workbook(**pages), meter="m", unit="l")
+    inputs = read(workbook(**pages), meter="m", unit="l", sheets=("B",))
+    assert rows(inputs) == [("m", "2025-05-13T01:00", "1", "l")]
+
+
+def test_a_worksheet_with_one_wrong_heading_is_not_passed_over(read):
+    book = workbook(April=[KEYS, CELLS[0]], May=[["meter", "at", "Stand", "unit"], CELLS[1]])
+    with pytest.raises(BadInputError, match=r"'May'.*--sheet"):
+        read(book)
+    assert rows(read(book, sheets=("April",))) == CLEAN_ROWS[:1]
+
+
+def read_paths(*paths):
+    return read_readings(paths, ReadOptions(), UTC_DAYS, NOW_MS)
+
+
+def test_a_folder_gives_its_data_files_once_each(save, tmp_path):
+    first = save(CLEAN, "april/r.csv")
+    save(CLEAN, "may/r.csv")
+    save(gzip.compress(JSON_LINES.encode()), "other[1].JSONL.gz")
+    results = (f"out/{name}.csv" for name in ("consumption", "totals", "rejected", "breaks"))
+    for name in (".hidden.csv", "~$open.xlsx", "notes.md", *results):
+        save("not readings", name)
+    readings = read_paths(tmp_path, first).readings
+    assert len(readings) == 6
+    assert set(readings["origin_prefix"]) == {
+        f"{tmp_path}/april/r.csv:",
+        f"{tmp_path}/may/r.csv:",
+        "other[1].JSONL.gz:",
+    }
+
+
+def test_each_file_has_its_own_date_order(save):
+    day_first = save(HEAD + "a,01/02/2025,1,l\na,13/02/2025,2,l\n", "a.csv")
+    month_first = save(HEAD + "b,01/02/2025,1,l\nb,01/13/2025,2,l\n", "b.csv")
+    assert times(read_paths(day_first, month_first))[:2] == ["2025-02-01T00:00", "2025-01-02T00:00"]
+
+
+def test_a_long_name_leaves_room_for_the_line(save):
+    origins = read_paths(save(CLEAN, "n" * 251 + ".csv")).readings.select(origin_text()).to_series()
+    assert origins.str.len_chars().max() <= NAME_LIMIT
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    assert rows(read_paths(Path("-"))) == CLEAN_ROWS
+
+
+def test_an_absent_file_and_an_empty_folder_are_refused(tmp_path):
+    with pytest.raises(BadInputError, match=r"absent\.csv: No such file"):
+        read_paths(tmp_path / "absent.csv")
+    with pytest.raises(BadInputError, match="holds no file"):
+        read_paths(tmp_path)

@@ -1,0 +1,77 @@
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from meterstream.cli.inspect import inspect
+from meterstream.cli.reading import reading_options
+from meterstream.files.options import ReadOptions
+from meterstream.metering.errors import BadInputError
+
+EXPORT = """Ablesung
+Zähler's $id;Datum;Stand (m³)
+K\x1b[2J1;13.05.2025;1.381,25
+K\x1b[2J1;14.05.2025;1.382
+K\x1b[2J1;15.05.2025;0
+K2;15.05.2025;defekt
+"""
+
+
+@click.command()
+@reading_options
+def parsed(read_options):
+    return read_options
+
+
+def test_inspect_shows_how_a_file_is_read_and_the_command_for_it(save):
+    path = save(EXPORT, "May (copy).csv")
+    columns = ["meter=Zähler's $id", "at=Datum", "index=Stand (m³)"]
+    options = [*(word for pair in columns for word in ("--column", pair)), "--timezone", "CET"]
+    lines = CliRunner().invoke(inspect, [str(path), *options], catch_exceptions=False).output
+    for expected in (
+        "separator: semicolon",
+        "headings on line: 2",
+        "column for at: 'Datum'",
+        "date order: dmy",
+        "decimal mark: ,",
+        "readings: 3",
+        "units: 1 ('m3')",
+        "2025-05-13T00:00:00+02:00 to 2025-05-15T00:00:00+02:00",
+        "usually 1d apart",
+        "May (copy).csv:6: the index 'defekt' is not a number",
+        "lower than the reading before: 1, such as May (copy).csv:5",
+    ):
+        assert expected in lines
+    assert "\x1b" not in lines
+    command = shlex.split(lines.splitlines()[-1])
+    assert command == ["meterstream", "batch", str(path), "--out", "out", *options]
+
+
+def test_options_survive_the_command_line():
+    options = ReadOptions(
+        {"at": "D+T", "unit": ""}, "m", "l", "mdy", ",", "xlsx", "cp1252", ("A", "B"), True
+    )
+    assert parsed.main(options.arguments(), standalone_mode=False) == options
+    assert parsed.main([], standalone_mode=False) == ReadOptions()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--column Stand", "KEY=HEADING"),
+        ("--column stand=x", "the keys are meter"),
+        ("--column index=a --column index=b", "twice"),
+        ("--encoding rot13", "not an encoding"),
+    ],
+)
+def test_a_bad_option_is_refused(arguments, words):
+    with pytest.raises(BadInputError, match=words):
+        parsed.main(arguments.split(), standalone_mode=False)
+
+
+def test_the_command_imports_nothing_heavy_until_it_runs():
+    code = "import sys, meterstream.cli.inspect; sys.exit('polars' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,64 @@
+import pytest
+
+from meterstream.files.meters import read_meters
+from meterstream.files.options import ReadOptions
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import FACTS
+from tests.files.samples import BERLIN, workbook
+
+STATED = ["meter", "fact", "value", "valid_from_ms"]
+
+
+@pytest.fixture
+def facts(save):
+    return lambda content, **options: read_meters(save(content), ReadOptions(**options), BERLIN)
+
+
+def test_each_stated_cell_is_a_fact(facts):
+    found = facts(
+        "Meter;Region;Modulus;Multiplier;Valid from\n"
+        "007;north;16 777 216;0,0010;\n007;south;;;13.05.2025\n007;;1,6777216e7;;\n8;;;;\n"
+    )
+    assert found.schema == FACTS
+    assert found[STATED].rows() == [
+        ("007", "region", "north", BEGINNING_MS),
+        ("007", "modulus", "16777216", BEGINNING_MS),
+        ("007", "multiplier", "0.001", BEGINNING_MS),
+        ("007", "region", "south", 1747087200000),
+    ]
+
+
+@pytest.mark.parametrize("heading", ["meter", "Zähler"])
+def test_the_meter_column_is_named_as_usual_or_as_in_the_readings(facts, heading):
+    content = workbook(Meters=[[heading, "multiplier"], ["m", 40]])
+    found = facts(content, columns={"meter": "Zähler", "index": "Stand"}, format="rtlamr")
+    assert found[STATED].rows() == [("m", "multiplier", "40", BEGINNING_MS)]
+
+
+def test_headings_alone_state_nothing(facts):
+    assert facts("meter,region\n").equals(FACTS.to_frame())
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("b,0,", "r.csv:3: a multiplier is .* not '0'"),
+        ("b,ten,", "r.csv:3: a multiplier is .* not 'ten'"),
+        ("b,0.0000000001,", "r.csv:3: .*9 decimals"),
+        (",2,", "r.csv:3: the meter is empty"),
+        ("b,2,soon", "r.csv:3: valid_from 'soon'"),
+        ("b,2,01/02/2025", "r.csv:3: .*--date-order"),
+        ('b,"1,000",', "r.csv:3: .*--decimal"),
+        ("b,2,5,", "r.csv:3: the row has 4 cells"),
+        ("a,20,", "r.csv:3: meter 'a' has another multiplier .* r.csv:2"),
+    ],
+)
+def test_a_bad_row_refuses_the_file(facts, row, words):
+    with pytest.raises(BadInputError, match=words):
+        facts(f"meter,multiplier,valid_from\na,10,\n{row}\n")
+
+
+def test_a_file_that_states_no_facts_is_refused(facts):
+    with pytest.raises(BadInputError, match=r"region, modulus, multiplier.*'colour'"):
+        facts("meter,colour\nm,blue\n")

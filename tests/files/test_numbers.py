@@ -1,0 +1,61 @@
+import pytest
+
+from meterstream.metering.errors import BadInputError
+from tests.files.samples import indexes, with_indexes
+
+
+@pytest.mark.parametrize(
+    ("spelling", "value"),
+    [
+        *((s, "1381.25") for s in ("1381,25", "1.381,250", "1,381.25", "1 381,25", "1'381.25")),
+        ("1\N{NO-BREAK SPACE}381", "1381"),
+        ("1.234.567", "1234567"),
+        ("12,34,567.5", "1234567.5"),
+        ("0,125", "0.125"),
+        ("00123,456", "123.456"),
+        ("2e+05", "200000"),
+        ("1,5E3", "1500"),
+        (" +7 ", "7"),
+        ("412.100", "412.1"),
+        ("999999999999.999999", "999999999999.999999"),
+        ("0.30000000000000004", "0.3"),
+    ],
+)
+def test_spellings_of_a_number(read, spelling, value):
+    assert indexes(read(with_indexes(spelling))) == [value]
+
+
+@pytest.mark.parametrize("spelling", ["12 5", "1,23,4", "1.2.3", "NaN", "inf", "5 m3", ",", "0x10"])
+def test_what_is_no_number_is_set_aside_as_written(read, spelling):
+    set_aside = read(with_indexes("1", spelling)).set_aside
+    assert set_aside["index", "reason"].rows() == [(spelling, "unreadable")]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "values"),
+    [
+        (["1,234", "1,235.5"], ["1234", "1235.5"]),
+        (["1,234", "1,5"], ["1.234", "1.5"]),
+        (["1.234", "1.235,5"], ["1234", "1235.5"]),
+        (["1.234", "1.5"], ["1.234", "1.5"]),
+    ],
+)
+@pytest.mark.parametrize("separator", ",;")
+def test_a_file_settles_its_own_decimal_mark(read, spellings, values, separator):
+    assert indexes(read(with_indexes(*spellings, separator=separator))) == values
+
+
+@pytest.mark.parametrize(
+    ("text", "with_point", "with_comma"),
+    [
+        (with_indexes("1,234"), "1234", "1.234"),
+        (with_indexes("1.234", separator=";"), "1.234", "1234"),
+        (with_indexes("1.234", "1.5", "1,5"), "1.234", "1234"),
+        ("meter,at,index,unit\nm,14.05.2025,1.234,m3\n", "1.234", "1234"),
+    ],
+)
+def test_an_open_decimal_mark_is_asked_for(read, text, with_point, with_comma):
+    with pytest.raises(BadInputError, match=r"r\.csv:2.*--decimal"):
+        read(text)
+    assert indexes(read(text, decimal="."))[0] == with_point
+    assert indexes(read(text, decimal=","))[0] == with_comma

@@ -1,0 +1,99 @@
+import gzip
+import io
+import os
+
+import pytest
+
+from meterstream.files import limits
+from meterstream.files.options import ReadOptions
+from meterstream.files.piping import stream_readings
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import Inputs
+from tests.files.samples import BERLIN, CLEAN, CLEAN_ROWS, HEAD, NOW_MS, reasons, rows, times
+
+MESSAGE = '{{"media":"water","id":"01","total_m3":{},"timestamp":"2025-05-13T09:00:00Z"}}\n'.format
+
+
+class Trickle(io.RawIOBase):
+    """Gives one piece for each read."""
+
+    def __init__(self, pieces):
+        self.pieces = [piece.encode() if isinstance(piece, str) else piece for piece in pieces]
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        piece = self.pieces.pop(0) if self.pieces else b""
+        if rest := piece[len(buffer) :]:
+            self.pieces.insert(0, rest)
+        size = len(piece) - len(rest)
+        buffer[:size] = piece[:size]
+        return size
+
+
+def piped(*pieces, **options):
+    pipe = io.BufferedReader(Trickle(pieces))
+    return Inputs.joined(stream_readings(pipe, ReadOptions(**options), BERLIN, lambda: NOW_MS))
+
+
+def test_a_line_is_passed_on_while_the_pipe_stays_open():
+    reading_end, writing_end = os.pipe()
+    with os.fdopen(reading_end, "rb") as pipe, os.fdopen(writing_end, "wb", 0) as receiver:
+        batches = stream_readings(pipe, ReadOptions(), BERLIN)
+        receiver.write((MESSAGE(1) + MESSAGE(2)[:20]).encode())
+        assert rows(next(batches)) == [("01", "2025-05-13T09:00", "1", "m3")]
+        receiver.write(MESSAGE(2)[20:].encode())
+        assert next(batches).readings["origin_number", "index_micro"].rows() == [(2, 2_000_000)]
+        receiver.close()
+        assert list(batches) == []
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"Title\r\n\r\n{CLEAN.rstrip()}".encode("utf-8-sig"),
+        gzip.compress(CLEAN.encode()),
+        CLEAN.encode("utf-16"),
+    ],
+    ids=["titled", "gzip", "utf-16"],
+)
+def test_the_cutting_into_reads_changes_nothing(content, size):
+    inputs = piped(*(content[start : start + size] for start in range(0, len(content), size)))
+    assert (rows(inputs), reasons(inputs)) == (CLEAN_ROWS, [])
+
+
+def test_a_bad_line_costs_only_itself():
+    long_line = "x" * 5 * limits.RECORD_CHARS + "\n"
+    inputs = piped(
+        "Started config\n", MESSAGE(1), long_line, b"\xff\n", "[" * 99 + "\n", MESSAGE(2)
+    )
+    assert inputs.readings["origin_number"].to_list() == [2, 6]
+    assert [reason for _, reason in reasons(inputs)] == [
+        "not_json",
+        "too_long",
+        "unreadable",
+        "too_long",
+    ]
+
+
+def test_the_autumn_hour_and_a_change_of_unit_are_followed_across_reads():
+    lines = ("02:00,1,m3", "02:30,2,m3", "02:00,3,m3", "03:00,4000,l", "03:30,4000.0001,l")
+    inputs = piped(HEAD, *(f"m,2025-10-26 {line}\n" for line in lines))
+    assert [at[11:] for at in times(inputs)] == ["00:00", "00:30", "01:00", "02:00"]
+    assert rows(inputs)[-1][2:] == ("4", "m3")
+    assert reasons(inputs) == [("stdin:6", "unreadable")]
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [(["a,b\n", "1,2\n"], "no column"), ([HEAD, "m,01/02/2025,1,l\n"], "--date-order")],
+)
+def test_what_cannot_be_understood_is_refused(lines, words):
+    with pytest.raises(BadInputError, match=words):
+        piped(*lines)
+
+
+def test_an_empty_pipe_gives_nothing():
+    assert piped().readings.is_empty()

@@ -1,0 +1,159 @@
+import random
+
+import pytest
+
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.results import KEYS
+from tests.files.samples import HEAD, NOW_MS, indexes, reasons, rows, with_indexes
+
+FULL = "meter,at,index,unit,register,region,received_at,estimated,event\n"
+
+
+def test_optional_columns(read):
+    inputs = read(
+        FULL + "m,2025-05-01,1,m3,T1,north,2026-01-01T00:00Z,TRUE,Removed\n"
+        "m,2025-05-01,2,m3, ,,NULL,no,installed\nm,2025-05-02,3,m3,,,,,\n"
+    )
+    optional = ("register", "region", "received_ms", "estimated", "removed", "installed")
+    assert inputs.readings.select(optional).rows() == [
+        ("T1", "north", NOW_MS, True, True, False),
+        ("", None, None, False, False, True),
+        ("", None, None, False, False, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "reason", "words"),
+    [
+        (",2025-05-02,2,m3", "missing_field", "meter"),
+        ("m,,2,m3", "missing_field", "time"),
+        ("m,2025-05-02,,m3", "missing_field", "index"),
+        ("m,2025-05-02,2,", "missing_field", "unit"),
+        ("m,2025-05-02,2,5,m3", "unreadable", "unit '5'"),
+        ("m,2025-05-02,-2,m3", "negative", "negative"),
+        ("m,2025-05-02,1e12,m3", "too_large", "10^12"),
+        ("m,2025-05-02,1e31,m3", "too_large", "10^12"),
+        ("m,0,2,m3", "too_old", "1980"),
+        ("m,2026-01-03,2,m3", "future", "a day after"),
+        ("m,2025-05-05,2,m3,,,2025-05-02", "future", "a day after"),
+        ("m,2025-05-02,2,m3,,,never", "unreadable", "'never'"),
+        ("m,2025-05-02,2,m3,,,,maybe", "unreadable", "'maybe'"),
+        ("m,2025-05-02,2,m3,,,,,swapped", "unreadable", "'swapped'"),
+        ("m" * 257 + ",2025-05-02,2,m3", "too_long", "256"),
+        ("m," + "9" * 200_000 + ",2,m3", "unreadable", "time"),
+        ("1.23457E+11,2025-05-02,2,m3", "unreadable", "rounded"),
+        ("Total,,2,m3", "missing_field", "time"),
+    ],
+    ids=range(18),
+)
+def test_a_bad_row_is_set_aside_and_the_rest_counts(read, row, reason, words):
+    inputs = read(f"{FULL}m,2025-05-01,1,m3\n{row}\n{row}\n")
+    assert indexes(inputs) == ["1"]
+    assert reasons(inputs) == [("r.csv:3", reason), ("r.csv:4", reason)]
+    assert words in inputs.set_aside["detail"][0]
+    assert inputs.set_aside.select(KEYS["rejected"]).is_unique().all()
+    assert max(len(text or "") for text in inputs.set_aside.row(0)) < 400
+
+
+def test_a_missing_column_lists_the_headings_and_an_option_to_try(read):
+    with pytest.raises(BadInputError) as refusal:
+        read("Ablesung\nZähler Nr;Datum;Stand\nK1;14.05.2025;12,5\n")
+    assert "'Zähler Nr', 'Datum', 'Stand'" in str(refusal.value)
+    advice = "--column 'meter=Zähler Nr' --column at=Datum --column index=Stand --unit"
+    assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("head", "columns", "words"),
+    [
+        ("meter,at,index,unit,x", {"index": "Stand"}, "'Stand'.*'meter', 'at', 'index'"),
+        ("meter,at,index,unit,reading", {}, "'index', 'reading'.*--column index=reading"),
+        ("meter,at,index,unit,index", {}, "several columns"),
+        ("meter,at,A-,unit,x", {"index": "A+"}, r"names 'A\+'"),
+    ],
+)
+def test_a_column_is_never_guessed(read, head, columns, words):
+    with pytest.raises(BadInputError, match=words):
+        read(f"{head}\nm,2025-05-01,1,m3,2\n", columns=columns)
+
+
+def test_a_column_can_be_ignored(read):
+    inputs = read(HEAD + "m,2025-05-01,1,Flat 4\n", columns={"unit": ""}, unit="M3")
+    assert rows(inputs) == [("m", "2025-05-01T00:00", "1", "m3")]
+
+
+@pytest.mark.parametrize(
+    ("heading", "unit"),
+    [("Stand (m³)", "m3"), ("total_kwh", "kWh"), ("A+, total [Wh]", "Wh"), ("in 100 m3", "x")],
+)
+def test_a_heading_can_state_the_unit(read, heading, unit):
+    text = f"meter;at;{heading}\nm;2025-05-01;1\n"
+    assert rows(read(text, columns={"index": heading}, unit="x"))[0][3] == unit
+
+
+WIDE = "site,at,Import T1 (kWh),Gas\ns,2025-05-01,1,10\ns,2025-05-02,,ERROR\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "series"),
+    [
+        ({"meter": "site"}, [("s", "Import T1 (kWh)", "kWh"), ("s", "Gas", "m3")]),
+        ({}, [("Import T1 (kWh)", "", "kWh"), ("Gas", "", "m3")]),
+    ],
+)
+def test_a_wide_file_has_a_column_per_register_or_per_meter(read, options, series):
+    inputs = read(WIDE, columns={"index": "import t1 (kwh), Gas", **options}, unit="m3")
+    assert inputs.readings["meter", "register", "unit"].rows() == series
+    assert indexes(inputs) == ["1", "10"]
+    assert reasons(inputs) == [("r.csv:3", "unreadable")]
+
+
+@pytest.mark.parametrize(
+    ("readings", "expected"),
+    [
+        (["1.5,m3", "1600,l", "1.7,M3"], [("1.5", "m3"), ("1.6", "m3"), ("1.7", "m3")]),
+        (["900,Wh", "1,kWh", "0.5,MWh"], [("900", "Wh"), ("1000", "Wh"), ("500000", "Wh")]),
+        (["1,MWh", "1000000.5,Wh"], [("1000000", "Wh"), ("1000000.5", "Wh")]),
+        (["1,m3", "2,kWh", "3,ft3"], [("1", "m3"), ("2", "kWh"), ("3", "ft3")]),
+    ],
+)
+def test_a_change_of_unit_is_converted_without_losing_digits(read, readings, expected):
+    lines = "".join(f"m,2025-05-0{day},{text}\n" for day, text in enumerate(readings, 1))
+    found = rows(read(f"{HEAD}{lines}other,2025-05-09,7,l\n"))
+    assert [row[2:] for row in found] == [*expected, ("7", "l")]
+
+
+def test_a_reading_too_large_once_converted_is_set_aside(read):
+    inputs = read(HEAD + "m,2025-05-01,1,Wh\nm,2025-05-02,99999999999,MWh\n")
+    assert reasons(inputs) == [("r.csv:3", "too_large")]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [31, 28, 25, 18, 14, 12, 13, 11, 16, 22, 27, 33],
+        random.Random(1).choices([0, 0, 0, 2, 5, 9, 14, 40, 120], k=200),
+        [500 + abs(12 - hour % 24) * 9 for hour in range(96)],
+    ],
+    ids=["a year of months", "water by the hour", "a smooth load"],
+)
+def test_interval_consumption_is_refused(read, values):
+    with pytest.raises(BadInputError, match=r"consumption.*--trust-index"):
+        read(with_indexes(*values))
+    assert len(read(with_indexes(*values), trust_index=True).readings) == len(values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [value for n in range(50) for value in (5000 + n, 0)],
+        [20_005 - n % 2 for n in range(50)],
+        [(5000 + n) * (1000 if n % 3 == 1 else 1) for n in range(60)],
+        [17 if n % 4 == 1 else 5000 for n in range(60)],
+        [7000, 7010, 7022, 250, 261, 270, 283, 5, 9],
+        [n * 700 % 10_000 for n in range(200)],
+    ],
+    ids=["zeros", "wobble", "misreads", "idle with strays", "exchanges", "wraps"],
+)
+def test_a_faulty_index_is_not_taken_for_interval_consumption(read, values):
+    assert len(read(with_indexes(*values)).readings) == len(values)
