@@ -25,6 +25,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
 _UNREAD_SUFFIXES = (".xls", ".ods", ".zip")  # listed, so that they are refused and not passed over
+_RESULTS = (*KEYS, "facts", "late", "missing", "manifest")
 _BLOCK_CHARS = 16_000_000
 _SAMPLE_BYTES = 65_536
 _OPEN_QUOTE = re.compile(r'[,;\t|\n] *"(?:[^"]|"")*+\Z')
@@ -123,7 +124,7 @@ def _data_files(folder: Path) -> Iterator[Path]:
     """Files at any depth, less hidden ones, spreadsheets' lock files and our own results."""
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     holds_results = {"consumption", "totals"} <= {path.stem for path in paths}
-    results = {*KEYS, "manifest"} if holds_results else set()
+    results = _RESULTS if holds_results else ()
     for path in paths:
         if path.is_dir():
             yield from _data_files(path)

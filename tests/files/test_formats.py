@@ -8,7 +8,9 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
+from meterstream.cli.main import meterstream
 from meterstream.files import sources
 from meterstream.files.options import ReadOptions
 from meterstream.files.reading import read_readings
@@ -213,6 +215,14 @@ def test_a_folder_gives_its_data_files_once_each(save, tmp_path):
         f"{tmp_path}/may/r.csv:",
         "other[1].JSONL.gz:",
     }
+
+
+def test_results_kept_among_the_inputs_are_not_read_again(save, tmp_path):
+    save(CLEAN)
+    arguments = ["batch", str(tmp_path), "--out", str(tmp_path)]
+    CliRunner().invoke(meterstream, arguments, catch_exceptions=False)
+    assert (tmp_path / "consumption.csv").exists()
+    assert [source.name for source in sources.find_sources([tmp_path])] == ["r.csv"]
 
 
 def test_each_file_has_its_own_date_order(save):
