@@ -25,7 +25,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
 _UNREAD_SUFFIXES = (".xls", ".ods", ".zip")  # listed, so that they are refused and not passed over
-_RESULTS = (*KEYS, "facts", "late", "missing", "manifest")
+_RESULTS = (*KEYS, "facts", "late", "missing", "changes", "manifest")
 _BLOCK_CHARS = 16_000_000
 _SAMPLE_BYTES = 65_536
 _OPEN_QUOTE = re.compile(r'[,;\t|\n] *"(?:[^"]|"")*+\Z')
