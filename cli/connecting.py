@@ -73,11 +73,11 @@ def _connection(broker: str | None, security: dict[str, Any]) -> Connection | No
                 raise click.UsageError(f"{_flag(name)} needs --broker.")
         return None
     for name in _SECRETS:
-        security[name] = _secret(name, security.pop(f"{name}_file"))
+        security[name] = secret(name, security.pop(f"{name}_file"))
     return Connection(broker, **security)
 
 
-def _secret(name: str, file: Path | None) -> str | None:
+def secret(name: str, file: Path | None) -> str | None:
     """As for any option, the command line beats the environment, which beats a settings file."""
     given = os.environ.get(variable(name)) or None
     if file is None or (given and _source(f"{name}_file") is ParameterSource.DEFAULT_MAP):

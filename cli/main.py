@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from meterstream.cli import files, harness, live, publishing
+from meterstream.cli import files, harness, live, load, publishing
 from meterstream.cli.configuration import apply_configuration
 from meterstream.metering.errors import MeterstreamError
 
@@ -31,7 +31,13 @@ def meterstream(context: click.Context, config: Path | None) -> None:
     apply_configuration(context, meterstream, config)
 
 
-for _command in (*harness.COMMANDS, *files.COMMANDS, *live.COMMANDS, *publishing.COMMANDS):
+for _command in (
+    *harness.COMMANDS,
+    *files.COMMANDS,
+    *live.COMMANDS,
+    *publishing.COMMANDS,
+    *load.COMMANDS,
+):
     meterstream.add_command(_command)
 
 

@@ -15,3 +15,9 @@ class BadInputError(MeterstreamError):
 
 class UnavailableError(MeterstreamError):
     """A server did not answer in time. Trying again may succeed."""
+
+
+class LockedError(MeterstreamError):
+    """Another run is doing this work. Nothing was changed."""
+
+    exit_status = 75  # EX_TEMPFAIL

@@ -11,6 +11,8 @@ from meterstream.broker.embedded import EmbeddedKafka
 from meterstream.broker.topics import Topics, delete_topics
 from tests.secured import start_secured_kafka
 
+pytest_plugins = ["tests.postgres"]
+
 # The same examples in every run. `--hypothesis-profile thorough` draws many more, and new ones.
 settings.register_profile(
     "seeded",

@@ -1,0 +1,59 @@
+"""The monthly views against `batch --window month`."""
+
+from dataclasses import replace
+from datetime import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.evaluation import Method
+from tests.model import Fact
+from tests.networks import networks
+from tests.postgres import query, read_back
+from tests.warehouse.figures import daily, figures, part_of, write
+
+CALENDARS = [
+    Calendar("day", "Europe/Madrid"),
+    Calendar("hour", "Europe/Madrid", time(6)),
+    Calendar("hour", "Asia/Kathmandu"),
+    Calendar("month", "America/St_Johns"),
+]
+
+
+def assert_views_equal_the_batch(database, readings, facts, calendar):
+    method = Method(calendar)
+    write(database, [part_of(figures(readings, facts, method), method)], method)
+    by_month = Method(replace(calendar, window="month"))
+    expected = figures(readings, facts, by_month)
+    assert_frame_equal(read_back(database, "monthly_consumption"), expected.consumption)
+    totals = part_of(expected, by_month).totals.drop("date", "expected")
+    assert_frame_equal(read_back(database, "monthly_totals"), totals)
+    return expected.consumption
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(networks(), st.sampled_from(CALENDARS))
+def test_meters_that_misbehave(postgres, network, calendar):
+    assert_views_equal_the_batch(postgres.fresh(), *network, calendar)
+
+
+@pytest.mark.parametrize("calendar", [Calendar("day"), Calendar("hour", "Europe/Madrid", time(6))])
+def test_whole_months_with_estimated_edges_and_a_move(database, calendar):
+    readings = []
+    for meter, guessed in {"a": [15], "b": [0], "c": [31], "d": [0, 31]}.items():
+        own = daily(meter, *range(63))
+        readings += [replace(r, estimated=n in guessed) for n, r in enumerate(own)]
+    move = Fact("a", "region", "south", readings[10].at)
+    rows = assert_views_equal_the_batch(database, readings, [move], calendar)
+    assert rows.filter(meter="a")["region"].to_list()[-3:] == ["north", "south", "south"]
+    if calendar.timezone == "UTC":
+        assert set(rows["quality"]) == {"measured", "estimated", "partial"}
+        assert set(rows["estimated_edges"]) == {"none", "start", "end", "both"}
+
+
+def test_carried_gaps_get_no_views_since_they_would_be_wrong(database):
+    write(database, [], Method(gaps="carry"))
+    assert query(database, "SELECT viewname FROM pg_views WHERE schemaname = current_schema") == []

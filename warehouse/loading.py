@@ -1,0 +1,98 @@
+"""One run of the load: its line in the log, and its one transaction."""
+
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import date
+from importlib.metadata import version
+
+import polars as pl
+import psycopg
+
+from meterstream.metering.calendar import Calendar
+from meterstream.warehouse.database import Session, reason
+from meterstream.warehouse.replacing import Change, replace_dates
+
+TABLES = ("consumption", "totals")
+
+_BEGIN = "INSERT INTO loads (host, meterstream) VALUES (%s, %s) RETURNING load_id"
+_FINISH = """
+UPDATE loads
+SET status = 'done', ended_at = clock_timestamp(), dates = %s, rows_inserted = %s, rows_deleted = %s
+WHERE load_id = %s
+"""
+_FAIL = """
+UPDATE loads SET status = %s, ended_at = clock_timestamp(), error = %s
+WHERE load_id = %s AND status = 'running'
+"""
+_MARK = """
+INSERT INTO dates (date, lake_version, month, month_start, month_end, load_id)
+VALUES (%s, %s, %s, %s, %s, %s)
+ON CONFLICT (date) DO UPDATE SET lake_version = excluded.lake_version, load_id = excluded.load_id
+WHERE dates.lake_version <> excluded.lake_version
+"""
+
+
+@dataclass(frozen=True)
+class Part:
+    """All rows of some dates, each with its `date`."""
+
+    versions: Mapping[date, str]
+    consumption: pl.DataFrame
+    totals: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Loaded:
+    load_id: int
+    dates: list[date]
+    changes: Mapping[str, Change]  # by table
+
+
+@dataclass(frozen=True)
+class Run:
+    session: Session
+    load_id: int
+
+    def versions(self) -> dict[date, str]:
+        """The lake's version of each date, when it was last loaded."""
+        return dict(self.session.execute("SELECT date, lake_version FROM dates").fetchall())
+
+    def write(self, parts: Iterable[Part], calendar: Calendar) -> Loaded:
+        """All parts or none. Readers see the old rows until the end."""
+        dates: list[date] = []
+        changes = dict.fromkeys(TABLES, Change())
+        with self.session.transaction():
+            for part in parts:
+                for table in TABLES:
+                    changes[table] += replace_dates(
+                        self.session, table, list(part.versions), getattr(part, table), self.load_id
+                    )
+                self._mark(part.versions, calendar)
+                dates += part.versions
+            total = sum(changes.values(), Change())
+            self.session.execute(_FINISH, [dates, total.inserted, total.deleted, self.load_id])
+        return Loaded(self.load_id, dates, changes)
+
+    def _mark(self, versions: Mapping[date, str], calendar: Calendar) -> None:
+        months, rows = replace(calendar, window="month"), []
+        for day, lake_version in versions.items():
+            start_ms = months.start_of(day.replace(day=1))
+            edges = months.local(start_ms), months.local(months.ceiling(start_ms + 1))
+            rows.append((day, lake_version, day.replace(day=1), *edges, self.load_id))
+        self.session.cursor().executemany(_MARK, rows)
+
+
+@contextmanager
+def logged_run(session: Session) -> Iterator[Run]:
+    """The session must hold the lock, so any other run that the log shows as going has died."""
+    session.execute("UPDATE loads SET status = 'interrupted' WHERE status = 'running'")
+    [(load_id,)] = session.execute(_BEGIN, [socket.gethostname(), version("meterstream")])
+    try:
+        yield Run(session, load_id)
+    except BaseException as error:
+        status = "failed" if isinstance(error, Exception) else "interrupted"
+        with suppress(psycopg.Error):  # If the connection is gone, the next run closes the line.
+            session.execute(_FAIL, [status, reason(error), load_id])
+        raise

@@ -1,0 +1,47 @@
+-- metering/rollup.py is the definition, and tests hold these views to it.
+
+CREATE VIEW monthly_consumption AS
+SELECT
+    date, meter, register, region, unit, window_start, window_end, consumption,
+    CASE
+        WHEN covered_seconds < extract(epoch FROM window_end - window_start) THEN 'partial'
+        WHEN start_estimated OR end_estimated THEN 'estimated'
+        ELSE 'measured'
+    END AS quality,
+    readings, index_start, index_end, covered_seconds,
+    CASE
+        WHEN start_estimated AND end_estimated THEN 'both'
+        WHEN start_estimated THEN 'start'
+        WHEN end_estimated THEN 'end'
+        ELSE 'none'
+    END AS estimated_edges
+FROM (
+    SELECT
+        month AS date, meter, register, unit,
+        month_start AS window_start,
+        month_end AS window_end,
+        sum(consumption) AS consumption,
+        sum(readings)::bigint AS readings,
+        sum(covered_seconds) AS covered_seconds,
+        (array_agg(region ORDER BY window_start))[1] AS region,
+        (array_agg(index_start ORDER BY window_start))[1] AS index_start,
+        (array_agg(index_end ORDER BY window_start DESC))[1] AS index_end,
+        min(window_start) FILTER (WHERE estimated_edges IN ('start', 'both'))
+            IS NOT DISTINCT FROM min(window_start) AS start_estimated,
+        max(window_start) FILTER (WHERE estimated_edges IN ('end', 'both'))
+            IS NOT DISTINCT FROM max(window_start) AS end_estimated
+    FROM consumption JOIN dates USING (date)
+    GROUP BY month, month_start, month_end, meter, register, unit
+) AS merged;
+
+-- Not a sum of finer totals: a meter that moved counts for the whole month in its first region.
+CREATE VIEW monthly_totals AS
+SELECT
+    date, region, register, unit, window_start, window_end,
+    sum(consumption) AS consumption,
+    count(*) FILTER (WHERE quality = 'measured') AS measured,
+    count(*) FILTER (WHERE quality = 'estimated') AS estimated,
+    count(*) FILTER (WHERE quality = 'partial') AS partial,
+    count(*) AS reported
+FROM monthly_consumption
+GROUP BY date, region, register, unit, window_start, window_end;

@@ -1,0 +1,91 @@
+"""Makes some dates of a table equal to a frame, and keeps what was there before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from io import BytesIO
+from typing import Self
+
+import polars as pl
+from psycopg.sql import SQL, Composable, Identifier
+
+from meterstream.metering.results import KEYS, as_text
+from meterstream.warehouse.database import Session
+from meterstream.warehouse.names import with_storable_names
+
+_ROWS_PER_WRITE = 50_000
+
+_RETIRE = """
+WITH retired AS (
+    DELETE FROM {table} AS stored
+    WHERE date = ANY({dates}) AND NOT EXISTS (SELECT FROM pg_temp.staged WHERE {same_row})
+    RETURNING {columns}, load_id
+)
+INSERT INTO {history} ({columns}, load_id, replaced_by) SELECT *, {load_id} FROM retired
+"""
+_INSERT = """
+INSERT INTO {table} ({columns}, load_id)
+SELECT *, {load_id} FROM pg_temp.staged
+WHERE NOT EXISTS (SELECT FROM {table} AS stored WHERE date = ANY({dates}) AND {same_key})
+"""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A row that was restated counts in both."""
+
+    inserted: int = 0
+    deleted: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.inserted + other.inserted, self.deleted + other.deleted)
+
+
+def replace_dates(
+    session: Session, table: str, dates: Sequence[date], rows: pl.DataFrame, load_id: int
+) -> Change:
+    """Rows that are already right are left alone. Call it inside a transaction.
+
+    `rows` has the table's columns but for `load_id`.
+    """
+    rows = with_storable_names(rows).sort("date", maintain_order=True)
+    any_stored = SQL("SELECT FROM {} WHERE date = ANY(%s) ORDER BY date LIMIT 1")
+    if not session.execute(any_stored.format(Identifier(table)), [list(dates)]).rowcount:
+        _copy(session, Identifier(table), rows.with_columns(load_id=load_id))
+        return Change(inserted=len(rows))
+    terms = {
+        "table": Identifier(table),
+        "history": Identifier(f"{table}_history"),
+        "columns": _listed(rows.columns),
+        "same_row": _same(rows.columns),
+        "same_key": _same(("date", *KEYS[table])),
+        "dates": list(dates),
+        "load_id": load_id,
+    }
+    stage = SQL("CREATE TEMPORARY TABLE staged AS SELECT {columns} FROM {table} WITH NO DATA")
+    session.execute(stage.format(**terms))
+    _copy(session, Identifier("pg_temp", "staged"), rows)
+    session.execute("ANALYZE pg_temp.staged")
+    # Statistics know nothing of the newest dates, and a loop over "one row" would take days.
+    session.execute("SET LOCAL enable_nestloop = off")
+    deleted = session.execute(SQL(_RETIRE).format(**terms)).rowcount
+    inserted = session.execute(SQL(_INSERT).format(**terms)).rowcount
+    session.execute("DROP TABLE pg_temp.staged")
+    return Change(inserted, deleted)
+
+
+def _copy(session: Session, table: Identifier, rows: pl.DataFrame) -> None:
+    statement = SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(table, _listed(rows.columns))
+    with session.cursor().copy(statement) as copy:
+        for some in rows.iter_slices(_ROWS_PER_WRITE):
+            text = BytesIO()
+            as_text(some).write_csv(text, include_header=False)
+            copy.write(text.getbuffer())
+
+
+def _listed(columns: Sequence[str]) -> Composable:
+    return SQL(", ").join(map(Identifier, columns))
+
+
+def _same(columns: Sequence[str]) -> Composable:
+    return SQL(" AND ").join(SQL("staged.{0} = stored.{0}").format(Identifier(c)) for c in columns)

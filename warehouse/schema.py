@@ -1,0 +1,70 @@
+"""Creates the tables, or checks that those found can take these figures."""
+
+from importlib.resources import files
+
+from psycopg.rows import dict_row
+from psycopg.sql import SQL, Identifier
+
+from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.evaluation import Method
+from meterstream.warehouse.database import Session
+
+SCHEMA_VERSION = 1
+
+# The columns of `settings`, by the names of their options.
+_SETTINGS = {
+    "window": "window_size",
+    "timezone": "timezone",
+    "day-start": "day_start",
+    "judging": "judging",
+    "gaps": "gaps",
+}
+
+
+def prepare(session: Session, schema: str, method: Method) -> None:
+    """The session must hold the lock."""
+    found = session.execute(
+        "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = 'settings'", [schema]
+    )
+    if found.rowcount:
+        _check(session, schema, method)
+    else:
+        with session.transaction():
+            _create(session, schema, method)
+
+
+def _create(session: Session, schema: str, method: Method) -> None:
+    # IF NOT EXISTS would need the right to create schemas even where this one is there.
+    if not session.execute("SELECT FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:
+        session.execute(SQL("CREATE SCHEMA {}").format(Identifier(schema)))
+    session.execute(_script("tables.sql"))
+    # Carried gaps cover only their last window, so such rows add up to no month's.
+    if method.gaps == "share" or method.calendar.window == "month":
+        session.execute(_script("months.sql"))
+    values = [SCHEMA_VERSION, *(method.options()[name] for name in _SETTINGS)]
+    session.execute("INSERT INTO settings VALUES (%s, %s, %s, %s, %s, %s)", values)
+
+
+def _check(session: Session, schema: str, method: Method) -> None:
+    stored = session.cursor(row_factory=dict_row).execute("SELECT * FROM settings").fetchone()
+    if not stored or "schema_version" not in stored:
+        raise BadInputError(f"the schema {schema!r} holds others' tables: use another --schema")
+    if stored["schema_version"] != SCHEMA_VERSION:
+        raise MeterstreamError(
+            f"the schema {schema!r} has version {stored['schema_version']}, and this meterstream "
+            f"writes version {SCHEMA_VERSION}. Run the release that made it."
+        )
+    differences = [
+        f"{name} {stored[_SETTINGS[name]]} (the lake has {value})"
+        for name, value in method.options().items()
+        if stored[_SETTINGS[name]] != value
+    ]
+    if differences:
+        raise BadInputError(
+            f"the schema {schema!r} holds figures with {', '.join(differences)}. "
+            "Load this lake into another --schema."
+        )
+
+
+def _script(name: str) -> bytes:
+    return (files("meterstream.warehouse") / name).read_bytes()
