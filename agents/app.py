@@ -1,6 +1,7 @@
 """The Faust app: three tables, two agents, and an owner for each partition assigned to us."""
 
 import asyncio
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from meterstream.agents.transport import BatchingApp, PassThrough, store_of
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim, Terms
 from meterstream.tables.table import Table
+
+logger = logging.getLogger(__name__)
 
 # For each source: who owns its partitions, and their tables. The first holds the position.
 _AGENTS: dict[Role, tuple[type[MeterOwner | TotalsOwner], tuple[Role, ...]]] = {
@@ -39,7 +42,9 @@ class Topology:
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._is_leaving = False
         self.is_assigned = False  # a member of the group, if perhaps with no partition
-        self.app = BatchingApp(options.topics.name, options.connection, datadir=folder)
+        self.app = BatchingApp(
+            options.topics.name, options.connection, options.session_s, datadir=folder
+        )
         self._tables = {role: self._table(role) for _, roles in _AGENTS.values() for role in roles}
         for role in _AGENTS:
             source = self.app.topic(options.topics[role], schema=PassThrough(), acks=False)
@@ -78,6 +83,9 @@ class Topology:
         for source in (TopicPartition(*partition) for partition in assigned[0]):
             if source.topic in roles and not self._is_leaving:
                 self._own(source, roles[source.topic])
+        logger.info(
+            "assigned %d partitions", len(self.owners), extra={"fields": {"event": "assigned"}}
+        )
         self.is_assigned = not self._is_leaving
 
     async def _on_revoked(self, *_: object, **__: object) -> None:

@@ -26,6 +26,7 @@ class WorkerOptions:
     on_loss: OnLoss = "refuse"
     ticks: bool = True
     monitoring: Listener | None = None
+    session_s: float = 6.0  # a silent worker is replaced after this long. Kafka's usual minimum
 
     def environment(self) -> dict[str, str]:
         """For a child process. A command line would show the secrets to every user."""

@@ -27,6 +27,8 @@ T = TypeVar("T")
 _ATTEND_S = 0.1
 _LOST_EVENT_S = 3.0
 _DRAIN_S = 5.0
+# Who is fenced has most likely lost the partition, and the next heartbeats will say so.
+_FENCED_S = 1.5
 
 # Computing beside the event loop lets other partitions commit meanwhile.
 _computer = ThreadPoolExecutor(1, "compute")
@@ -80,7 +82,7 @@ class Owner(ABC):
 
     async def _own(self) -> None:
         while True:
-            claim = self._new_claim()
+            claim, is_fenced = self._new_claim(), False
             try:
                 await self._work(claim)
             except LASTING_ERRORS as error:
@@ -92,13 +94,14 @@ class Owner(ABC):
                     raise asyncio.CancelledError from error
                 RETRIES.labels(*self.source).inc()
                 logger.warning("claiming %s again after %r", self._name, error)
+                is_fenced = isinstance(error, errors.ProducerFenced)
             finally:
                 self.next_offset = None
                 self._requests.pop(self.source, None)
                 self.end()
                 await asyncio.shield(claim.release())
             # At random, or two workers that both think they own it would fence each other in step.
-            await asyncio.sleep(random.uniform(0.2, 0.5))
+            await asyncio.sleep(random.uniform(0.2, 0.5) + is_fenced * _FENCED_S)
 
     async def _work(self, claim: Claim) -> None:
         began_s = monotonic()
@@ -106,8 +109,9 @@ class Owner(ABC):
         await self.begin(claim)
         self.next_offset = claim.position.next_offset
         CLAIM_SECONDS.observe(monotonic() - began_s)
+        fields = {"event": "claimed", "claim_s": round(monotonic() - began_s, 2)}
         logger.info(
-            "claimed %s at offset %d in %.2f s", self._name, self.next_offset, monotonic() - began_s
+            "claimed %s at offset %d", self._name, self.next_offset, extra={"fields": fields}
         )
         is_continuation = False
         while True:  # claim step 4

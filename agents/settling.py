@@ -93,7 +93,8 @@ class Settling:
         if len(cuts_ms := self._cuts_ms(readings)):
             self._last_index.keep(bucket, after.carries_at(cuts_ms), self._point.offset)
         self._head.counts.readings += after.tally() - before.tally()
-        self._was.first_readings += after.first_readings() - before.first_readings()
+        self._was.first_readings += after.first_readings(self._published_ms)
+        self._was.first_readings -= before.first_readings(self._was.published_ms)
         if self._is_closing:
             self._count_held(readings, carries, len(wanted))
         return Revision(before.results(self._was.published_ms), after.results(self._published_ms))

@@ -27,7 +27,6 @@ from meterstream.agents.feed import Batch, Request
 from meterstream.broker.connection import Connection
 from meterstream.broker.internals import take_batches_whole, unwrap
 
-SESSION_TIMEOUT_S = 6.0
 _REQUEST_TIMEOUT_S = 12.0
 _FETCH_BYTES = 1 << 20
 _BUSY_POLL_MS, _IDLE_POLL_MS = 5, 100
@@ -40,7 +39,9 @@ class BatchingApp(faust.App):
         enable_kafka_producer = False  # every partition has a transactional producer of its own
         enable_web = False  # it would serve the tables to anyone
 
-    def __init__(self, name: str, connection: Connection, **settings: Any) -> None:
+    def __init__(
+        self, name: str, connection: Connection, session_s: float, **settings: Any
+    ) -> None:
         super().__init__(
             name,
             broker=[f"kafka://{endpoint}" for endpoint in connection.endpoints],
@@ -54,7 +55,7 @@ class BatchingApp(faust.App):
             TableManager=_Tables,
             **settings,
         )
-        self.connection = connection
+        self.connection, self.session_s = connection, session_s
         self.requests: dict[TopicPartition, Request] = {}
 
     def end_offset(self, partition: TopicPartition) -> int | None:
@@ -104,7 +105,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
             client_id=f"{socket.gethostname()}-{os.getpid()}",  # the dashboard shows it
             group_id=self._app.conf.id,
             partition_assignment_strategy=[self._app.assignor],
-            session_timeout_ms=int(SESSION_TIMEOUT_S * 1000),
+            session_timeout_ms=int(self._app.session_s * 1000),
             heartbeat_interval_ms=500,
             rebalance_timeout_ms=10_000,
             max_poll_interval_ms=2**31 - 1,  # a long close is no reason to leave the group

@@ -3,7 +3,9 @@
 import click
 
 from meterstream.broker.connection import Connection
+from meterstream.cli.chaos import chaos
 from meterstream.cli.connecting import connection_options
+from meterstream.cli.studies import study
 
 
 @click.command()
@@ -19,4 +21,4 @@ def demo(connection: Connection | None) -> int:
     return 1 if len(shown.differences) else 0
 
 
-COMMANDS = (demo,)
+COMMANDS = (demo, study, chaos)

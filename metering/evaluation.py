@@ -123,9 +123,9 @@ class Evaluation:
         rejected = len(self.judged) - len(self._kept) + len(self._lineup.dropped)
         return Tally(len(self._kept), self._lineup.repeated, rejected)
 
-    def first_readings(self) -> int:
-        """How many series start here, with nothing to be subtracted from."""
-        return int(self.judged["is_first"].sum())
+    def first_readings(self, until_ms: int) -> int:
+        """How many series start here by then, with nothing to be subtracted from."""
+        return int((self.judged["is_first"] & (self.judged["at_ms"] <= until_ms)).sum())
 
     def carries_at(self, cuts_ms: pl.Series) -> pl.DataFrame:
         """A carry for each series and cut, if the series has readings since the cut before."""

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import IntEnum
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -17,6 +16,8 @@ from meterstream.metering.inputs import READINGS, Inputs
 from meterstream.producers.draws import WORD, mixed
 
 ARRIVAL_MS = pl.col("received_ms").fill_null(pl.col("at_ms"))
+
+_SEEDS = 5  # a delivery draws for this many purposes, each from a seed of its own
 
 
 def parse_share(text: str) -> float:
@@ -42,9 +43,10 @@ class Meters:
             raise BadInputError(f"{text!r} is neither a share nor ids such as A001..A040,A077")
         return cls(tuple((each[0], each[-1]) for each in ends))
 
-    def include(self, draws: pl.Series) -> pl.Expr:
+    def among(self, readings: pl.DataFrame, seed: int = 0) -> pl.Expr:
+        """Which of these readings are theirs. The seed decides who makes up a share."""
         if not self.ranges:
-            return pl.lit(draws < self.share)
+            return pl.lit(_meter_states(readings, seed) / WORD < self.share)
         meter = pl.col("meter")
         return pl.any_horizontal(meter.is_between(pl.lit(a), pl.lit(z)) for a, z in self.ranges)
 
@@ -161,39 +163,33 @@ class Delivery:
         """`READINGS` with their repeats and their new times of arrival, in no particular order."""
         if readings.is_empty():
             return readings
-        meters = readings["meter"].unique()
-        keys = pl.Series([zlib.crc32(meter.encode()) for meter in meters], dtype=pl.UInt64)
-        states = mixed(keys + self.seed % WORD)
-        rows = readings.with_columns(state=pl.col("meter").replace_strict(meters, states))
+        rows, seed = readings, self.seed * _SEEDS
         if late := self.lateness:
-            chosen = late.meters.include(_meter_draws(rows, _Use.LATE))
-            is_late = chosen & late.during.holds(pl.col("at_ms"))
-            delayed = _delayed(rows.filter(is_late), late.delay, _Use.DELAY, calendar)
+            is_late = late.meters.among(rows, seed) & late.during.holds(pl.col("at_ms"))
+            delayed = _delayed(rows.filter(is_late), late.delay, seed + 1, calendar)
             rows = pl.concat([delayed, rows.filter(~is_late)])
         if repeats := self.repeats:
-            again = rows.filter(_reading_draws(rows, _Use.REPEAT) < repeats.share)
-            rows = pl.concat([rows, _delayed(again, repeats.delay, _Use.REPEAT_DELAY, calendar)])
+            again = rows.filter(_reading_draws(rows, seed + 2) < repeats.share)
+            rows = pl.concat([rows, _delayed(again, repeats.delay, seed + 3, calendar)])
         for outage in sorted(self.outages, key=lambda outage: outage.during.start_ms):
-            chosen = outage.meters.include(_meter_draws(rows, _Use.OUTAGE))
-            end_ms = pl.when(chosen & outage.during.holds(ARRIVAL_MS)).then(outage.during.end_ms)
-            rows = rows.with_columns(received_ms=end_ms.otherwise("received_ms"))
-        return rows.drop("state")
+            is_held = outage.meters.among(rows, seed + 4) & outage.during.holds(ARRIVAL_MS)
+            held_ms = pl.when(is_held).then(outage.during.end_ms).otherwise("received_ms")
+            rows = rows.with_columns(received_ms=held_ms)
+        return rows
 
 
-class _Use(IntEnum):
-    """Each has random numbers of its own."""
-
-    LATE, DELAY, REPEAT, REPEAT_DELAY, OUTAGE = range(5)
-
-
-def _meter_draws(rows: pl.DataFrame, use: _Use) -> pl.Series:
-    return mixed(rows["state"] + use.value) / WORD
+def _meter_states(rows: pl.DataFrame, seed: int) -> pl.Series:
+    meters = rows["meter"].unique()
+    keys = pl.Series([zlib.crc32(meter.encode()) for meter in meters], dtype=pl.UInt64)
+    states = mixed(mixed(keys) + seed % WORD)
+    return rows["meter"].replace_strict(meters, states).cast(pl.UInt64)
 
 
-def _reading_draws(rows: pl.DataFrame, use: _Use) -> pl.Series:
-    return mixed(mixed(rows["state"] + use.value) + (rows["at_ms"] % WORD).cast(pl.UInt64)) / WORD
+def _reading_draws(rows: pl.DataFrame, seed: int) -> pl.Series:
+    """For each row, a number from 0 to under 1."""
+    return mixed(_meter_states(rows, seed) + (rows["at_ms"] % WORD).cast(pl.UInt64)) / WORD
 
 
-def _delayed(rows: pl.DataFrame, delay: Delay, use: _Use, calendar: Calendar) -> pl.DataFrame:
-    arrivals_ms, draws = rows.select(ARRIVAL_MS).to_series(), _reading_draws(rows, use)
+def _delayed(rows: pl.DataFrame, delay: Delay, seed: int, calendar: Calendar) -> pl.DataFrame:
+    arrivals_ms, draws = rows.select(ARRIVAL_MS).to_series(), _reading_draws(rows, seed)
     return rows.with_columns(received_ms=delay.after(arrivals_ms, draws, calendar))

@@ -1,5 +1,6 @@
 """A made-up water network that is the same wherever it is generated."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
@@ -9,7 +10,8 @@ import polars as pl
 from meterstream.metering.amounts import MICRO
 from meterstream.metering.calendar import END_MS, Calendar, Duration, Window
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.inputs import READINGS, conform
+from meterstream.metering.inputs import READINGS, Inputs, conform
+from meterstream.metering.screening import with_date_problems
 from meterstream.producers.draws import WORD, advanced, below, mixed
 
 REGIONS = ("dogu", "bati", "kuzey", "guney", "merkez")
@@ -35,6 +37,8 @@ class Network:
     def __post_init__(self) -> None:
         if self.start.year not in _YEARS:
             raise BadInputError(f"a network starts between 1980 and 2199, not on {self.start}")
+        if self.span == Duration():
+            raise BadInputError("a network with a span of 0 has no readings")
 
     def register(self) -> pl.DataFrame:
         """Each meter's `number`, id, region, kind and starting index."""
@@ -58,6 +62,16 @@ class Network:
             end_ms = calendar.ceiling(start_ms + 1)
             yield start_ms, end_ms
             start_ms = end_ms
+
+    def whole(self, calendar: Calendar) -> Inputs:
+        """All its readings at once. They must lie in the past."""
+        if self.span is None:
+            raise BadInputError("only `publish` can take an endless network")
+        readings = pl.concat(self.periods(calendar), rechunk=True)
+        now_ms = pl.lit(time.time_ns() // 1_000_000)
+        if with_date_problems(readings.tail(1), calendar, now_ms)["reason"].item():
+            raise BadInputError("this network reaches into the future: give an earlier --start")
+        return Inputs(readings)
 
     def periods(self, calendar: Calendar) -> Iterator[pl.DataFrame]:
         """The `READINGS` at the end of each period, a period at a time, in order of meter."""

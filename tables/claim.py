@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from aiokafka import TopicPartition
@@ -93,8 +94,11 @@ class Claim:
         for role, table in self.tables.items():
             changelog = TopicPartition(self.terms.topics[role], self.source.partition)
             life_s = await tombstone_life_ms(self.terms.connection, changelog.topic) / 1000
-            if await restore(table, changelog, log, life_s):
+            if await restore(table, changelog, log, life_s, partial(self.note_restored, role)):
                 self._held.add(role)
+
+    def note_restored(self, role: Role, offset: int) -> None:
+        logger.debug("restored %s-%d up to offset %d", role, self.source.partition, offset)
 
     async def check(self, log: Log) -> Position:
         """Where to go on, if the stores, the changelogs and the source still belong together."""

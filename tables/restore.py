@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from aiokafka import TopicPartition
 
@@ -13,7 +14,11 @@ logger = logging.getLogger(__name__)
 
 
 async def restore(
-    table: Table, changelog: TopicPartition, log: Log, tombstone_life_s: float
+    table: Table,
+    changelog: TopicPartition,
+    log: Log,
+    tombstone_life_s: float,
+    on_progress: Callable[[int], None],
 ) -> bool:
     """Return whether the changelog holds any state. If not, the store is left as it is.
 
@@ -39,6 +44,7 @@ async def restore(
     async for _, records in log.read({changelog: range(start, extent.stop)}):
         changes = ((record.key or b"", record.value) for record in records)
         table.apply(changes, Sync(records[-1].offset + 1, synced_s))
+        on_progress(records[-1].offset + 1)
     table.apply((), Sync(extent.stop, began_s))
     return True
 

@@ -1,0 +1,131 @@
+"""The command that injects faults."""
+
+from __future__ import annotations
+
+import json
+import random
+import statistics
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from meterstream.broker.connection import Connection
+from meterstream.cli.connecting import connection_options
+from meterstream.cli.options import Choices, meters_option, settings_options
+from meterstream.cli.producing import (
+    DeliveryChoices,
+    NetworkChoices,
+    delivery_options,
+    network_options,
+)
+from meterstream.cli.reading import reading_options
+from meterstream.cli.studies import json_option
+from meterstream.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from meterstream.harness.chaos import Verdict
+
+_MOST_PROBLEMS_SHOWN = 5
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
+@click.option(
+    "--faults",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    default=18,
+    show_default=True,
+    help="The first 18 are one of each kind.",
+)
+@click.option("--workers", type=click.IntRange(2, 16), metavar="N", default=3, show_default=True)
+@click.option(
+    "--brokers",
+    type=click.Choice((1, 3, 5)),
+    default=1,
+    help="Of the embedded Kafka.  [default: 1]",
+)
+@json_option
+@network_options
+@delivery_options
+@settings_options
+@meters_option
+@reading_options
+@connection_options(required=False)
+def chaos(
+    files: tuple[Path, ...],
+    faults: int,
+    workers: int,
+    brokers: int,
+    as_json: bool,
+    network_choices: NetworkChoices,
+    delivery_choices: DeliveryChoices,
+    choices: Choices,
+    meters: Path | None,
+    read_options: ReadOptions,
+    connection: Connection | None,
+) -> int:
+    """Injure workers and brokers at work, then check that nothing was lost, repeated or wrong.
+
+    The input is your files, or else a seeded network with hourly readings, some late and some
+    repeated. A cluster that --broker names is never injured. Exits 1 if a check fails.
+    """
+    from meterstream.cli.terminal import watched
+    from meterstream.harness import chaos as job
+    from meterstream.harness.schedule import draw_schedule
+    from meterstream.jobs.batch import read_inputs
+    from meterstream.metering.inputs import Inputs
+    from meterstream.producers.delivery import Delivery
+
+    if connection and brokers > 1:
+        raise click.UsageError("--brokers sizes the embedded Kafka, and --broker names another.")
+    seed = random.randrange(10**6) if network_choices.seed is None else network_choices.seed
+    is_usual = not (files or choices.given.keys() & {"window", "grace"})
+    settings = choices.over(job.SEEDED_OPTIONS if is_usual else {}).settings()
+    calendar = settings.calendar
+    delivery = delivery_choices.over(
+        Delivery(seed) if files else job.usual_delivery(seed), calendar
+    )
+    inputs = read_inputs(files, meters, read_options, calendar)
+    if not files:
+        network = network_choices.over(job.usual_network(seed, faults))
+        inputs = Inputs.joined([inputs, network.whole(calendar)])
+    inputs = replace(inputs, readings=delivery.disturb(inputs.readings, calendar))
+    schedule = draw_schedule(seed, faults, workers, 0 if connection else brokers)
+    plan = job.Plan(inputs, settings, schedule, workers, brokers)
+    click.echo(f"{faults} faults, drawn from --seed {seed}.", err=True)
+    verdict = watched(lambda watcher: job.run_chaos(plan, connection, watcher))
+    (_echo_json if as_json else _echo_verdict)(verdict, seed)
+    return 0 if verdict.has_passed else 1
+
+
+def _echo_json(verdict: Verdict, seed: int) -> None:
+    shown = {
+        "format_version": 1,
+        "seed": seed,
+        "passed": verdict.has_passed,
+        "elapsed_s": round(verdict.elapsed_s, 1),
+        "timeline": [asdict(strike) for strike in verdict.strikes],
+        "checks": [asdict(check) for check in verdict.checks],
+    }
+    click.echo(json.dumps(shown, indent=2))
+
+
+def _echo_verdict(verdict: Verdict, seed: int) -> None:
+    from meterstream.cli.terminal import printable
+
+    for check in verdict.checks:
+        result = f"FAILED ({len(check.problems):,})" if check.problems else "ok"
+        click.echo(f"{check.name:<8} {result}  {check.scope}")
+        for problem in check.problems[:_MOST_PROBLEMS_SHOWN]:
+            for line in problem.splitlines():
+                click.echo(f"    {printable(line)}")
+    if waits_s := [strike.resumed_after_s for strike in verdict.strikes]:
+        click.echo(
+            f"A struck partition went on after {statistics.median(waits_s):.1f} s at the median, "
+            f"and {max(waits_s):.1f} s at most."
+        )
+    result = "Nothing was lost, repeated or wrong" if verdict.has_passed else "The run failed"
+    click.echo(f"{result}, in {verdict.elapsed_s:.0f} s. --seed {seed} repeats the schedule.")

@@ -1,0 +1,156 @@
+"""The studies: late readings against grace, and lost state against restored."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from meterstream.broker.connection import Connection
+from meterstream.cli.connecting import connection_options
+from meterstream.cli.options import Choices, Command, calendar_options, gathered, meters_option
+from meterstream.cli.producing import NetworkChoices, network_options
+from meterstream.cli.reading import reading_options
+from meterstream.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from meterstream.harness.case import Case
+
+_PERIODS = click.IntRange(0, 1000)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
+
+
+def _case(
+    files: tuple[Path, ...],
+    network_choices: NetworkChoices,
+    late_meters: str | None,
+    late_in: str | None,
+    choices: Choices,
+    meters: Path | None,
+    read_options: ReadOptions,
+) -> Case:
+    from meterstream.harness.case import Case
+    from meterstream.jobs.batch import read_inputs
+    from meterstream.metering.inputs import Inputs
+    from meterstream.producers.delivery import Meters, Spell
+    from meterstream.producers.seeded import Network
+
+    network = network_choices.over(Network())
+    calendar = choices.over({"window": network.cadence}).method().calendar
+    inputs = read_inputs(files, meters, read_options, calendar)
+    return Case(
+        inputs if files else Inputs.joined([inputs, network.whole(calendar)]),
+        calendar,
+        Meters.parse(late_meters) if late_meters else None,
+        Spell.parse(late_in, calendar) if late_in else None,
+    )
+
+
+_case_options = gathered(
+    "case",
+    _case,
+    {
+        "files": click.argument("files", nargs=-1, type=click.Path(path_type=Path)),
+        "late_meters": click.option(
+            "--late-meters", metavar="WHICH", help="A001..A040 or 20%.  [default: the first fifth]"
+        ),
+        "late_in": click.option(
+            "--late-in", metavar="PERIOD", help="Such as 2026-07.  [default: the middle window]"
+        ),
+        **dict.fromkeys(("network_choices", "choices", "meters", "read_options"), lambda c: c),
+    },
+)
+
+
+def case_options(command: Command) -> Command:
+    """The command gets them as `case`."""
+    return network_options(calendar_options(meters_option(reading_options(_case_options(command)))))
+
+
+@click.group()
+def study() -> None:
+    """Experiments on real workers, with the seeded network or with your files."""
+
+
+@study.command()
+@click.option(
+    "--delay-periods", "delays", type=_PERIODS, multiple=True, metavar="N", help="Repeatable."
+)
+@click.option(
+    "--grace-periods", "graces", type=_PERIODS, multiple=True, metavar="N", help="Repeatable."
+)
+@json_option
+@case_options
+@connection_options(required=False)
+def windows(
+    delays: Sequence[int],
+    graces: Sequence[int],
+    as_json: bool,
+    case: Case,
+    connection: Connection | None,
+) -> None:
+    """What grace buys and costs: a row for each delay and grace, by default 0 to 2 of each.
+
+    A period is a window: a month, unless --window or --cadence says otherwise.
+    """
+    from meterstream.cli.terminal import watched
+    from meterstream.harness.window_study import USUAL_PAIRS, study_windows
+
+    pairs = tuple(product(delays or range(3), graces or range(3)))
+    pairs = pairs if delays or graces else USUAL_PAIRS
+    trials = watched(lambda watcher: study_windows(case, pairs, connection, watcher))
+    headings = {name: name for name in ("delay", "grace", "dropped", "state")}
+    headings |= {"dirty": f"dirty of {len(case.batch_totals)}"}
+    headings |= {"written_in": f"{case.period_name(case.late_end_ms)} written in"}
+    _echo_trials(case, trials, headings, as_json)
+
+
+@study.command("state-loss")
+@click.option("--delay-periods", "delay", type=_PERIODS, metavar="N", default=1, show_default=True)
+@click.option("--grace-periods", "grace", type=_PERIODS, metavar="N", default=1, show_default=True)
+@json_option
+@case_options
+@connection_options(required=False)
+def state_loss(
+    delay: int, grace: int, as_json: bool, case: Case, connection: Connection | None
+) -> None:
+    """What state is worth: a worker is killed, and its state kept, restored, rebuilt or lost."""
+    from meterstream.cli.terminal import watched
+    from meterstream.harness.loss_study import study_state_loss
+
+    trials = watched(lambda watcher: study_state_loss(case, delay, grace, connection, watcher))
+    headings = {"aftermath": "after the kill", "uncomputable": "uncomputable", "totals": "totals"}
+    headings |= {"dirty": f"dirty of {len(case.batch_totals)}"}
+    headings |= {"recovery_s": "recovery (s)", "claim_s": "longest claim (s)"}
+    _echo_trials(case, trials, headings, as_json)
+
+
+def _echo_trials(
+    case: Case, trials: Sequence[Any], headings: Mapping[str, str], as_json: bool
+) -> None:
+    import polars as pl
+
+    from meterstream.cli.terminal import echo_table, printable
+    from meterstream.harness.case import averages
+
+    rows = [{f.name: getattr(t, f.name) for f in fields(t) if f.name != "snapshot"} for t in trials]
+    expected = averages(case.batch_totals)
+    if as_json:
+        batch = {"totals": len(case.batch_totals), "averages": expected}
+        click.echo(json.dumps({"format_version": 1, "batch": batch, "rows": rows}, indent=2))
+        return
+    table = pl.DataFrame({title: [row[name] for row in rows] for name, title in headings.items()})
+    numbers = [column.name for column in table if column.dtype.is_numeric()]
+    shown = ["as the batch" if r["averages"] == expected else _listed(r["averages"]) for r in rows]
+    echo_table(table.with_columns(averages=pl.Series(shown)), right=numbers)
+    click.echo(printable(f"The batch's averages: {_listed(expected)}"))
+
+
+def _listed(averages: Mapping[str, float]) -> str:
+    return ", ".join(f"{region} {mean}" for region, mean in averages.items())

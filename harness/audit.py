@@ -1,0 +1,116 @@
+"""Judges what a topology has left behind. Each check sees faults that the others cannot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from aiokafka import TopicPartition
+
+from meterstream.broker.log import Log, open_log
+from meterstream.broker.topics import Role, partition_count
+from meterstream.harness.disks import CHANGELOGS, read_store, stores
+from meterstream.jobs.snapshot import Snapshot, output_schemas, read_output
+from meterstream.jobs.source import read_source
+from meterstream.jobs.topology import Topology
+from meterstream.jobs.verify import verify
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.inputs import SERIES, Inputs
+
+_READING = (*SERIES, "at_ms", "index_micro")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    scope: str  # what was looked at
+    problems: Sequence[str]
+
+
+async def audit(topology: Topology, snapshot: Snapshot, sent: Inputs) -> list[Check]:
+    """Call it on a drained topology. It stops the workers, to read their disks."""
+    for worker in list(topology.workers):
+        await topology.stop_worker(worker)
+    found = await verify(topology.connection, topology.topics, snapshot, Watcher())
+    is_count = pl.col("table") == "counts"
+    wrong, miscounted = (_spelt(found.differences.filter(test)) for test in (~is_count, is_count))
+    return [
+        Check("figures", f"{found.cells:,} cells against the batch", wrong),
+        await _check_history(topology, snapshot),
+        Check(
+            "inputs",
+            f"{len(sent.readings):,} readings sent, {found.records:,} records counted once",
+            [*await _unlogged(topology, snapshot, sent), *miscounted],
+        ),
+        await _check_state(topology),
+    ]
+
+
+def _spelt(differences: pl.DataFrame) -> list[str]:
+    return [
+        f"{table}, {row}: {column} is {found}, not {expected}"
+        for table, row, column, found, expected in differences.rows()
+    ]
+
+
+async def _check_history(topology: Topology, snapshot: Snapshot) -> Check:
+    """A repeated row is right in the end, and wrong for whoever acted on each record."""
+    records, problems = 0, []
+    for role in output_schemas("UTC"):
+        history = await read_output(topology.connection, topology.topics, snapshot.progress, role)
+        records += len(history)
+        earlier = pl.col("revision").shift().over("partition", "key")
+        steps = history.select("key", "revision", earlier=earlier)
+        problems += [
+            f"{role}, {key.decode()}: revision {revision} follows {before}"
+            for key, revision, before in steps.filter(
+                pl.col("revision") <= pl.col("earlier")
+            ).rows()
+        ]
+    return Check("history", f"{records:,} records, each with a new revision", problems)
+
+
+async def _unlogged(topology: Topology, snapshot: Snapshot, sent: Inputs) -> list[str]:
+    """What Kafka acknowledged and lost would be missing from the stream and its batch alike."""
+    missing, calendar = sent.readings.select(_READING), snapshot.settings.calendar
+    async with open_log(topology.connection) as log:
+        for partition, status in snapshot.progress.statuses.items():
+            source = TopicPartition(topology.topics[Role.READINGS], partition)
+            logged = await read_source(
+                log, source, topology.partitions, status.settled_offset, calendar
+            )
+            missing = missing.join(logged.readings, on=_READING, how="anti")
+    return [
+        f"the reading of {meter} at {calendar.local(at_ms).isoformat()} is not in the log"
+        for meter, at_ms in missing.select("meter", "at_ms").rows()
+    ]
+
+
+async def _check_state(topology: Topology) -> Check:
+    """A store that has drifted from its changelog gives right figures until it is lost."""
+    keys, problems = 0, []
+    async with open_log(topology.connection) as log:
+        for role in CHANGELOGS:
+            topic = topology.topics[role]
+            for partition in range(await partition_count(topology.connection, topic) or 0):
+                logged, end = await _replayed(log, TopicPartition(topic, partition))
+                copies = map(read_store, stores(topology.options.state, role, partition))
+                current = [held for sync, held in copies if sync and sync.next_offset >= end]
+                keys += len(logged)
+                if logged and not current:
+                    problems.append(f"{role}-{partition}: no disk is up to date")
+                problems += [
+                    f"{role}-{partition}: the disk differs at key {key!r}"
+                    for held in current
+                    for key in sorted(held.keys() | logged.keys())
+                    if held.get(key) != logged.get(key)
+                ]
+    return Check("state", f"{keys:,} keys on disk against the changelogs", problems)
+
+
+async def _replayed(log: Log, changelog: TopicPartition) -> tuple[dict[bytes, bytes], int]:
+    """A changelog's state, and the offset after its last committed record."""
+    state, end = {}, 0
+    async for _, records in log.read(await log.extents([changelog])):
+        state.update({record.key or b"": record.value for record in records})
+        end = records[-1].offset + 1
+    return {key: value for key, value in state.items() if value is not None}, end

@@ -1,0 +1,146 @@
+"""Workers under continuous input and a schedule of faults, and a verdict on what is left."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+
+from meterstream.broker.connection import Connection
+from meterstream.harness.audit import Check, audit
+from meterstream.harness.injuring import HANG_LIMIT_S, Injurer, InputEndedError, Strike
+from meterstream.harness.schedule import Fault, Round, worker_names
+from meterstream.harness.tasks import together
+from meterstream.harness.traps import PROGRAM
+from meterstream.jobs.snapshot import Snapshot
+from meterstream.jobs.topology import Topology, open_topology
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.calendar import HOUR_MS, Duration
+from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.inputs import Inputs
+from meterstream.metering.settings import Settings
+from meterstream.producers.delivery import Delay, Delivery, Lateness, Meters, Repeats
+from meterstream.producers.publishing import in_arrival_order
+from meterstream.producers.seeded import Network
+
+# The retention is short so that state is deleted as well as written, and some readings miss it.
+SEEDED_OPTIONS = {"window": "hour", "retention": "1d"}
+
+_PARTITIONS_A_WORKER = 2
+_BURST_S = 1.0
+_BURSTS_A_ROUND = 8
+_EMBEDDED_SESSION_S = 2.0  # other clusters seldom allow less than the usual one
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`program` is the worker's, for the interpreter. Its claim must be a `TrappedClaim`."""
+
+    inputs: Inputs
+    settings: Settings
+    schedule: Sequence[Round]
+    workers: int = 3
+    brokers: int = 1
+    program: Sequence[str] = PROGRAM
+    session_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    strikes: Sequence[Strike]
+    checks: Sequence[Check]
+    elapsed_s: float
+    snapshot: Snapshot | None  # None if the topology never came to an end
+
+    @property
+    def has_passed(self) -> bool:
+        return not any(check.problems for check in self.checks)
+
+
+def usual_network(seed: int, faults: int) -> Network:
+    """Long enough to last out the faults, and all in the past."""
+    hours = min(48 + 12 * faults, 40_000)
+    return Network(seed, cadence="hour", start=date(2020, 1, 1), span=Duration(hours * HOUR_MS))
+
+
+def usual_delivery(seed: int) -> Delivery:
+    lateness = Lateness(Delay(Duration(8 * HOUR_MS), "exponential"), Meters(share=0.1))
+    return Delivery(seed, lateness, Repeats(0.02, Delay(Duration(6 * HOUR_MS), "uniform")))
+
+
+async def run_chaos(plan: Plan, connection: Connection | None, watcher: Watcher) -> Verdict:
+    began_s, partitions = time.monotonic(), plan.workers * _PARTITIONS_A_WORKER
+    async with open_topology(
+        connection,
+        plan.settings,
+        partitions=partitions,
+        brokers=plan.brokers,
+        ticks=True,
+        watcher=watcher,
+    ) as topology:
+        if session_s := plan.session_s or (topology.kafka and _EMBEDDED_SESSION_S):
+            topology.options = replace(topology.options, session_s=session_s)
+        run, snapshot, failures = _Run(plan, topology, watcher), None, []
+        try:
+            snapshot = await run.until_drained()
+        except MeterstreamError as error:
+            failures.append(str(error))
+        checks = [run.check_faults(failures)]
+        if snapshot:
+            watcher.begin("Checking")
+            checks += await audit(topology, snapshot, plan.inputs)
+    return Verdict(run.strikes, checks, time.monotonic() - began_s, snapshot)
+
+
+class _Run:
+    def __init__(self, plan: Plan, topology: Topology, watcher: Watcher) -> None:
+        self._plan, self._topology, self._watcher = plan, topology, watcher
+        self._unsent = in_arrival_order(plan.inputs.readings)
+        self._rounds_left, self._faults = len(plan.schedule), sum(map(len, plan.schedule))
+        self._injurer = Injurer(topology, plan.program, lambda: not self._unsent.is_empty())
+        self.strikes: list[Strike] = []
+
+    async def until_drained(self) -> Snapshot:
+        for worker in worker_names(self._plan.workers):
+            self._injurer.start(worker)
+        await together([self._feed(), self._injure()])
+        self._injurer.heal()
+        try:
+            async with asyncio.timeout(HANG_LIMIT_S + len(self._plan.inputs.readings) / 1000):
+                return await self._topology.drain(self._watcher)
+        except TimeoutError:
+            raise MeterstreamError("a hang: the healed workers did not catch up") from None
+
+    def check_faults(self, failures: Sequence[str]) -> Check:
+        if not failures and (missed := self._faults - len(self.strikes)):
+            failures = [f"{missed} missed live work, since the input ran out: give more readings"]
+        scope = f"{len(self.strikes)} of {self._faults} struck live work, which then went on"
+        return Check("faults", scope, failures)
+
+    async def _feed(self) -> None:
+        """Ration the readings, so that they last however long the faults take."""
+        publisher = self._topology.publisher
+        await publisher.publish(replace(self._plan.inputs, readings=self._unsent.clear()))
+        while self._rounds_left and len(self._unsent):
+            count = len(self._unsent) // ((self._rounds_left + 1) * _BURSTS_A_ROUND) + 1
+            await publisher.publish(Inputs(self._unsent[:count]))
+            self._unsent = self._unsent[count:]
+            await asyncio.sleep(_BURST_S)
+        await publisher.publish(Inputs(self._unsent))
+
+    async def _injure(self) -> None:
+        with suppress(InputEndedError):
+            for faults in self._plan.schedule:
+                self._watcher.show("Injuring", len(self.strikes), self._faults)
+                self._injurer.journal.forget()
+                await together(map(self._inflict, faults))
+                self._rounds_left -= 1
+
+    async def _inflict(self, fault: Fault) -> None:
+        strike = await self._injurer.inflict(fault)
+        self.strikes.append(strike)
+        self._watcher.note(
+            f"{strike.at_s:6.1f} s  {fault.worker}: {fault}; "
+            f"{strike.source} went on after {strike.resumed_after_s:.1f} s"
+        )

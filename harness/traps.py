@@ -1,0 +1,96 @@
+"""A worker that signals itself at a chosen step of its protocol. Run as a module, it is one."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import msgspec
+
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.process import run_worker
+from meterstream.broker.internals import Record
+from meterstream.broker.sending import Parcel
+from meterstream.broker.topics import Role
+from meterstream.tables.claim import Claim
+
+PROGRAM = ("-m", "meterstream.harness.traps")
+TRAP_VARIABLE = "METERSTREAM_TRAP"
+
+# For this long a trap lets commits pass that change only the state: outputs put more at stake.
+_CHOOSY_S = 5
+
+logger = logging.getLogger("meterstream.harness.traps")
+
+
+class Point(StrEnum):
+    RESTORING = "during a restore"
+    COMPUTED = "between compute and send"
+    SENT = "between send and send offset"
+    OFFSET_SENT = "between send offset and commit"
+    COMMITTED = "between commit and store"
+
+
+@dataclass(frozen=True)
+class Trap:
+    """It springs once. Signal 0 only reports."""
+
+    point: Point
+    signal: int
+    delay_s: float = 0
+
+    def arm(self, file: Path) -> None:
+        draft = file.with_suffix(".draft")
+        draft.write_bytes(msgspec.json.encode(self))
+        draft.replace(file)
+
+
+class TrappedClaim(Claim):
+    _has_outputs = False
+
+    def note_restored(self, role: Role, offset: int) -> None:
+        self._pass(Point.RESTORING)
+
+    async def commit(self, outputs: Sequence[Parcel], last: Record) -> None:
+        self._has_outputs = bool(outputs)
+        self._pass(Point.COMPUTED)
+        await super().commit(outputs, last)
+        self._report("committed")
+
+    async def send_offset(self) -> None:
+        self._pass(Point.SENT)
+        await super().send_offset()
+        self._pass(Point.OFFSET_SENT)
+
+    def store(self, ends: Mapping[Role, int]) -> None:
+        self._pass(Point.COMMITTED)
+        super().store(ends)
+
+    def _pass(self, point: Point) -> None:
+        file = Path(os.environ[TRAP_VARIABLE])
+        if not file.exists():
+            return
+        trap = msgspec.json.decode(file.read_bytes(), type=Trap)
+        is_overdue = time.time() - file.stat().st_mtime > _CHOOSY_S
+        if trap.point is point and (self._has_outputs or point is Point.RESTORING or is_overdue):
+            file.unlink()
+            if trap.delay_s:
+                asyncio.get_running_loop().call_later(trap.delay_s, self._spring, trap)
+            else:
+                self._spring(trap)
+
+    def _spring(self, trap: Trap) -> None:
+        self._report("sprung")
+        os.kill(os.getpid(), trap.signal)
+
+    def _report(self, event: str) -> None:
+        source = f"{self.source.topic}-{self.source.partition}"
+        logger.info("%s %s", event, source, extra={"fields": {"event": event, "source": source}})
+
+
+if __name__ == "__main__":
+    run_worker(WorkerOptions.from_environment(), TrappedClaim)
