@@ -40,7 +40,9 @@ _SECURITY: dict[str, dict[str, Any]] = {
 }
 
 
-def connection_options(required: bool) -> Callable[[Command], Command]:
+def connection_options(
+    required: bool, otherwise: str = "Without it, an embedded Kafka is started."
+) -> Callable[[Command], Command]:
     """Add --broker and the security options, and pass them on as `connection`.
 
     That is None if --broker is not `required` and not given.
@@ -60,7 +62,7 @@ def connection_options(required: bool) -> Callable[[Command], Command]:
             required=required,
             metavar="HOST:PORT",
             help="Kafka's address, or several joined by commas."
-            + ("" if required else " Without it, an embedded Kafka is started."),
+            + ("" if required else f" {otherwise}"),
         )(connected)
 
     return decorate

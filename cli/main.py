@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from meterstream.cli import files, harness, live, load, publishing
+from meterstream.cli import files, harness, lake, live, load, publishing
 from meterstream.cli.configuration import apply_configuration
 from meterstream.metering.errors import MeterstreamError
 
@@ -37,6 +37,7 @@ for _command in (
     *live.COMMANDS,
     *publishing.COMMANDS,
     *load.COMMANDS,
+    *lake.COMMANDS,
 ):
     meterstream.add_command(_command)
 

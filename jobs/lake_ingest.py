@@ -1,0 +1,71 @@
+"""The readings topic, or users' files, into a lake's raw layer."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import open_log
+from meterstream.broker.topics import Role, Topics, partition_count
+from meterstream.files.options import ReadOptions
+from meterstream.jobs.batch import read_inputs
+from meterstream.jobs.live import options_in_force
+from meterstream.jobs.watcher import Watcher
+from meterstream.lake.file_ingest import Arrival, ingest_arrival, read_arrival
+from meterstream.lake.location import Location
+from meterstream.lake.manifest import Register
+from meterstream.lake.raw import Raw
+from meterstream.lake.topic_ingest import ingest_topic
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Method
+
+
+async def from_topic(
+    place: str | Path,
+    given: Mapping[str, str],
+    connection: Connection,
+    topics: Topics,
+    watcher: Watcher,
+    *,
+    accept_loss: bool = False,
+) -> int:
+    """How many records were new. Settings that the lake has not fixed follow the topology's."""
+    location, topic = Location.parse(place), topics[Role.READINGS]
+    register = Register(location)
+    manifest = register.manifest.fixing(given)
+    theirs = await options_in_force(connection, topics)
+    if (partitions := await partition_count(connection, topic)) is None:
+        raise BadInputError(f"there is no topic {topic} at {connection.address}")
+    if theirs and (free := [name for name in Method().options() if name not in manifest.fixed]):
+        manifest = replace(manifest, suggested={name: theirs[name] for name in free})
+    register.commit(manifest)
+    async with open_log(connection) as log:
+        return await ingest_topic(
+            Raw(location),
+            log,
+            topic,
+            partitions,
+            accept_loss,
+            lambda done, total: watcher.show("Ingesting", done, total),
+        )
+
+
+def from_files(
+    place: str | Path,
+    given: Mapping[str, str],
+    files: Sequence[Path],
+    meters: Path | None,
+    options: ReadOptions,
+) -> Arrival:
+    """Reading local times fixes the lake's zone. A file that is refused changes nothing."""
+    location, now_ms = Location.parse(place), time.time_ns() // 1_000_000
+    register, raw = Register(location), Raw(location)
+    manifest = register.manifest.fixing(given)
+    method = manifest.method
+    facts = read_inputs((), meters, options, method.calendar).facts
+    arrival = read_arrival(raw, files, facts, options, method.calendar, now_ms)
+    register.commit(manifest.fixing({n: method.options()[n] for n in ("timezone", "day-start")}))
+    ingest_arrival(raw, arrival, now_ms)
+    return arrival

@@ -1,0 +1,215 @@
+"""A build: from the raw records that are new to the curated figures that they change."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from meterstream.lake.admission import Admission, Intake
+from meterstream.lake.checks import DateChecks
+from meterstream.lake.declaration import Action, Check, Declaration
+from meterstream.lake.findings import CHECKS, Finding, check_rows, in_order
+from meterstream.lake.location import Location
+from meterstream.lake.manifest import Manifest, Register
+from meterstream.lake.profile import read_profile
+from meterstream.lake.publication import Publication, Published
+from meterstream.lake.raw import Raw, fingerprint
+from meterstream.lake.replay import Revision, replay
+from meterstream.lake.statements import Statements
+from meterstream.lake.table import OvertakenError, Table, Traffic
+from meterstream.lake.workspace import DAILY_CARRY, Workspace
+from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.evaluation import Method
+from meterstream.metering.rules import RULES_VERSION
+
+Show = Callable[[str, int, int | None], None]
+
+COMPUTATION = f"rules {RULES_VERSION} and carries {fingerprint(str(DAILY_CARRY).encode()):x}"
+
+_ROW_CHECKS = (Check.SCHEMA, Check.TYPE, Check.UNIQUENESS)
+
+
+@dataclass(frozen=True)
+class Request:
+    given: Mapping[str, str] = field(default_factory=dict)  # any of `Method.options()`
+    declaration: Declaration = field(default_factory=Declaration)
+    days: tuple[date, date] | None = None  # the first, and the one after the last
+
+
+@dataclass(frozen=True)
+class Report:
+    method: Method
+    intake: Intake
+    findings: Sequence[Finding]
+    traffic: Traffic
+    replayed: int = 0  # readings
+    new: Sequence[date] = ()
+    revised: Sequence[date] = ()
+    held: Sequence[date] = ()  # by a check
+    unknown: Sequence[date] = ()  # asked for, but before the first figure or after the last
+    restated: int = 0  # consumption rows
+
+    @property
+    def failed(self) -> bool:
+        return _fails(self.findings)
+
+
+def build(place: str | Path, request: Request, show: Show = lambda *_: None) -> Report:
+    """Publishes all or nothing, also if it is killed. After a failed check it is nothing."""
+    location = Location.parse(place)
+    if not Raw(location).last_ingest and not Register(location).exists:
+        raise BadInputError(f"there is no lake at {location.uri}. `lake ingest` starts one.")
+    with _locked(location):
+        return _Build(location, request, show).run()
+
+
+@contextmanager
+def _locked(location: Location) -> Iterator[None]:
+    """S3 has no lock. There, a build fails at its first write that another has come before."""
+    if location.folder is None:
+        yield
+        return
+    lock = FileLock(location.folder / "build.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise OvertakenError(f"another build of {location.uri} is running") from None
+    except OSError as error:
+        raise MeterstreamError(f"cannot write to {location.uri}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _fails(findings: Sequence[Finding]) -> bool:
+    return any(finding.action is Action.FAIL for finding in findings)
+
+
+class _Build:
+    def __init__(self, location: Location, request: Request, show: Show) -> None:
+        self._location, self._declaration, self._show = location, request.declaration, show
+        self._now_ms, self._traffic = time.time_ns() // 1_000_000, Traffic()
+        self._register = Register(location)
+        manifest = self._register.manifest.fixing(request.given)
+        if manifest.computation not in ("", COMPUTATION):
+            raise MeterstreamError(
+                f"{location.uri} was built with {manifest.computation}, and this meterstream has "
+                f"{COMPUTATION}. Remove every table but raw and raw_files, and build again."
+            )
+        self._was = manifest.fixing(manifest.method.options())
+        self._raw = Raw(location, self._traffic)
+        self._workspace = Workspace(location, self._was, self._traffic)
+        self._dates = self._workspace.dates
+        self._wanted = request.days and self._dates.numbers_between(*request.days)
+
+    def run(self) -> Report:
+        workspace = self._workspace
+        for table in workspace:
+            table.undo_later_writes()
+            table.vacuum()
+        admission = self._admit()
+        findings = admission.findings()
+        if _fails(findings):
+            return Report(workspace.method, admission.intake, self._record(findings), self._traffic)
+        facts = Statements(admission.facts, workspace.build)
+        revision = replay(
+            workspace,
+            admission.series,
+            admission.news,
+            facts,
+            lambda done, total: self._show("Computing", done, total),
+        )
+        publication = Publication(workspace, self._was, revision, facts)
+        due = publication.due(self._wanted)
+        findings += self._check_dates(due, admission, revision, facts)
+        if due or admission.intake.records:
+            findings = self._record(findings)
+        if _fails(findings):
+            return Report(workspace.method, admission.intake, findings, self._traffic)
+        self._show("Publishing", 0, None)
+        held = _held(findings, due)
+        published = publication.publish(due - held)
+        self._register.commit(self._manifest(admission, published))
+        asked = {self._dates.day(number) for number in self._wanted or ()}
+        return Report(
+            workspace.method,
+            admission.intake,
+            findings,
+            self._traffic,
+            revision.replayed,
+            new=sorted(published.changed - self._was.built.keys()),
+            revised=sorted(published.changed & self._was.built.keys()),
+            held=sorted(held),
+            unknown=sorted(asked - due - self._was.built.keys()),
+            restated=published.restated,
+        )
+
+    def _admit(self) -> Admission:
+        admission = Admission(self._workspace, self._declaration)
+        if self._declaration.admission() != self._was.admission:
+            admission.retry_quarantined()
+        for raw in self._raw.after(self._was.ingest):
+            self._show("Checking the records", admission.intake.records, None)
+            admission.admit(raw)
+        return admission
+
+    def _check_dates(
+        self, due: Set[date], admission: Admission, revision: Revision, facts: Statements
+    ) -> list[Finding]:
+        """A date is checked once it is over, and again whenever readings come for it."""
+        dates, was = self._dates, self._was
+        news = set(admission.news["number"].unique())
+        over_ms = min(max(was.newest_ms, admission.newest_ms), self._now_ms)
+
+        def is_checked(number: int) -> bool:
+            day, end_ms = dates.day(number), dates.end_ms(number)
+            if end_ms > (self._now_ms if number in (self._wanted or ()) else over_ms):
+                return False
+            is_known = day in was.built and day not in was.drafted and end_ms <= was.newest_ms
+            return number in news or not is_known
+
+        numbers = sorted(filter(is_checked, map(dates.number, due)))
+        history = self._declaration.history
+        needed = {each for number in numbers for each in range(number - history, number + 1)}
+        profile = read_profile(self._workspace, needed, revision.series, facts.after)
+        first = min(revision.series["first"].drop_nulls().bottom_k(1), default=0)
+        checks = DateChecks(self._declaration, profile, dates, first)
+        return checks.findings(numbers, admission.intake.readings)
+
+    def _record(self, findings: Sequence[Finding]) -> list[Finding]:
+        """The table of checks is outside the manifest, so it keeps those of a failed build too."""
+        ordered = in_order(findings)
+        Table(self._location, CHECKS).append(
+            check_rows(ordered, self._workspace.build, self._now_ms)
+        )
+        return ordered
+
+    def _manifest(self, admission: Admission, published: Published) -> Manifest:
+        was, number = self._was, self._workspace.build
+        manifest = replace(
+            was,
+            computation=COMPUTATION,
+            tables=self._workspace.versions(),
+            ingest=self._raw.last_ingest,
+            newest_ms=max(was.newest_ms, admission.newest_ms),
+            admission=self._declaration.admission(),
+            built=was.built | dict.fromkeys(published.changed, number),
+            drafted=published.drafted,
+        )
+        return was if manifest == was else replace(manifest, build=number, built_ms=self._now_ms)
+
+
+def _held(findings: Sequence[Finding], due: Set[date]) -> set[date]:
+    """A finding about no one date holds back all."""
+    days = {
+        finding.date
+        for finding in findings
+        if finding.action is Action.QUARANTINE and finding.check not in _ROW_CHECKS
+    }
+    return {day for day in due if day in days or None in days}

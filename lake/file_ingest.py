@@ -1,0 +1,83 @@
+"""Puts users' files in the raw layer: their bytes, and the records that `publish` would send."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import polars as pl
+
+from meterstream.broker.source_records import fact_values, reading_values, set_aside_values
+from meterstream.files.options import ReadOptions
+from meterstream.files.reading import inputs_of, read_tables
+from meterstream.files.sources import Source, find_sources
+from meterstream.lake.raw import RAW, Raw, fingerprint
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import conform
+
+_SOURCE = "files"
+_NEXT_OFFSET = "next offset of the files"
+_LAST_FACTS = "last facts of the files"
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """Files that have been read, and are not yet in the lake."""
+
+    sources: dict[str, Source]  # by the hash of their bytes
+    values: pl.Series
+    marks: dict[str, int]
+    known_files: int
+
+
+def read_arrival(
+    raw: Raw,
+    paths: Sequence[Path],
+    facts: pl.DataFrame,
+    options: ReadOptions,
+    calendar: Calendar,
+    now_ms: int,
+) -> Arrival:
+    """Leaves out a file whose bytes the lake has, and `FACTS` that are those of the last time."""
+    found = find_sources(paths)
+    new: dict[str, Source] = {}
+    for source in found:
+        content = _content(source)
+        if raw.mark(f"file {(digest := sha256(content).hexdigest())}") is None:
+            new.setdefault(digest, Source(source.name, content))
+    inputs = inputs_of(read_tables(new.values(), options, calendar, now_ms), calendar)
+    values, marks = [pl.Series(dtype=pl.String)], {f"file {digest}": 1 for digest in new}
+    stated = fact_values(facts)
+    if len(stated) and (last := fingerprint("\n".join(stated).encode())) != raw.mark(_LAST_FACTS):
+        values.append(stated)
+        marks[_LAST_FACTS] = last
+    if len(inputs.set_aside):
+        values.append(set_aside_values(inputs.set_aside))
+    if len(inputs.readings):
+        values.append(reading_values(inputs.readings.sort("origin_prefix", "origin_number")))
+    return Arrival(new, pl.concat(values), marks, len(found) - len(new))
+
+
+def ingest_arrival(raw: Raw, arrival: Arrival, now_ms: int) -> None:
+    """The records of all the files go in one commit."""
+    if not arrival.marks:
+        return
+    for source in arrival.sources.values():
+        raw.keep_file(source.name, _content(source))
+    start = raw.mark(_NEXT_OFFSET) or 0
+    rows = pl.DataFrame({"value": arrival.values}).with_columns(
+        source=pl.lit(_SOURCE),
+        partition=0,
+        partitions=1,
+        offset=start + pl.int_range(pl.len()),
+        timestamp_ms=now_ms,
+    )
+    raw.append(conform(rows, RAW), arrival.marks | {_NEXT_OFFSET: start + len(rows)})
+
+
+def _content(source: Source) -> bytes:
+    try:
+        return source.content if isinstance(source.content, bytes) else source.content.read_bytes()
+    except OSError as error:
+        raise BadInputError(f"cannot read {source.name}: {error.strerror}") from None

@@ -1,0 +1,32 @@
+"""The lake's facts and corrections, before a build and after it."""
+
+import polars as pl
+
+from meterstream.metering.facts import STATED_FACTS, standing, without_repeats
+from meterstream.metering.inputs import FACTS, Fact
+
+
+class Statements:
+    """`before` and `after` are `STATED_FACTS`. `news` are the `FACTS` that may change a figure."""
+
+    def __init__(self, staged: pl.DataFrame, build: int) -> None:
+        is_new = pl.col("build") == build
+        self.before = self.after = _counted(staged)
+        self.news = FACTS.to_frame()
+        if len(new := staged.filter(is_new)):
+            self.before = _counted(staged.filter(~is_new))
+            restated = standing(self.after).join(
+                standing(self.before), on=FACTS.names(), how="anti", nulls_equal=True
+            )
+            # A repeated ruling for all registers can still displace one for a single register.
+            rulings = new.filter(pl.col("fact") == Fact.RULING).select(FACTS.names())
+            self.news = pl.concat([restated, rulings])
+
+
+def _counted(staged: pl.DataFrame) -> pl.DataFrame:
+    """A fact on the wrong partition counts until a worker's copy takes its place in the order."""
+    at_home = staged.filter(~pl.col("is_stray"))
+    uncopied = staged.filter("is_stray").join(
+        at_home, on=[*FACTS, "stated_ms"], how="anti", nulls_equal=True
+    )
+    return without_repeats(pl.concat([at_home, uncopied]).select(STATED_FACTS.names()))

@@ -1,0 +1,110 @@
+"""A lake that is fed records directly, and the batch to hold it against."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import msgspec
+import polars as pl
+from deltalake import DeltaTable
+from polars.testing import assert_frame_equal
+
+from meterstream.broker.decoding import decode
+from meterstream.lake.build import Request, build
+from meterstream.lake.curated import open_curated
+from meterstream.lake.declaration import Declaration
+from meterstream.lake.location import Location
+from meterstream.lake.raw import Raw, raw_rows
+from meterstream.metering.attendance import take_attendance
+from meterstream.metering.evaluation import Method
+from meterstream.metering.reference import compute
+
+DAY = timedelta(days=1)
+FIRST = datetime(2025, 3, 1, tzinfo=UTC)
+TIMESTAMP_MS = 1_790_000_000_000  # September 2026
+
+
+def day(number):
+    return (FIRST + number * DAY).date()
+
+
+def record(**fields):
+    return json.dumps(fields).encode()
+
+
+def at(hour):
+    return (FIRST + timedelta(hours=hour)).isoformat()
+
+
+def reading(meter, hour, index, **fields):
+    return record(**{"meter": meter, "at": at(hour), "index": index, "unit": "m3"} | fields)
+
+
+def hourly(meter, hours, **fields):
+    """Readings of a meter that counts one an hour."""
+    return [reading(meter, hour, 1000 + hour, **fields) for hour in hours]
+
+
+class Lake:
+    def __init__(self, place, method=None, partitions=1):
+        self.place, self.method, self._partitions = str(place), method or Method(), partitions
+        self.log = []
+
+    def ingest(self, values, partition=0, timestamp_ms=TIMESTAMP_MS):
+        records = [
+            SimpleNamespace(offset=offset, timestamp=timestamp_ms, key=None, value=v, headers=())
+            for offset, v in enumerate(values, len(self.log))
+        ]
+        self.log += records
+        rows = raw_rows(records, "readings", partition, self._partitions)
+        Raw(Location.parse(self.place)).append(rows, {})
+
+    def build(self, days=None, **declared):
+        declaration = msgspec.convert(declared, Declaration)
+        return build(self.place, Request(self.method.options(), declaration, days))
+
+    def table(self, name):
+        """As any Delta reader sees it."""
+        options = dict(Location.parse(self.place).storage_options)
+        return pl.DataFrame(DeltaTable(f"{self.place}/{name}", storage_options=options).scan())
+
+    def versions(self):
+        return dict(open_curated(self.place).versions)
+
+    def assert_equals_batch(self, whole=True):
+        """On every built date. If `whole`, the batch has no row on any other.
+
+        Returns the consumption and the totals.
+        """
+        decoded, calendar = decode(self.log, 0, self.method.calendar), self.method.calendar
+        set_aside = decoded.set_aside.drop("offset")
+        results, _ = compute(decoded.readings, decoded.facts, set_aside, self.method)
+        curated, rows, figures = open_curated(self.place), 0, {}
+        for first, end in _runs(curated):
+            span_ms = curated.span_ms(first, end)
+            start_ms = pl.col("window_start").to_physical()
+            inside = start_ms.is_between(span_ms.start, span_ms.stop, "left")
+            within = replace(results, totals=results.totals.filter(inside))
+            attendance = take_attendance(within, decoded.facts, calendar, span_ms)
+            found = curated.consumption(first, end), curated.totals(first, end)
+            assert_frame_equal(found[0], results.consumption.filter(inside))
+            assert_frame_equal(found[1], attendance.totals)
+            rows += len(found[0])
+            for each in curated.dates_in(first, end):
+                own = curated.span_ms(each, each + DAY)
+                is_own = start_ms.is_between(own.start, own.stop, "left")
+                figures[each] = [table.filter(is_own).rows() for table in found]
+        assert not whole or rows == len(results.consumption)
+        return figures
+
+
+def _runs(curated):
+    """The built dates, as ranges without a gap."""
+    runs = []
+    for each in curated.versions:
+        if runs and len(curated.dates_in(runs[-1][1] - DAY, each + DAY)) == 2:
+            runs[-1][1] = each + DAY
+        else:
+            runs.append([each, each + DAY])
+    return runs
