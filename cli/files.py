@@ -47,11 +47,12 @@ def batch(
     from meterstream.cli.summary import echo_summary
     from meterstream.jobs import batch as job
     from meterstream.jobs.delivery import deliver
+    from meterstream.jobs.reporting import report
 
     method = choices.settings().method
     destination.check(method.calendar)
     outcome = job.batch(job.read_inputs(files, meters, read_options, method.calendar), method)
-    echo_summary(deliver(outcome, destination), destination.folder)
+    echo_summary(deliver(outcome, destination, report), destination.folder)
 
 
 @click.command()
@@ -77,6 +78,7 @@ def run(
     from meterstream.jobs import run as job
     from meterstream.jobs.batch import read_inputs
     from meterstream.jobs.delivery import deliver
+    from meterstream.jobs.reporting import report
 
     settings = choices.settings()
     destination.check(settings.calendar)
@@ -84,7 +86,7 @@ def run(
     if "retention" not in choices.given:
         settings = job.outlasting(settings, inputs)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
-    echo_summary(deliver(outcome, destination), destination.folder)
+    echo_summary(deliver(outcome, destination, report), destination.folder)
 
 
 COMMANDS = (run, batch)

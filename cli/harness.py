@@ -6,12 +6,18 @@ from meterstream.broker.connection import Connection
 from meterstream.cli.chaos import chaos
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.studies import study
+from meterstream.cli.dashboard import show_live_demo
 
 
 @click.command()
+@click.option(
+    "--live", is_flag=True, help="Run a producer, two workers and the dashboard until interrupted."
+)
 @connection_options(required=False)
-def demo(connection: Connection | None) -> int:
+def demo(live: bool, connection: Connection | None) -> int:
     """Watch a worker be killed and the stream still equal the batch."""
+    if live:
+        return show_live_demo(connection)
     from meterstream.cli.demonstration import echo_demonstration
     from meterstream.cli.terminal import watched
     from meterstream.harness.demo import demonstrate

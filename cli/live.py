@@ -134,6 +134,7 @@ def export(
     from meterstream.jobs.delivery import deliver
     from meterstream.jobs.live import current_snapshot
     from meterstream.jobs.outcome import Outcome
+    from meterstream.jobs.reporting import report
 
     destination.check()
     expected = dict(choices.given)
@@ -144,7 +145,7 @@ def export(
         )
     )
     outcome = Outcome.of_stream(snapshot, with_open_windows=with_open_windows, window=window)
-    echo_summary(deliver(outcome, destination), destination.folder)
+    echo_summary(deliver(outcome, destination, report), destination.folder)
 
 
 @click.command()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from meterstream.cli import files, harness, lake, live, load, publishing
+from meterstream.cli import dashboard, files, harness, lake, live, load, publishing
 from meterstream.cli.configuration import apply_configuration
 from meterstream.metering.errors import MeterstreamError
 
@@ -35,6 +35,7 @@ for _command in (
     *harness.COMMANDS,
     *files.COMMANDS,
     *live.COMMANDS,
+    *dashboard.COMMANDS,
     *publishing.COMMANDS,
     *load.COMMANDS,
     *lake.COMMANDS,

@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
 @click.option("--seeded", is_flag=True, help="Send a made-up water network, not files.")
+@click.option(
+    "--lifelike", is_flag=True, help="Give it quiet nights, leaks, failing meters and misreadings."
+)
+@click.option("--resume", is_flag=True, help="Skip what the topic already holds of it.")
 @network_options
 @delivery_options
 @click.option(
@@ -49,6 +53,8 @@ if TYPE_CHECKING:
 def publish(
     files: tuple[Path, ...],
     seeded: bool,
+    lifelike: bool,
+    resume: bool,
     network_choices: NetworkChoices,
     delivery_choices: DeliveryChoices,
     rate: float | None,
@@ -74,24 +80,33 @@ def publish(
     from meterstream.jobs.watcher import Watcher
     from meterstream.producers.delivery import Delivery
     from meterstream.producers.feeding import as_time_passes, feed
+    from meterstream.producers.lifelike import made_lifelike
+    from meterstream.producers.resuming import arriving_from, sent_until_ms
     from meterstream.producers.seeded import Network
 
     if seeded and files:
         raise click.UsageError("Name files or give --seeded, not both.")
     if not (files or meters or seeded):
         raise click.UsageError("Name a file of readings, or give --seeded or --meters.")
+    if (lifelike or resume) and not seeded:
+        raise click.UsageError("--lifelike and --resume need --seeded.")
     network = network_choices.over(Network())
 
     async def job(watcher: Watcher) -> str:
         calendar = choices.over(await live.options_in_force(connection, topics)).method().calendar
         delivery = delivery_choices.over(Delivery(network.seed), calendar)
         inputs = read_inputs(files, meters, read_options, calendar)
-        source = chain([inputs], as_time_passes(network, calendar) if seeded else ())
+        periods = as_time_passes(network, calendar) if seeded else iter(())
+        if lifelike:
+            periods = made_lifelike(periods, network.seed, calendar)
+        source = delivery.deliver(chain([inputs], periods), calendar)
         total = len(inputs.readings) + len(inputs.facts) + len(inputs.set_aside) if files else None
         async with live.feeding(connection, topics, partitions) as publisher:
+            if resume:
+                source = arriving_from(source, await sent_until_ms(connection, topics, calendar))
             fed = await feed(
                 publisher,
-                delivery.deliver(source, calendar),
+                source,
                 rate,
                 lambda: watcher.show("Publishing", publisher.sent, total),
             )

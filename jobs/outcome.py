@@ -6,6 +6,7 @@ from typing import Self
 
 import polars as pl
 
+from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import LATE
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Window
@@ -25,6 +26,7 @@ class Outcome:
     late: pl.DataFrame = field(default_factory=LATE.to_frame)
     complete_ms: int = END_MS  # a window that ends later may still lack whole partitions
     provenance: Mapping[str, object] = field(default_factory=dict)  # for the manifest
+    progress: Progress | None = None  # of the stream, if it came from one
 
     @classmethod
     def of_stream(
@@ -48,7 +50,9 @@ class Outcome:
         offsets = {str(partition): status.settled_offset for partition, status in statuses}
         complete_ms = END_MS if with_open_windows else progress.complete_ms
         provenance = {"topology": progress.options, "end_offsets": offsets}
-        return cls(method, results, snapshot.facts, tally, snapshot.late, complete_ms, provenance)
+        return cls(
+            method, results, snapshot.facts, tally, snapshot.late, complete_ms, provenance, progress
+        )
 
 
 def _closed(results: Results, snapshot: Snapshot) -> Results:

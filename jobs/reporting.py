@@ -1,0 +1,95 @@
+"""A delivery as `report.html`: the dashboard's views, in one file of bounded size."""
+
+from dataclasses import asdict
+
+import polars as pl
+
+from meterstream.jobs.delivery import Delivery
+from meterstream.metering.amounts import AMOUNT
+from meterstream.metering.results import KEYS
+from meterstream.report.attention import attention_view, marks_of
+from meterstream.report.page import page
+from meterstream.report.partitions import lateness_view, partitions_view
+from meterstream.report.timelines import View, meters_view, totals_view
+from meterstream.report.verdicts import breaks_view, rejections_view
+
+REPORT = "report.html"
+
+_TOTALS_CELLS, _METER_CELLS, _MOST_SERIES = 60_000, 40_000, 600
+_NO_REVISION = pl.lit(None, AMOUNT).alias("was")
+
+
+def report(delivery: Delivery) -> dict[str, str]:
+    """The `documents` for `deliver`."""
+    return {REPORT: page(result_view(delivery))}
+
+
+def result_view(delivery: Delivery) -> View:
+    outcome, changes = delivery.outcome, delivery.tables.get("changes")
+    results, calendar, progress = outcome.results, outcome.method.calendar, outcome.progress
+    marks = marks_of(results.consumption)
+    totals = _totals_as_they_were(delivery.tables["totals"], changes).with_columns(
+        complete=pl.col("window_end").to_physical() <= outcome.complete_ms
+    )
+    view = {
+        "kind": "result",
+        "settings": progress.options if progress else outcome.method.options(),
+        "fates": asdict(outcome.tally) | {"too_late": (outcome.late["what"] == "reading").sum()},
+        "meter_count": marks["meter"].n_unique(),
+        "totals": totals_view(totals, calendar, _TOTALS_CELLS),
+        "attention": _attention(delivery, marks),
+        "rejected": rejections_view(results.rejected),
+        "breaks": breaks_view(results.breaks),
+        "lateness": progress and lateness_view(progress),
+        "partitions": progress and partitions_view(progress, {}, {}),
+    }
+    rows = results.consumption.filter(pl.col("meter").is_in(_paged(view, marks).implode()))
+    rows = _rows_as_they_were(rows, changes)
+    return view | {"meters": meters_view(rows, calendar, _METER_CELLS, totals)}
+
+
+def _attention(delivery: Delivery, marks: pl.DataFrame) -> View | None:
+    outcome, results = delivery.outcome, delivery.outcome.results
+    until_ms = min(delivery.span_ms.stop, outcome.complete_ms)
+    if marks.is_empty() or until_ms <= delivery.span_ms.start:
+        return None
+    if outcome.progress is None or outcome.progress.complete_ms < until_ms:
+        # The input ends within its last window, and nobody is silent for the rest of that.
+        last_ms = results.silences.select(pl.max("last_at").to_physical()).item()
+        until_ms = min(until_ms, last_ms or until_ms)
+    calendar = outcome.method.calendar
+    return attention_view(marks, results.silences, results.breaks, calendar, until_ms)
+
+
+def _paged(view: View, marks: pl.DataFrame) -> pl.Series:
+    """The meters that get a page: those that a list names, and then the first by id."""
+    attention = view["attention"] or {}
+    lists = [view["rejected"], view["breaks"], *map(attention.get, ("silent", "stuck", "flowing"))]
+    named = [row["meter"] for each in lists if each for row in each["rows"] if row["meter"]]
+    is_named = pl.col("meter").is_in(pl.Series(named, dtype=pl.String).implode())
+    sizes = marks.group_by("meter").len().filter(pl.col("len") <= _MOST_SERIES)
+    first = sizes.bottom_k(_MOST_SERIES, by=[~is_named, "meter"]).sort(~is_named, "meter")
+    return first.filter(pl.col("len").cum_sum() <= _MOST_SERIES)["meter"]
+
+
+def _rows_as_they_were(rows: pl.DataFrame, changes: pl.DataFrame | None) -> pl.DataFrame:
+    if changes is None:
+        return rows.with_columns(_NO_REVISION)
+    revised = changes.filter(pl.col("old_consumption") != pl.col("new_consumption"))
+    keys = KEYS["consumption"]
+    return rows.join(revised.select(*keys, was="old_consumption"), on=keys, how="left")
+
+
+def _totals_as_they_were(totals: pl.DataFrame, changes: pl.DataFrame | None) -> pl.DataFrame:
+    if changes is None:
+        return totals.with_columns(_NO_REVISION)
+    keys = KEYS["totals"]
+    moves = pl.concat(
+        changes.select(
+            *keys[1:], region=f"{age}_region", growth=sign * pl.col(f"{age}_consumption")
+        )
+        for age, sign in (("old", -1), ("new", 1))
+    )
+    growth = moves.group_by(keys).agg(pl.sum("growth")).filter(pl.col("growth") != 0)
+    was = (pl.col("consumption") - pl.col("growth")).cast(AMOUNT)
+    return totals.join(growth, on=keys, how="left").with_columns(was=was).drop("growth")

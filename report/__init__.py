@@ -1,0 +1,1 @@
+"""Pages and charts: figures in, bounded views and self-contained HTML out."""

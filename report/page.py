@@ -1,0 +1,55 @@
+"""One HTML file that needs nothing else. Views travel in it as JSON, and never as markup."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+
+from meterstream.report.timelines import View
+
+VIEW_VERSION = 1
+
+_SCRIPTS = ("text.js", "parts.js", "charts.js", "panels.js", "pages.js", "main.js")
+_HTML = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<title>meterstream</title>
+<link rel="icon" href="data:,">
+<style>{style}</style>
+<body>
+<noscript>This page draws its figures with JavaScript.</noscript>
+<script type="application/json" id="view">{view}</script>
+<script>{script}</script>
+</html>
+"""
+
+
+def page(view: View) -> str:
+    """`kind` says which page it is: `live`, `result` or `findings`."""
+    style, script = _assets()
+    policy = (
+        f"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
+        f"style-src {_digest(style)}; script-src {_digest(script)}; connect-src 'self'"
+    )
+    text = as_json(view).decode().replace("<", "\\u003c")  # or a name could end its element
+    return _HTML.format(policy=policy, style=style, view=text, script=script)
+
+
+def as_json(view: View) -> bytes:
+    return msgspec.json.encode({"format_version": VIEW_VERSION, **view})
+
+
+@cache
+def _assets() -> tuple[str, str]:
+    own = files("meterstream.report") / "assets"
+    library = files("chartkick") / "django" / "static" / "chartkick" / "Chart.bundle.js"
+    scripts = [library, *(own / name for name in _SCRIPTS)]
+    return (own / "style.css").read_text("utf-8"), "\n".join(s.read_text("utf-8") for s in scripts)
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,57 @@
+"""Rejections and breaks, each with the command that overrules it."""
+
+import shlex
+from collections.abc import Sequence
+
+import polars as pl
+
+from meterstream.metering.inputs import Reason, Ruling
+from meterstream.metering.results import as_text
+from meterstream.report.attention import MOST_LISTED
+from meterstream.report.timelines import View
+
+REJECTION_COLUMNS = ("meter", "register", "unit", "at", "index", "reason", "origin", "detail")
+
+# A ruling names an instant, so it can neither mend a record nor choose between two at one time.
+_OVERRULED = {Reason.TOO_LOW, Reason.TOO_HIGH, Reason.JUMP, Reason.VOIDED}
+_BREAK_RULINGS = {"jump": Ruling.ACCEPT, "ruled": Ruling.ACCEPT, "restart": Ruling.VOID}
+_LONGEST_TEXT = 300
+
+
+def overruling(
+    meter: str, register: str | None, at: str, ruling: Ruling, options: Sequence[str] = ()
+) -> str | None:
+    """A line for a POSIX shell. None if a name holds a NUL, which no command line can."""
+    named = [f"--register={register}"] if register else []
+    signed = [*named, *options, "--by", "WHO", "--why", "TEXT"]
+    if meter.startswith("-"):
+        words = ["--at", at, *signed, "--", meter, ruling]
+    else:
+        words = [meter, "--at", at, ruling, *signed]
+    command = shlex.join(["meterstream", "correct", *words])
+    return None if "\0" in command else command
+
+
+def rejections_view(rejected: pl.DataFrame, options: Sequence[str] = ()) -> View:
+    """The newest few, first those that an operator can overrule. `options` are for `correct`."""
+    reasons = rejected.group_by("reason").len().sort("len", "reason", descending=[True, False])
+    is_judged = pl.col("reason").is_in([reason.value for reason in _OVERRULED])
+    order = [is_judged, pl.col("at").fill_null(""), pl.col("meter", "origin").fill_null("")]
+    newest = rejected.select(REJECTION_COLUMNS).top_k(MOST_LISTED, by=order)
+    newest = newest.sort(order, descending=True)
+    rows = newest.with_columns(pl.all().str.head(_LONGEST_TEXT)).to_dicts()
+    for row in rows:
+        if row["reason"] in _OVERRULED:
+            place = row["meter"], row["register"], row["at"]
+            row["command"] = overruling(*place, Ruling.ACCEPT, options)
+    return {"count": len(rejected), "reasons": reasons.rows(), "rows": rows}
+
+
+def breaks_view(breaks: pl.DataFrame, options: Sequence[str] = ()) -> View:
+    newest = breaks.sort("at_after", "meter", "register", descending=True).head(MOST_LISTED)
+    rows = as_text(newest).to_dicts()
+    for row in rows:
+        if ruling := _BREAK_RULINGS.get(row["kind"]):
+            place = row["meter"], row["register"], row["at_after"]
+            row["command"] = overruling(*place, ruling, options)
+    return {"count": len(breaks), "rows": rows}
