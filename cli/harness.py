@@ -5,8 +5,8 @@ import click
 from meterstream.broker.connection import Connection
 from meterstream.cli.chaos import chaos
 from meterstream.cli.connecting import connection_options
-from meterstream.cli.studies import study
 from meterstream.cli.dashboard import show_live_demo
+from meterstream.cli.studies import study
 
 
 @click.command()

@@ -1,0 +1,38 @@
+from itertools import islice
+
+import polars as pl
+
+from meterstream.jobs.live import feeding
+from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.inputs import Inputs
+from meterstream.producers.lifelike import made_lifelike
+from meterstream.producers.resuming import arriving_from, sent_until_ms
+from meterstream.producers.seeded import Network
+
+NETWORK = Network(meters=1000, cadence="hour")
+
+
+def first_hours(count):
+    periods = map(Inputs, NETWORK.periods(Calendar()))
+    return list(islice(made_lifelike(periods, NETWORK.seed, Calendar()), count))
+
+
+def test_most_meters_rest_at_night_and_a_few_leak_or_fall_silent():
+    hours = [inputs.readings for inputs in first_hours(5)]
+    night = hours[4].join(hours[2], on="meter")
+    assert 5 < (night["index_micro"] > night["index_micro_right"]).sum() < 50
+    assert 5 < len(hours[0]) - len(hours[4]) < 50
+    assert hours[4].equals(first_hours(5)[4].readings)
+
+
+async def test_a_restart_goes_on_from_the_partition_that_is_furthest_behind(connection, topics):
+    hours = first_hours(4)
+    async with feeding(connection, topics, 2) as publisher:
+        assert await sent_until_ms(connection, topics, Calendar()) == BEGINNING_MS
+        await publisher.publish(Inputs.joined([*hours[:2], Inputs(hours[2].readings.head(1))]))
+        later = hours[3].readings.with_columns(origin_prefix=pl.lit("file.csv:"))
+        await publisher.publish(Inputs(later))
+        await publisher.tick(later["at_ms"][0])
+
+    again = arriving_from(hours, await sent_until_ms(connection, topics, Calendar()))
+    assert Inputs.joined(again).readings.equals(Inputs.joined(hours[1:]).readings)

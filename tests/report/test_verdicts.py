@@ -1,0 +1,41 @@
+import subprocess
+
+import pytest
+
+from meterstream.metering.inputs import Ruling
+from meterstream.report.verdicts import overruling
+from tests.report.samples import delivered, hour, hourly
+
+SIGNED = ["--by", "WHO", "--why", "TEXT"]
+
+
+def words(command):
+    """What a shell passes to the program."""
+    script = f'meterstream() {{ printf "%s\\0" "$@"; }}\n{command}'
+    output = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
+    return output.decode().split("\0")[:-1]
+
+
+@pytest.mark.parametrize("name", ["A1", "O'Neill 7", "$HOME `true` *; :", "two\nlines", "çeşme"])
+def test_a_name_reaches_the_command_as_it_is(name):
+    command = overruling(name, name, hour(1), Ruling.VOID)
+    expected = ["correct", name, "--at", hour(1), "void", f"--register={name}", *SIGNED]
+    assert words(command) == expected
+
+
+def test_an_id_with_a_leading_dash_is_no_option():
+    command = overruling("--help", "", hour(1), Ruling.ACCEPT)
+    assert words(command) == ["correct", "--at", hour(1), *SIGNED, "--", "--help", "accept"]
+
+
+def test_only_verdicts_that_a_ruling_can_change_have_a_command(tmp_path):
+    values = [*hourly("low", [100, 0, 102]), *hourly("reset", [900, 901, 1, 2, 3]), b"{"]
+    view = delivered(values, tmp_path)
+
+    assert [(row["reason"], row.get("command")) for row in view["rejected"]["rows"]] == [
+        ("too_low", f"meterstream correct low --at {hour(1)} accept --by WHO --why TEXT"),
+        ("not_json", None),
+    ]
+    assert [row["command"] for row in view["breaks"]["rows"]] == [
+        f"meterstream correct reset --at {hour(2)} void --by WHO --why TEXT"
+    ]
