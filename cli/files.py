@@ -17,7 +17,7 @@ from meterstream.cli.options import (
     settings_options,
 )
 from meterstream.cli.reading import reading_options
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import FactFiles, ReadOptions
 
 if TYPE_CHECKING:
     from meterstream.jobs.delivery import Destination
@@ -37,7 +37,7 @@ def batch(
     files: tuple[Path, ...],
     destination: Destination,
     choices: Choices,
-    meters: Path | None,
+    meters: FactFiles,
     read_options: ReadOptions,
 ) -> None:
     """Compute consumption from files, with no broker: the reference.
@@ -51,7 +51,8 @@ def batch(
 
     method = choices.settings().method
     destination.check(method.calendar)
-    outcome = job.batch(job.read_inputs(files, meters, read_options, method.calendar), method)
+    inputs = job.read_inputs(files, meters, read_options, method.calendar)
+    outcome = job.with_sources(job.batch(inputs, method), inputs, [*files, *meters.paths])
     echo_summary(deliver(outcome, destination, report), destination.folder)
 
 
@@ -67,7 +68,7 @@ def run(
     files: tuple[Path, ...],
     destination: Destination,
     choices: Choices,
-    meters: Path | None,
+    meters: FactFiles,
     read_options: ReadOptions,
     partitions: int | None,
     connection: Connection | None,
@@ -76,7 +77,7 @@ def run(
     from meterstream.cli.summary import echo_summary
     from meterstream.cli.terminal import watched
     from meterstream.jobs import run as job
-    from meterstream.jobs.batch import read_inputs
+    from meterstream.jobs.batch import read_inputs, with_sources
     from meterstream.jobs.delivery import deliver
     from meterstream.jobs.reporting import report
 
@@ -86,6 +87,7 @@ def run(
     if "retention" not in choices.given:
         settings = job.outlasting(settings, inputs)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
+    outcome = with_sources(outcome, inputs, [*files, *meters.paths])
     echo_summary(deliver(outcome, destination, report), destination.folder)
 
 

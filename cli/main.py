@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from meterstream.cli import dashboard, files, harness, lake, live, load, publishing
+from meterstream.cli import dashboard, files, harness, lake, live, load, publishing, tracing
 from meterstream.cli.configuration import apply_configuration
+from meterstream.cli.inspect import inspect
 from meterstream.metering.errors import MeterstreamError
 
 _INTERRUPTED = 130
@@ -37,6 +38,8 @@ for _command in (
     *live.COMMANDS,
     *dashboard.COMMANDS,
     *publishing.COMMANDS,
+    *tracing.COMMANDS,
+    inspect,
     *load.COMMANDS,
     *lake.COMMANDS,
 ):

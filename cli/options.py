@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from meterstream.files.options import FactFiles
 from meterstream.metering.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -167,8 +168,21 @@ partitions_option = click.option(
     metavar="N",
     help="Of topics that we create.  [default: 4]",
 )
-meters_option = click.option(
-    "--meters", type=FILE, help="A file of facts: meter, region, modulus, multiplier, valid_from."
+meters_option = gathered(
+    "meters",
+    FactFiles,
+    {
+        "meters": click.option(
+            "--meters",
+            type=FILE,
+            help="A file of facts: meter, region, modulus, multiplier, valid_from.",
+        ),
+        "corrections": click.option(
+            "--corrections",
+            type=FILE,
+            help="A file of rulings: meter, at, ruling, by, why, register.",
+        ),
+    },
 )
 
 

@@ -23,7 +23,7 @@ from meterstream.cli.producing import (
     network_options,
 )
 from meterstream.cli.reading import reading_options
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import FactFiles, ReadOptions
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
@@ -59,7 +59,7 @@ def publish(
     delivery_choices: DeliveryChoices,
     rate: float | None,
     choices: Choices,
-    meters: Path | None,
+    meters: FactFiles,
     read_options: ReadOptions,
     topics: Topics,
     partitions: int | None,

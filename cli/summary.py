@@ -19,7 +19,7 @@ def echo_summary(delivery: Delivery, folder: Path) -> None:
     results, tally, calendar = outcome.results, outcome.tally, outcome.method.calendar
     rows, too_late = results.consumption, (outcome.late["what"] == "reading").sum()
     fates = f"{tally.used:,} used, {tally.repeated:,} repeated, {tally.rejected:,} rejected"
-    _line("Readings", fates + (f", {too_late:,} too late (see late.csv)" if too_late else ""))
+    _line("Readings", fates + (f", {too_late:,} too late" if too_late else ""))
     reasons = (
         results.rejected["reason"].value_counts().sort("count", "reason", descending=[True, False])
     )
@@ -34,8 +34,9 @@ def echo_summary(delivery: Delivery, folder: Path) -> None:
         ).row(0)
         extent = f", from {first} to {last}"
     _line("Windows", f"by {calendar.window} in {calendar.timezone}{extent}")
+    meters = rows["meter"].n_unique()
     qualities = ", ".join(f"{results.totals[name].sum():,} {name}" for name in QUALITIES)
-    _line("Rows", f"{len(rows):,} for {rows['meter'].n_unique():,} meters: {qualities}")
+    _line("Rows", f"{len(rows):,} for {meters:,} meters: {qualities}")
     sums = (
         results.totals.group_by("register", "unit")
         .agg(pl.sum("consumption"))
@@ -43,12 +44,14 @@ def echo_summary(delivery: Delivery, folder: Path) -> None:
     )
     for register, unit, amount in as_text(sums).head(_MOST_LISTED).rows():
         _line("Consumed", f"{amount} {unit}" + (f" on {register}" if register else ""))
-    if delivery.uncovered_meters:
-        _line("Edges", f"{delivery.uncovered_meters:,} meters are not covered from start to end")
+    if uncovered := delivery.uncovered_meters:
+        _line("Edges", f"{uncovered:,} of {meters:,} meters are not covered from start to end")
     if missing := delivery.tables["missing"]["meter"].n_unique():
-        _line("Missing", f"{missing:,} meters lack a figure for some window (see missing.csv)")
+        _line("Missing", f"meters with no figure for some window: {missing:,}")
+    if outcome.idle_corrections:
+        _line("Unused", f"{outcome.idle_corrections:,} of the corrections name no reading here")
     if "changes" in delivery.tables:
-        _line("Changed", f"{len(delivery.tables['changes']):,} rows (see changes.csv)")
+        _line("Changed", f"{len(delivery.tables['changes']):,} rows since the earlier result")
     _line("Written", f"to {folder}")
 
 

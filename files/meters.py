@@ -13,11 +13,10 @@ from meterstream.files.local_times import instants
 from meterstream.files.numbers import decimal_convention, learn_decimal, plain_number
 from meterstream.files.options import METER_KEYS, ReadOptions
 from meterstream.files.rows import joined_cell, name_text
-from meterstream.files.sheets import LINE, Sheet, excerpt
+from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
 from meterstream.files.sources import find_sources
 from meterstream.metering.amounts import amount_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
-from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import fact_problem
 from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, origin_text
 
@@ -37,7 +36,7 @@ def read_meters(path: Path, options: ReadOptions, calendar: Calendar) -> pl.Data
         for _, sheets in groupby(sheets_of(source, vocabulary, options), lambda sheet: sheet.name)
     )
     first = pl.first("origin").over(_STATEMENT)
-    _refuse(
+    refuse_first(
         facts,
         pl.when(pl.col("value") != pl.first("value").over(_STATEMENT)).then(
             pl.format("meter '{}' has another {} for the same time at {}", "meter", "fact", first)
@@ -75,7 +74,7 @@ def _facts(
         )
     )
     facts = facts.with_columns(pl.lit(None, pl.String).alias(n) for n in ("register", "by", "why"))
-    _refuse(
+    refuse_first(
         facts,
         pl.when(pl.col("meter").is_null())
         .then(pl.lit("the meter is empty"))
@@ -89,7 +88,7 @@ def _facts(
 
 
 def _keyed_cells(sheet: Sheet, vocabulary: Vocabulary) -> pl.DataFrame:
-    _refuse(sheet.flawed_rows(), pl.col("detail"))
+    refuse_first(sheet.flawed_rows(), pl.col("detail"))
     layout = vocabulary.layout(sheet)
     if "meter" not in layout:
         raise missing_columns(sheet, layout, ["meter"])
@@ -100,8 +99,3 @@ def _keyed_cells(sheet: Sheet, vocabulary: Vocabulary) -> pl.DataFrame:
     return sheet.cells.select(
         LINE, **{key: name_text(cells.get(key, absent)) for key in METER_KEYS}
     )
-
-
-def _refuse(rows: pl.DataFrame, problem: pl.Expr) -> None:
-    for origin, words in rows.select("origin", problem=problem).drop_nulls().head(1).iter_rows():
-        raise BadInputError(f"{origin}: {words}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from meterstream.metering.errors import BadInputError
@@ -69,6 +70,21 @@ class ReadOptions:
         ]
         words = [word for option, value in pairs if value for word in (option, value)]
         return words + ["--trust-index"] * self.trust_index
+
+
+@dataclass(frozen=True)
+class FactFiles:
+    """The files that say things about meters, beside their readings."""
+
+    meters: Path | None = None
+    corrections: Path | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.paths)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.meters, self.corrections) if path]
 
 
 def parse_columns(pairs: Iterable[str]) -> dict[str, str]:

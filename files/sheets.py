@@ -8,6 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from meterstream.files import limits
+from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import NAME_LIMIT, REJECTED, Reason, conform
 
 LINE = "origin_number"
@@ -71,3 +72,9 @@ def trimmed(text: pl.Expr) -> pl.Expr:
     padding = r"[\s\x00\x1a\u200b\ufeff]+"
     bare = text.str.replace_all(f"^{padding}|{padding}$", "").str.replace(r'^="(.*)"$', "$1")
     return bare.replace("", None)
+
+
+def refuse_first(rows: pl.DataFrame, problem: pl.Expr) -> None:
+    """Refuse the file at the `origin` of the first row that has a problem."""
+    for origin, words in rows.select("origin", problem=problem).drop_nulls().head(1).iter_rows():
+        raise BadInputError(f"{origin}: {words}")

@@ -1,6 +1,7 @@
 """From the paths that a user names to streams of bytes and of text."""
 
 import gzip
+import hashlib
 import io
 import os
 import re
@@ -102,6 +103,17 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
         return [_source(file, file.name if uses[file.name] == 1 else str(file)) for file in files]
     except OSError as error:
         raise BadInputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def digests(paths: Sequence[Path]) -> dict[str, str | None]:
+    """The SHA-256 of each file as it is on disk. A pipe has none, since it cannot be read again."""
+    found: dict[str, str | None] = {}
+    for file in (file for path in paths for file in _files_at(path)):
+        found[str(file)] = None
+        if file != STDIN and file.is_file():
+            with file.open("rb") as content:
+                found[str(file)] = hashlib.file_digest(content, "sha256").hexdigest()
+    return found
 
 
 def _source(file: Path, name: str) -> Source:

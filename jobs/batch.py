@@ -5,25 +5,41 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import polars as pl
+
+from meterstream.files.corrections import read_corrections
 from meterstream.files.meters import read_meters
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings
+from meterstream.files.sources import digests
 from meterstream.jobs.outcome import Outcome
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import Method
-from meterstream.metering.facts import stated_in_order
-from meterstream.metering.inputs import Inputs
+from meterstream.metering.facts import stated_in_order, unmatched_rulings
+from meterstream.metering.inputs import FACTS, Inputs
 from meterstream.metering.reference import compute
 
 
 def read_inputs(
-    files: Sequence[Path], meters: Path | None, options: ReadOptions, calendar: Calendar
+    files: Sequence[Path], fact_files: FactFiles | None, options: ReadOptions, calendar: Calendar
 ) -> Inputs:
-    facts = Inputs(facts=read_meters(meters, options, calendar)) if meters else Inputs()
-    if not files:
-        return facts
-    inputs = read_readings(files, options, calendar, time.time_ns() // 1_000_000)
-    return replace(inputs, facts=facts.facts)
+    facts = [FACTS.to_frame()]
+    if fact_files and fact_files.meters:
+        facts.append(read_meters(fact_files.meters, options, calendar))
+    if fact_files and fact_files.corrections:
+        facts.append(read_corrections(fact_files.corrections, options, calendar))
+    now_ms = time.time_ns() // 1_000_000
+    inputs = read_readings(files, options, calendar, now_ms) if files else Inputs()
+    return replace(inputs, facts=pl.concat(facts))
+
+
+def with_sources(outcome: Outcome, inputs: Inputs, paths: Sequence[Path]) -> Outcome:
+    """An outcome that says which files it came from, and which corrections named no reading."""
+    return replace(
+        outcome,
+        provenance={**outcome.provenance, "sha256": digests(paths)},
+        idle_corrections=len(unmatched_rulings(inputs.facts, inputs.readings)),
+    )
 
 
 def batch(inputs: Inputs, method: Method) -> Outcome:

@@ -1,6 +1,8 @@
 """Reads a topology that others run."""
 
-from collections.abc import AsyncIterator, Mapping
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 
 from aiokafka import TopicPartition
@@ -16,6 +18,8 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.producers.publishing import Publisher, open_publisher
 from meterstream.tables.position import require_same_options
+
+_WORKER_START_S = 15
 
 
 async def last_progress(connection: Connection, topics: Topics) -> Progress | None:
@@ -50,17 +54,23 @@ async def current_snapshot(
     *,
     flush: bool = False,
 ) -> Snapshot:
-    """`expected` are the settings that the caller takes the topology to have."""
-    progress = await _current_progress(connection, topics, watcher, flush)
-    require_same_options({name: progress.options[name] for name in expected}, expected)
+    progress = await current_progress(connection, topics, watcher, expected, flush=flush)
     watcher.begin("Reading the results")
     return await read_snapshot(connection, topics, progress)
 
 
-async def _current_progress(
-    connection: Connection, topics: Topics, watcher: Watcher, flush: bool
+async def current_progress(
+    connection: Connection,
+    topics: Topics,
+    watcher: Watcher,
+    expected: Mapping[str, str],
+    *,
+    flush: bool = False,
 ) -> Progress:
-    """Have running workers settle all that is in the log now. With none, take their last report."""
+    """Have running workers settle all that is in the log now. With none, take their last report.
+
+    `expected` are the settings that the caller takes the topology to have.
+    """
     progress = await last_progress(connection, topics)
     partitions = await partition_count(connection, topics[Role.READINGS])
     if partitions is None:
@@ -69,19 +79,28 @@ async def _current_progress(
     async def has_workers() -> bool:
         return await group_members(connection, topics.name) > 0
 
+    if flush or progress is None or await _unsettled_records(connection, topics, progress):
+        await _await_a_worker(has_workers, watcher)
     if await has_workers():
         async with open_publisher(connection, topics, partitions) as publisher:
             offsets = await publisher.tick(flush=flush)
         progress = await wait_for_settlement(connection, topics, offsets, has_workers, watcher)
-    elif flush:
-        raise MeterstreamError(f"open windows need a running worker, and {topics.name} has none")
-    if progress is None:
-        raise MeterstreamError(f"{topics.name} has no figures yet: start `meterstream worker`")
-    if not await has_workers() and (
-        behind := await _unsettled_records(connection, topics, progress)
-    ):
-        watcher.note(f"No worker is running. About {behind:,} records are not in these figures.")
+    if not await has_workers():
+        if progress is None or flush:
+            raise MeterstreamError(f"this needs a running worker, and {topics.name} has none")
+        if behind := await _unsettled_records(connection, topics, progress):
+            watcher.note(f"No worker is running. About {behind:,} records are not in the figures.")
+    assert progress
+    require_same_options({name: progress.options[name] for name in expected}, expected)
     return progress
+
+
+async def _await_a_worker(has_workers: Callable[[], Awaitable[bool]], watcher: Watcher) -> None:
+    """One may have been started a moment ago."""
+    deadline_s = time.monotonic() + _WORKER_START_S
+    while not await has_workers() and time.monotonic() < deadline_s:
+        watcher.begin("Waiting for a worker")
+        await asyncio.sleep(0.2)
 
 
 async def _unsettled_records(connection: Connection, topics: Topics, progress: Progress) -> int:

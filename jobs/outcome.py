@@ -27,6 +27,7 @@ class Outcome:
     complete_ms: int = END_MS  # a window that ends later may still lack whole partitions
     provenance: Mapping[str, object] = field(default_factory=dict)  # for the manifest
     progress: Progress | None = None  # of the stream, if it came from one
+    idle_corrections: int = 0
 
     @classmethod
     def of_stream(

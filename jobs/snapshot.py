@@ -68,17 +68,26 @@ async def read_snapshot(connection: Connection, topics: Topics, progress: Progre
 
 
 async def read_output(
-    connection: Connection, topics: Topics, progress: Progress, role: Role
+    connection: Connection,
+    topics: Topics,
+    progress: Progress,
+    role: Role,
+    partition: int | None = None,
+    wanted: pl.Expr | bool = True,
 ) -> pl.DataFrame:
     """Every record that an output topic still holds, in order within each `partition`."""
     schema = output_schemas(progress.options["timezone"])[role]
-    count = 1 if role is Role.TOTALS else progress.partitions
+    every = range(1 if role is Role.TOTALS else progress.partitions)
+    sources = [TopicPartition(topics[role], p) for p in every if partition in (None, p)]
     # A transaction's markers reach its topics one by one. Reading to the very end waits for them.
     async with open_log(connection, committed_only=False) as log:
-        extents = await log.extents(TopicPartition(topics[role], p) for p in range(count))
+        extents = await log.extents(sources)
     parts = [read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))]
-    async with open_log(connection) as log:
-        async for source, records in log.read(extents):
-            number = pl.lit(source.partition, pl.Int64)
-            parts.append(read_history(records, schema).with_columns(partition=number))
+    if any(extents.values()):
+        async with open_log(connection) as log:
+            async for source, records in log.read(extents):
+                number = pl.lit(source.partition, pl.Int64)
+                parts.append(
+                    read_history(records, schema).filter(wanted).with_columns(partition=number)
+                )
     return pl.concat(parts)

@@ -1,5 +1,6 @@
 """The readings topic read back as the batch's input."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,7 @@ from aiokafka import TopicPartition
 from meterstream.broker.decoding import Decoded, decode
 from meterstream.broker.log import Log
 from meterstream.broker.sending import partition_of
+from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import END_MS, Calendar
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.inputs import REJECTED
@@ -34,20 +36,38 @@ class Logged:
         return type(self)(readings, facts.drop("since_ms"), self.set_aside, self.records)
 
 
+async def decoded_source(
+    log: Log,
+    source: TopicPartition,
+    end_offset: int | None,
+    calendar: Calendar,
+    watcher: Watcher,
+    *,
+    whole: bool = True,
+) -> AsyncIterator[tuple[Decoded, int]]:
+    """A partition up to an offset, a fetch and its count of records at a time, and at least one.
+
+    If it is wanted `whole`, it must still have its beginning.
+    """
+    extent = (await log.extents([source]))[source]
+    if whole and extent.start:
+        raise MeterstreamError(
+            f"{source.topic} has deleted the first {extent.start} records of partition "
+            f"{source.partition}, so the figures cannot be computed from it"
+        )
+    stretch = range(extent.start, extent.stop if end_offset is None else end_offset)
+    yield decode([], source.partition, calendar), 0
+    async for _, records in log.read({source: stretch}):
+        watcher.show("Reading the log", records[-1].offset - stretch.start, len(stretch))
+        yield decode(records, source.partition, calendar), len(records)
+
+
 async def read_source(
     log: Log, source: TopicPartition, partitions: int, end_offset: int, calendar: Calendar
 ) -> Logged:
-    """A partition from its beginning, which it must still have, up to an offset."""
-    if start := (await log.extents([source]))[source].start:
-        raise MeterstreamError(
-            f"{source.topic} has deleted the first {start} records of partition "
-            f"{source.partition}, so the batch cannot be computed from it"
-        )
-    parts, count = [decode([], source.partition, calendar)], 0
-    async for _, records in log.read({source: range(end_offset)}):
-        parts.append(decode(records, source.partition, calendar))
-        count += len(records)
-    return at_home(parts, count, source.partition, partitions)
+    fetches = [each async for each in decoded_source(log, source, end_offset, calendar, Watcher())]
+    records = sum(count for _, count in fetches)
+    return at_home([decoded for decoded, _ in fetches], records, source.partition, partitions)
 
 
 def at_home(parts: list[Decoded], records: int, partition: int, partitions: int) -> Logged:

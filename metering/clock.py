@@ -85,6 +85,11 @@ class Passage:
         """The clock as the record at an offset is admitted."""
         return self._clock.at(offset)
 
+    def offset_closing(self, end_ms: int) -> int | None:
+        """The first offset in this stretch at which a window is closed."""
+        offsets = self._closed.offsets.filter(self._closed.values[1:] >= end_ms)
+        return offsets[0] if len(offsets) else None
+
     def settlements(self, dated: pl.DataFrame) -> list[Settlement]:
         """Where to settle, given the `offset` and `at_ms` of every reading and fact.
 

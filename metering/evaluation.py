@@ -123,6 +123,12 @@ class Evaluation:
         rejected = len(self.judged) - len(self._kept) + len(self._lineup.dropped)
         return Tally(len(self._kept), self._lineup.repeated, rejected)
 
+    def findings(self) -> pl.DataFrame:
+        """Every distinct reading in order, with its `verdict`, or the `reason` why it got none."""
+        dropped = self._lineup.dropped.drop("position", "received_ms", strict=False)
+        rows = pl.concat([self.judged, dropped], how="diagonal")
+        return self._named(rows.sort("series", "at_ms", maintain_order=True))
+
     def first_readings(self, until_ms: int) -> int:
         """How many series start here by then, with nothing to be subtracted from."""
         return int((self.judged["is_first"] & (self.judged["at_ms"] <= until_ms)).sum())

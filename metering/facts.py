@@ -106,3 +106,15 @@ def rulings(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
         .unique(["series", "valid_from_ms"], keep="last")
         .select("series", at_ms="valid_from_ms", ruling="value")
     )
+
+
+def unmatched_rulings(facts: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+    """The rulings among `facts` that name no reading."""
+    rulings = facts.filter(pl.col("fact") == Fact.RULING).with_row_index()
+    if rulings.is_empty():
+        return rulings
+    pairs = rulings.join(readings, left_on=("meter", "valid_from_ms"), right_on=("meter", "at_ms"))
+    matched = pairs.filter(
+        pl.col("register").is_null() | (pl.col("register") == pl.col("register_right"))
+    )
+    return rulings.join(matched, on="index", how="anti")

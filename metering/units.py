@@ -8,6 +8,13 @@ _SPELLINGS = {
     "Wh": ("wh",),
     "kWh": ("kwh",),
     "MWh": ("mwh",),
+    "MJ": ("mj",),
+    "GJ": ("gj",),
+    "kvarh": ("kvarh",),
+    "ft3": ("ft3", "ft³", "ft^3"),
+    "ccf": ("ccf",),
+    "gal": ("gal", "gallon", "gallons"),
+    "therm": ("therm", "therms"),
 }
 _UNIT_BY_SPELLING = {spelling: unit for unit, known in _SPELLINGS.items() for spelling in known}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from meterstream.broker.connection import Connection
 from meterstream.broker.embedded import EmbeddedKafka
 from meterstream.broker.topics import Topics, delete_topics
+from tests.commands import Shell
 from tests.secured import start_secured_kafka
 
 pytest_plugins = ["tests.postgres"]
@@ -52,3 +54,16 @@ def topics(connection):
 def secured(tmp_path_factory):
     with start_secured_kafka(tmp_path_factory.mktemp("secured")) as secured:
         yield secured
+
+
+@pytest.fixture
+def shell(tmp_path):
+    with closing(Shell(tmp_path)) as shell:
+        yield shell
+
+
+@pytest.fixture
+def live(connection, topics, shell):
+    """A shell whose commands all reach one topology of their own."""
+    shell.environment = connection.environment() | {"METERSTREAM_NAME": topics.name}
+    return shell

@@ -1,0 +1,168 @@
+"""The commands that answer questions about figures, and the one that overrules a verdict."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from meterstream.broker.connection import Connection
+from meterstream.cli.connecting import connection_options
+from meterstream.cli.options import (
+    Choices,
+    calendar_options,
+    meters_option,
+    settings_options,
+    topics_options,
+    zone_options,
+)
+from meterstream.cli.reading import reading_options
+from meterstream.files.options import FactFiles, ReadOptions
+
+if TYPE_CHECKING:
+    from meterstream.broker.topics import Topics
+
+_files = click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
+_NO_SOURCE = "Name files, or give --broker."
+
+
+@click.command()
+@click.argument("meter_id", metavar="METER")
+@click.argument("when", metavar="WINDOW")
+@_files
+@settings_options
+@meters_option
+@reading_options
+@topics_options
+@connection_options(required=False)
+def explain(
+    meter_id: str,
+    when: str,
+    files: tuple[Path, ...],
+    choices: Choices,
+    meters: FactFiles,
+    read_options: ReadOptions,
+    topics: Topics,
+    connection: Connection | None,
+) -> None:
+    """Trace one figure, in files or in a live topology.
+
+    WINDOW is any time within it: 2026-07, 2026-07-14 or 2026-07-14T09:00.
+    """
+    from meterstream.cli.explanation import echo_trace
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs import explain as job
+    from meterstream.jobs.batch import read_inputs
+    from meterstream.jobs.live import current_progress
+    from meterstream.jobs.watcher import Watcher
+
+    if files:
+        settings = choices.settings()
+        inputs = read_inputs(files, meters, read_options, settings.calendar)
+        return echo_trace(job.trace_in_files(inputs, meter_id, when, settings))
+    if connection is None:
+        raise click.UsageError(_NO_SOURCE)
+
+    async def trace(watcher: Watcher) -> job.Trace:
+        progress = await current_progress(connection, topics, watcher, choices.given)
+        return await job.trace_in_topology(connection, topics, progress, meter_id, when, watcher)
+
+    return echo_trace(watched(trace))
+
+
+@click.command()
+@_files
+@click.option(
+    "--revised",
+    type=click.FloatRange(0, 100),
+    default=1.0,
+    show_default=True,
+    metavar="PERCENT",
+    help="The share of revised rows that you can live with.",
+)
+@calendar_options
+@reading_options
+@topics_options
+@connection_options(required=False)
+def advise(
+    files: tuple[Path, ...],
+    revised: float,
+    choices: Choices,
+    read_options: ReadOptions,
+    topics: Topics,
+    connection: Connection | None,
+) -> None:
+    """Choose a grace from how late the readings of files, or of a topic, arrived."""
+    import polars as pl
+
+    from meterstream.cli.explanation import echo_advice
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs import advise as job
+    from meterstream.jobs.batch import read_inputs
+    from meterstream.jobs.live import options_in_force
+    from meterstream.jobs.watcher import Watcher
+    from meterstream.metering.advice import best, prospects
+    from meterstream.metering.calendar import Calendar
+
+    async def in_topic(connection: Connection, watcher: Watcher) -> tuple[pl.DataFrame, Calendar]:
+        calendar = choices.over(await options_in_force(connection, topics)).method().calendar
+        return await job.arrivals_in_topic(connection, topics, calendar, watcher), calendar
+
+    if files:
+        calendar = choices.method().calendar
+        arrivals = job.arrivals_in_files(read_inputs(files, FactFiles(), read_options, calendar))
+    elif connection:
+        arrivals, calendar = watched(lambda watcher: in_topic(connection, watcher))
+    else:
+        raise click.UsageError(_NO_SOURCE)
+    found = prospects(arrivals, calendar)
+    echo_advice(found, best(found, revised / 100), calendar)
+
+
+@click.command()
+@click.argument("meter_id", metavar="METER")
+@click.argument("ruling", type=click.Choice(("accept", "void", "baseline")))
+@click.option("--at", required=True, metavar="TIME", help="The time of the reading.")
+@click.option("--by", required=True, metavar="WHO", help="Who rules so.")
+@click.option("--why", required=True, metavar="TEXT", help="On what grounds.")
+@click.option("--register", metavar="NAME", help="[default: all of the meter's]")
+@zone_options
+@topics_options
+@connection_options(required=True)
+def correct(
+    meter_id: str,
+    ruling: str,
+    at: str,
+    by: str,
+    why: str,
+    register: str | None,
+    choices: Choices,
+    topics: Topics,
+    connection: Connection,
+) -> None:
+    """Overrule the verdict on a reading. A later correction replaces an earlier one.
+
+    accept books the reading as it stands, void takes it out, and baseline starts afresh from it.
+    For many at once, or without a broker, give --corrections FILE to publish, batch or run.
+    """
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs import correct as job
+    from meterstream.jobs.live import options_in_force
+    from meterstream.jobs.watcher import Watcher
+
+    async def publish(watcher: Watcher) -> bool:
+        settings = choices.over(await options_in_force(connection, topics)).settings()
+        stated = job.ruling_of(meter_id, register, at, ruling, by, why, settings.calendar)
+        return await job.correct(connection, topics, stated, settings, watcher)
+
+    if watched(publish):
+        click.echo("The correction is in the log. The workers revise the figures within seconds.")
+    else:
+        click.echo(
+            "The correction is in the log, but the reading is older than the retention. "
+            "The stream lists it as late, and the lake applies it in its next build."
+        )
+
+
+COMMANDS = (explain, advise, correct)

@@ -1,0 +1,62 @@
+"""The corrections file: an operator's rulings on single readings."""
+
+from pathlib import Path
+
+import polars as pl
+
+from meterstream.files.dates import clock_times, date_convention, learn_date_order
+from meterstream.files.formats import sheets_of
+from meterstream.files.headings import Vocabulary, missing_columns
+from meterstream.files.local_times import instants
+from meterstream.files.options import ReadOptions
+from meterstream.files.rows import joined_cell, name_text
+from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
+from meterstream.files.sources import find_sources
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.facts import fact_problem
+from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, origin_text
+
+_REQUIRED = ("meter", "at", "ruling", "by", "why")
+_VOCABULARY = Vocabulary((*_REQUIRED, "register"), {}, (("meter",), ("ruling",)))
+
+
+def read_corrections(path: Path, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
+    """Rows of `FACTS` in the file's order, so that a later one replaces an earlier one."""
+    options = ReadOptions(date_order=options.date_order, encoding=options.encoding)
+    sheets = [
+        sheet
+        for source in find_sources([path])
+        for sheet in sheets_of(source, _VOCABULARY, options)
+    ]
+    rows, dates = pl.concat(map(_keyed_cells, sheets)), date_convention(options)
+    learn_date_order(dates, rows.select(LINE, text="at"), sheets[0].origin_prefix)
+    times = instants(clock_times(rows["at"], dates.settled()), calendar)
+    facts = rows.with_columns(
+        times["repeat_ms"],
+        origin=origin_text(),
+        fact=pl.lit(Fact.RULING.value),
+        value=pl.col("ruling").str.to_lowercase().fill_null(""),
+        valid_from_ms=times["at_ms"],
+    )
+    at = excerpt(pl.col("at").fill_null(""))
+    refuse_first(
+        facts,
+        pl.when(~pl.col("meter").str.len_chars().is_between(1, NAME_LIMIT).fill_null(False))
+        .then(pl.lit(f"a meter has 1 to {NAME_LIMIT} characters"))
+        .when(pl.col("valid_from_ms").is_null())
+        .then(pl.format("'{}' is not a time", at))
+        .when(pl.col("repeat_ms") > 0)
+        .then(pl.format("{} occurs twice; add its offset, as in +01:00", at))
+        .otherwise(fact_problem()),
+    )
+    return facts.select(FACTS.names())
+
+
+def _keyed_cells(sheet: Sheet) -> pl.DataFrame:
+    refuse_first(sheet.flawed_rows(), pl.col("detail"))
+    layout = _VOCABULARY.layout(sheet)
+    if absent := [key for key in _REQUIRED if key not in layout]:
+        raise missing_columns(sheet, layout, absent)
+    cells = {"register": pl.lit(None, pl.String)}
+    cells |= {key: name_text(joined_cell(sheet, positions)) for key, positions in layout.items()}
+    return sheet.cells.select(LINE, origin_prefix=pl.lit(sheet.origin_prefix), **cells)

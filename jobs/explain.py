@@ -1,0 +1,150 @@
+"""Finds what there is to know about one meter, in files or in a live topology."""
+
+from dataclasses import dataclass
+
+import polars as pl
+from aiokafka import TopicPartition
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.decoding import Decoded
+from meterstream.broker.log import open_log
+from meterstream.broker.progress import Progress
+from meterstream.broker.sending import partition_of
+from meterstream.broker.times import read_instant
+from meterstream.broker.topics import Role, Topics
+from meterstream.jobs.snapshot import read_output
+from meterstream.jobs.source import Logged, at_home, decoded_source
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.clock import Passage
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.explanation import Explanation, explain
+from meterstream.metering.facts import standing, stated_in_order
+from meterstream.metering.inputs import Inputs, Reason
+from meterstream.metering.settings import Settings
+
+
+@dataclass(frozen=True)
+class Trace:
+    meter: str
+    calendar: Calendar
+    explanation: Explanation
+    facts: pl.DataFrame  # FACTS
+    set_aside: pl.DataFrame
+    # From a live topology only, where arrivals are offsets. In files they are instants.
+    published: pl.DataFrame | None = None
+    late: pl.DataFrame | None = None
+
+
+def instant_of(text: str, calendar: Calendar) -> int:
+    """An ISO 8601 time, or the start of a day or a month."""
+    period_ms = calendar.period(text)
+    at_ms = period_ms[0] if period_ms else read_instant(text, calendar)
+    if at_ms is Reason.AMBIGUOUS_TIME:
+        raise BadInputError(
+            f"{text} occurs twice in {calendar.timezone}; add its offset, as in +01:00"
+        )
+    if isinstance(at_ms, Reason) or not 0 < at_ms < 8e12:
+        raise BadInputError(
+            f"{text!r} is not a time such as 2026-07, 2026-07-14 or 2026-07-14T09:00"
+        )
+    return at_ms
+
+
+def trace_in_files(inputs: Inputs, meter: str, window: str, settings: Settings) -> Trace:
+    """The revisions are those of a stream that gets each reading at its `received_at`."""
+    calendar, is_ours = settings.calendar, pl.col("meter") == meter
+    readings, set_aside = inputs.readings.filter(is_ours), inputs.set_aside.filter(is_ours)
+    _require_known(meter, readings, set_aside)
+    facts = stated_in_order(inputs.facts.filter(is_ours)).with_columns(arrival=pl.lit(BEGINNING_MS))
+    readings = readings.with_columns(arrival=pl.col("received_ms").fill_null(pl.col("at_ms")))
+    at_ms = instant_of(window, calendar)
+    closed_ms = calendar.later(calendar.ceiling(at_ms + 1), settings.grace) + 1
+    explanation = explain(readings, facts, settings.method, at_ms, closed_ms)
+    return Trace(meter, calendar, explanation, standing(facts), set_aside)
+
+
+async def trace_in_topology(
+    connection: Connection,
+    topics: Topics,
+    progress: Progress,
+    meter: str,
+    window: str,
+    watcher: Watcher,
+) -> Trace:
+    """The revisions are computed from the log, since compaction removes them from the output."""
+    settings, is_ours = Settings.from_options(progress.options), pl.col("meter") == meter
+    at_ms, partition = (
+        instant_of(window, settings.calendar),
+        partition_of(meter, progress.partitions),
+    )
+    status = progress.statuses.get(partition)
+    end_ms = settings.calendar.ceiling(at_ms + 1)
+    logged, closed_at = await read_meter(
+        connection,
+        topics,
+        progress.partitions,
+        meter,
+        settings,
+        watcher,
+        status.settled_offset if status else 0,
+        end_ms,
+    )
+    _require_known(meter, logged.readings, logged.set_aside)
+    late = (await read_output(connection, topics, progress, Role.LATE, partition)).filter(is_ours)
+    usable, arrival = logged.without(late), pl.col("offset").alias("arrival")
+    explanation = explain(
+        usable.readings.with_columns(arrival),
+        usable.facts.with_columns(arrival),
+        settings.method,
+        at_ms,
+        closed_at,
+    )
+    rows = await read_output(connection, topics, progress, Role.CONSUMPTION, partition, is_ours)
+    published = rows.filter(pl.col("window_end").to_physical() == end_ms)
+    return Trace(
+        meter,
+        settings.calendar,
+        explanation,
+        standing(usable.facts),
+        logged.set_aside,
+        published,
+        late,
+    )
+
+
+async def read_meter(
+    connection: Connection,
+    topics: Topics,
+    partitions: int,
+    meter: str,
+    settings: Settings,
+    watcher: Watcher,
+    end_offset: int | None = None,
+    window_end_ms: int = BEGINNING_MS,
+    *,
+    whole: bool = True,
+) -> tuple[Logged, int | None]:
+    """A meter's records, and the offset at which its partition closed a window, if it has."""
+    source = TopicPartition(topics[Role.READINGS], partition_of(meter, partitions))
+    parts, closed_at, is_ours = [], None, pl.col("meter") == meter
+    async with open_log(connection) as log:
+        async for decoded, _ in decoded_source(
+            log, source, end_offset, settings.calendar, watcher, whole=whole
+        ):
+            if closed_at is None:
+                readings = at_home([decoded], 0, source.partition, partitions).readings
+                passage = Passage(readings, decoded.ticks, BEGINNING_MS, BEGINNING_MS, settings)
+                closed_at = passage.offset_closing(window_end_ms)
+            kept = (
+                rows.filter(is_ours)
+                for rows in (decoded.readings, decoded.facts, decoded.set_aside)
+            )
+            readings, facts, set_aside = kept
+            parts.append(Decoded(readings, facts, [], set_aside))
+    return at_home(parts, 0, source.partition, partitions), closed_at
+
+
+def _require_known(meter: str, readings: pl.DataFrame, set_aside: pl.DataFrame) -> None:
+    if readings.is_empty() and set_aside.is_empty():
+        raise BadInputError(f"there is no reading of a meter {meter!r}")
