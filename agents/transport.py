@@ -85,6 +85,11 @@ class _NoRecovery(Recovery):
 
 
 class _Tables(TableManager):
+    async def on_start(self) -> None:
+        """Faust would first wait a second for tables to be declared. Ours are by now."""
+        await self._update_channels()
+        await self.recovery.start()
+
     @property
     def recovery(self) -> Recovery:
         if self._recovery is None:

@@ -11,7 +11,7 @@ from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.facts import STATED_FACTS
-from meterstream.metering.results import KEYS, as_text, from_text
+from meterstream.metering.results import KEYS, as_text, from_text, schemas
 
 FORMAT_VERSION = 1
 
@@ -35,6 +35,12 @@ def fact_schema(timezone: str) -> pl.Schema:
     texts = dict.fromkeys(("meter", "register", "fact", "value", "by", "why"), pl.String())
     moments = dict.fromkeys(("valid_from", "applies_from"), pl.Datetime("ms", timezone))
     return pl.Schema(texts | moments | {"stated_ms": pl.Int64(), "offset": pl.Int64()})
+
+
+def output_schemas(timezone: str) -> dict[Role, pl.Schema]:
+    outputs = {Role(name): schema for name, schema in schemas(timezone).items()}
+    totals = pl.Schema(outputs[Role.TOTALS] | {"complete": pl.Boolean()})
+    return outputs | {Role.TOTALS: totals, Role.LATE: LATE, Role.FACTS: fact_schema(timezone)}
 
 
 def fact_rows(facts: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:

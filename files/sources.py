@@ -29,6 +29,9 @@ _UNREAD_SUFFIXES = (".xls", ".ods", ".zip")  # listed, so that they are refused 
 _RESULTS = (*KEYS, "facts", "late", "missing", "changes", "manifest")
 _BLOCK_CHARS = 16_000_000
 _SAMPLE_BYTES = 65_536
+# Often the only thing that is not ASCII, and by letter frequencies alone it would be Polish.
+_CUBIC_METRES = re.compile(rb"(?<![a-z\x80-\xff])m\xb3(?![a-z.\x80-\xff])", re.IGNORECASE)
+_WITH_CUBE = ("cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258")
 _OPEN_QUOTE = re.compile(r'[,;\t|\n] *"(?:[^"]|"")*+\Z')
 
 
@@ -62,8 +65,12 @@ class Source:
         with self.opened() as file:
             while sample := file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES):
                 if not sample.isascii() or b"\0" in sample[:2]:
-                    era = chardet.EncodingEra.MODERN_WEB
-                    return chardet.detect(sample, encoding_era=era)["encoding"] or "utf-8"
+                    found = chardet.detect(
+                        sample,
+                        encoding_era=chardet.EncodingEra.MODERN_WEB,
+                        include_encodings=_WITH_CUBE if _CUBIC_METRES.search(sample) else None,
+                    )
+                    return found["encoding"] or "utf-8"
         return "utf-8"
 
     def blocks(self, encoding: str) -> Iterator[Block]:

@@ -83,8 +83,13 @@ async def current_progress(
         await _await_a_worker(has_workers, watcher)
     if await has_workers():
         async with open_publisher(connection, topics, partitions) as publisher:
-            offsets = await publisher.tick(flush=flush)
-        progress = await wait_for_settlement(connection, topics, offsets, has_workers, watcher)
+            for _ in range(2):  # a record forwarded in the first round lands behind its tick
+                offsets = await publisher.tick(flush=flush)
+                progress = await wait_for_settlement(
+                    connection, topics, offsets, has_workers, watcher
+                )
+                if not (progress and any(s.counts.forwarded for s in progress.statuses.values())):
+                    break
     if not await has_workers():
         if progress is None or flush:
             raise MeterstreamError(f"this needs a running worker, and {topics.name} has none")

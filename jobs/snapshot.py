@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress
-from meterstream.broker.row_records import LATE, fact_schema, read_history, stated_facts
+from meterstream.broker.row_records import LATE, output_schemas, read_history, stated_facts
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.results import Results, schemas
 from meterstream.metering.settings import Settings
@@ -45,12 +45,6 @@ class Snapshot:
     def homes(self) -> pl.DataFrame:
         """The `partition` of each `meter` that has a row."""
         return self.rows[Role.CONSUMPTION].select("meter", "partition").unique("meter")
-
-
-def output_schemas(timezone: str) -> dict[Role, pl.Schema]:
-    outputs = {Role(name): schema for name, schema in schemas(timezone).items()}
-    totals = pl.Schema(outputs[Role.TOTALS] | {"complete": pl.Boolean()})
-    return outputs | {Role.TOTALS: totals, Role.LATE: LATE, Role.FACTS: fact_schema(timezone)}
 
 
 async def read_snapshot(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:

@@ -9,8 +9,11 @@ from fractions import Fraction
 import polars as pl
 from hypothesis import strategies as st
 
-from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.evaluation import Method
+from meterstream.metering.facts import stated_in_order
 from meterstream.metering.inputs import FACTS, READINGS, Inputs, conform
+from meterstream.metering.reference import compute
 from tests.model import HOUR, Fact, Outcome, Reading
 
 # Three days before Europe's clocks go back, and a week before the month ends.
@@ -168,3 +171,8 @@ def as_outcome(results):
         for meter, register, _, kind, before, low, after, high in results.breaks.rows()
     )
     return outcome
+
+
+def batch(readings, facts, window, zone):
+    inputs, method = as_inputs(readings, facts), Method(Calendar(window, zone))
+    return compute(inputs.readings, stated_in_order(inputs.facts), inputs.set_aside, method)

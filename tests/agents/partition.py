@@ -9,9 +9,9 @@ from rocksdict import Options, Rdict
 from meterstream.agents.adding import Adder
 from meterstream.agents.ledger import Ledger
 from meterstream.broker.decoding import decode
-from meterstream.broker.row_records import read_history
+from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.topics import Role
-from meterstream.jobs.snapshot import Snapshot, output_schemas
+from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.source import at_home
 from meterstream.jobs.verify import expected_of
 from meterstream.metering.comparison import differences

@@ -138,3 +138,9 @@ def test_a_footer_is_set_aside(read):
 
 def test_headings_alone_are_no_readings(read):
     assert read(HEAD).readings.is_empty()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1254", "utf-8", "utf-16"])
+def test_cubic_metres_as_the_only_text_beyond_ascii(read, encoding):
+    text = "meter,at,index,unit\n" + "".join(f"a,2025-05-0{n},{n},m³\n" for n in range(1, 9))
+    assert set(read(text.encode(encoding)).readings["unit"]) == {"m3"}

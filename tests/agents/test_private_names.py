@@ -1,0 +1,51 @@
+"""The private names that `agents/transport.py` and `broker/internals.py` rely on."""
+
+import inspect
+
+import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
+from faust.stores.rocksdb import Store
+
+from meterstream.agents import transport
+
+OVERRIDING = [
+    transport.BatchingApp,
+    transport._Thread,
+    transport._Consumer,
+    transport._Tables,
+    transport._NoRecovery,
+]
+OUR_OWN = {"_answer_requests"}
+
+
+@pytest.mark.parametrize("ours", OVERRIDING)
+def test_what_we_override_is_still_there(ours):
+    methods = {
+        name for name, value in vars(ours).items() if callable(value) or isinstance(value, property)
+    }
+    if ours is transport.BatchingApp:
+        methods = {name for name in methods if name.startswith("_")}
+
+    assert methods - OUR_OWN
+    assert {name for name in methods - OUR_OWN if not hasattr(ours.__base__, name)} == set()
+
+
+@pytest.mark.parametrize(
+    ("theirs", "name"),
+    [
+        (AIOKafkaConsumer, "self._fetcher ="),
+        (AIOKafkaConsumer, "self._client ="),
+        (AIOKafkaConsumer, "self._closed ="),
+        (AIOKafkaProducer, "self._sender ="),
+        (AIOKafkaProducer, "self._closed ="),
+        (Fetcher, "self._records[tp] = FetchResult("),
+        (FetchResult, "self._partition_records ="),
+        (PartitionRecords, "self._records ="),
+        (Store, "def _db_for_partition("),
+        (transport.TableManager, "def _update_channels("),
+        (transport.TableManager, "self._recovery ="),
+    ],
+)
+def test_what_we_reach_for_is_still_there(theirs, name):
+    assert name in inspect.getsource(theirs)
