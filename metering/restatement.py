@@ -80,7 +80,7 @@ def _restated(news: pl.DataFrame, fact: Fact) -> pl.Expr:
     since_ms = pl.col("meter").replace_strict(
         firsts["meter"], firsts["valid_from_ms"], default=None, return_dtype=pl.Int64
     )
-    return (since_ms <= _END_MS).fill_null(False)
+    return (since_ms < _END_MS).fill_null(False)
 
 
 def _runs_with_rulings(rows: pl.DataFrame, news: pl.DataFrame) -> pl.Series:

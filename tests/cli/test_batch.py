@@ -78,11 +78,11 @@ def test_a_bad_option_is_named(command, options, cause):
 def test_the_command_line_beats_the_environment_which_beats_the_file(command, shell):
     shell.save(
         "meterstream.toml",
-        'window = "month"\ntimezone = "Asia/Tokyo"\nout = "o"\n[column]\nregion = "meter"\n',
+        'window = "month"\ntimezone = "Asia/Tokyo"\nout = "o"\n[column]\nregion = ""\n',
     )
 
     assert "by month in Asia/Tokyo" in command("batch r.csv")
-    assert set(shell.rows("o/totals.csv", "region")) == {("a",), ("b",)}
+    assert set(shell.rows("o/totals.csv", "region")) == {("unassigned",)}
     assert "by hour in Asia/Tokyo" in command("batch r.csv", METERSTREAM_WINDOW="hour")
     assert "by day in Asia/Tokyo" in command("batch r.csv --window day", METERSTREAM_WINDOW="hour")
     shell.save("meterstream.toml", 'time_zone = "Asia/Tokyo"')

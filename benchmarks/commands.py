@@ -1,0 +1,74 @@
+"""`batch` against plain polars on ten million rows, `publish` of the same file, and `--help`."""
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import click
+import polars as pl
+
+from benchmarks.feed import Feed
+from benchmarks.rig import PROGRAM
+from meterstream.broker.embedded import EmbeddedKafka
+
+_PLAIN = """
+import sys, polars as pl
+rows = pl.read_csv(sys.argv[1], try_parse_dates=True).sort("meter", "at")
+rows.with_columns(used=pl.col("index").diff().over("meter"))
+"""
+
+
+def _run(command: str) -> tuple[float, float]:
+    """Seconds, and peak memory in MB."""
+    began_s = time.monotonic()
+    process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{command} failed")
+    return time.monotonic() - began_s, usage.ru_maxrss / 1000
+
+
+def _save(feed: Feed, path: Path) -> None:
+    at = pl.col("at_ms").cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%SZ")
+    with path.open("wb") as file:
+        for number, rows in enumerate(feed.rounds()):
+            rows = rows.select(
+                "meter", "region", at=at, index=pl.col("milli") / 1000, unit=pl.lit("m3")
+            )
+            rows.write_csv(file, include_header=number == 0, float_precision=3)
+
+
+@click.command(help=__doc__)
+@click.option("--rounds", default=3, help="The median of so many is shown.")
+def main(rounds: int) -> None:
+    feed = Feed(meters=20_000, days=21)
+    with TemporaryDirectory() as folder:
+        _save(feed, file := Path(folder, "readings.csv"))
+        commands = {
+            "plain polars": shlex.join([sys.executable, "-c", _PLAIN, str(file)]),
+            "batch": f"{PROGRAM} batch {file} --out {folder}/out",
+            "--help": f"{PROGRAM} --help",
+        }
+        seconds = {}
+        for name, command in commands.items():
+            seconds[name], peak_mb = map(
+                median, zip(*(_run(command) for _ in range(rounds)), strict=True)
+            )
+            click.echo(f"{name:<13}{seconds[name]:>6.2f} s {peak_mb:>6,.0f} MB")
+        click.echo(
+            f"batch / plain polars, on {feed.size:,} rows: {seconds['batch'] / seconds['plain polars']:.2f}"
+        )
+        with EmbeddedKafka() as kafka:
+            took_s, peak_mb = _run(f"{PROGRAM} publish {file} --broker {kafka.address}")
+        click.echo(
+            f"publish, reading included: {feed.size / took_s:,.0f} readings/s, {peak_mb:,.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    main()

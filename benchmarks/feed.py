@@ -1,0 +1,109 @@
+"""The benchmarks' input: seeded readings, and the rows that they must give."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+from confluent_kafka import Producer
+
+HOUR_MS = 3_600_000
+START_MS = int(datetime(2025, 5, 1, tzinfo=UTC).timestamp()) * 1000
+PARTITIONS = 4
+
+_EXTRA_HOURS = 4  # past the last day's grace
+_NUMBER = pl.col("number")
+
+
+def _draw(limit: int, *salt: int) -> pl.Expr:
+    return (_NUMBER.hash(hash(salt) % 2**32) % limit).cast(pl.Int64)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Readings on the hour, of which 2% come one round late.
+
+    A `rough` feed is read off the hour, and has 1% faulty and 1% late by up to three days too.
+    """
+
+    meters: int = 20_000
+    days: int = 15
+    rough: bool = False
+    every_hours: int = 1
+
+    @property
+    def hours(self) -> range:
+        return range(0, 24 * self.days + _EXTRA_HOURS + self.every_hours, self.every_hours)
+
+    @property
+    def size(self) -> int:
+        return self.meters * len(self.hours)
+
+    def rounds(self) -> Iterator[pl.DataFrame]:
+        """Each round's readings, with the true index in thousandths."""
+        meters = pl.select(number=pl.int_range(self.meters)).with_columns(
+            meter="M" + (_NUMBER + 1).cast(pl.String).str.zfill(7),
+            region="r" + _draw(8, 1).cast(pl.String),
+            milli=_draw(5_000_000, 2),
+            drift_ms=_draw(3600, 3) * 1000 * self.rough,
+        )
+        for hour in self.hours:
+            meters = meters.with_columns(pl.col("milli") + _draw(2000, 4, hour))
+            yield meters.with_columns(at_ms=START_MS + hour * HOUR_MS + pl.col("drift_ms"))
+
+    def expected(self, window_hours: int) -> pl.DataFrame:
+        """`meter`, `start_ms` and `milli` of every window that a smooth feed closes."""
+        last_hour = 24 * self.days + (window_hours == 1)
+        edges = pl.concat(
+            rows.select("meter", "at_ms", "milli")
+            for hour, rows in zip(self.hours, self.rounds(), strict=True)
+            if hour % window_hours == 0 and hour <= last_hour
+        )
+        used = pl.col("milli").shift(-self.meters) - pl.col("milli")
+        return edges.select("meter", start_ms="at_ms", milli=used).drop_nulls()
+
+    def records(self) -> Iterator[pl.DataFrame]:
+        """`meter` and `value`, in publishing order."""
+        held: dict[int, list[pl.DataFrame]] = {}
+        for number, rows in enumerate(self.rounds()):
+            delay = (_draw(50, 5, number) == 0).cast(pl.Int64)
+            milli, fault = pl.col("milli"), _draw(200, 6, number)
+            if self.rough:
+                delay = (
+                    pl.when(_draw(100, 7, number) == 0)
+                    .then(1 + _draw(72, 8, number))
+                    .otherwise(delay)
+                )
+                milli = (
+                    pl.when(fault == 0).then(0).when(fault == 1).then(milli * 10).otherwise(milli)
+                )
+            value = pl.format(
+                '{{"meter":"{}","at":"{}","index":{}.{},"unit":"m3","region":"{}"}}',
+                "meter",
+                pl.col("at_ms").cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
+                milli // 1000,
+                (milli % 1000).cast(pl.String).str.zfill(3),
+                "region",
+            )
+            for (late,), some in rows.select("meter", value=value, late=delay).group_by("late"):
+                held.setdefault(number + late, []).insert(0, some)
+            yield from held.pop(number, ())
+        for number in sorted(held):
+            yield from held[number]
+
+    def publish(self, broker: str, topic: str) -> None:
+        settings = {"partitioner": "murmur2_random", "compression.type": "lz4", "linger.ms": 50}
+        settings |= {"batch.size": 256 << 10, "enable.idempotence": True}
+        producer = Producer(
+            {"bootstrap.servers": broker, "delivery.report.only.error": True, **settings}
+        )
+        producer.list_topics(topic, timeout=30)
+        for rows in self.records():
+            for key, value in zip(rows["meter"].to_list(), rows["value"].to_list(), strict=True):
+                while True:
+                    try:
+                        producer.produce(topic, value, key)
+                        break
+                    except BufferError:
+                        producer.poll(0.01)
+        producer.flush(120)
