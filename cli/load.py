@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from meterstream.cli.connecting import secret
-from meterstream.cli.lake import lake_option
-from meterstream.cli.options import DATE, FILE, Choices, gathered, zone_options
-from meterstream.metering.errors import BadInputError
+from meterstream.cli.lake import days_options, lake_option
+from meterstream.cli.options import FILE, Choices, gathered, zone_options
+from meterstream.metering.errors import MeterstreamError
 
 if TYPE_CHECKING:
     from meterstream.warehouse.database import Database
@@ -50,46 +50,24 @@ database_options = gathered(
 )
 
 
-def _days(
-    day: datetime | None, first: datetime | None, end: datetime | None
-) -> tuple[date, date] | None:
-    for each in (day, first, end):
-        if each and not 1980 <= each.year < 2200:
-            raise BadInputError(f"{each.date()} is not between the years 1980 and 2199")
-    if not first and not end:
-        return (day.date(), day.date() + timedelta(1)) if day else None
-    if day or not first or not end:
-        raise click.UsageError("Give --date, or both --from and --to.")
-    if first >= end:
-        raise BadInputError(f"--from {first.date()} --to {end.date()} is empty: --to is exclusive")
-    return first.date(), end.date()
-
-
-days_options = gathered(
-    "days",
-    _days,
-    {
-        "day": click.option("--date", "day", type=DATE, metavar="DATE", help="One local date."),
-        "first": click.option(
-            "--from", "first", type=DATE, metavar="DATE", help="The first local date."
-        ),
-        "end": click.option(
-            "--to", "end", type=DATE, metavar="DATE", help="The local date after the last."
-        ),
-    },
-)
-
-
 @click.command()
 @lake_option
 @database_options
 @days_options
 @click.option(
-    "--catch-up", is_flag=True, help="Beside the dates given, those that were missed or restated."
+    "--catch-up", is_flag=True, help="Load the missed and restated dates, beside any given."
+)
+@click.option(
+    "--new-lake", is_flag=True, help="This lake takes the place of the one loaded so far."
 )
 @zone_options
 def load(
-    lake: str, database: Database, days: tuple[date, date] | None, catch_up: bool, choices: Choices
+    lake: str,
+    database: Database,
+    days: tuple[date, date] | None,
+    catch_up: bool,
+    new_lake: bool,
+    choices: Choices,
 ) -> None:
     """Make PostgreSQL's figures for some dates equal to the lake's, in one transaction.
 
@@ -98,7 +76,10 @@ def load(
     """
     from meterstream.jobs import load as job
 
-    _echo(job.load(lake, choices.given, database, job.Request(days, catch_up or days is None)))
+    loaded = job.load(lake, choices.given, database, job.Request(days, catch_up, new_lake))
+    _echo(loaded)
+    if loaded.shortfall:
+        raise MeterstreamError(f"{loaded.shortfall}. Everything else that was due is loaded.")
 
 
 def _echo(loaded: Loaded) -> None:
@@ -110,7 +91,7 @@ def _echo(loaded: Loaded) -> None:
 def _listed(dates: Sequence[date]) -> str:
     if len(dates) > _DATES_LISTED:
         return f"{len(dates):,} dates between {dates[0]} and {dates[-1]}"
-    return ", ".join(map(str, dates))
+    return ", ".join(map(str, dates)) or "no date was due"
 
 
 COMMANDS = (load,)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
+from meterstream.lake.absences import monthly_absences
 from meterstream.lake.curated import Curated, NotBuiltError, open_curated
 from meterstream.lake.dates import Dates
 from meterstream.warehouse.database import Database
-from meterstream.warehouse.loading import Loaded, Part, logged_run
-from meterstream.warehouse.schema import prepare
+from meterstream.warehouse.loading import Cargo, Loaded, Part, logged_run
+from meterstream.warehouse.schema import prepare, tie_to_lake
 
 _DAY = timedelta(1)
 # Only to bound the memory. A date is never split.
@@ -22,39 +23,54 @@ _ROWS_AT_A_TIME = 500_000
 
 @dataclass(frozen=True)
 class Request:
-    days: tuple[date, date] | None = None  # the end is exclusive; None is yesterday
-    catch_up: bool = True  # also the dates that were missed or restated
+    days: tuple[date, date] | None = None  # the end is exclusive
+    catch_up: bool = False  # the dates that were missed or restated
+    new_lake: bool = False  # it takes the place of the lake that was loaded so far
+
+    @property
+    def is_nightly(self) -> bool:
+        """Asking for nothing means yesterday, and catching up."""
+        return not self.days and not self.catch_up
 
 
 def load(
     lake: str | Path, given: Mapping[str, str], database: Database, request: Request
 ) -> Loaded:
-    """Load every date of the request, or nothing. `given` are settings that the lake must have."""
+    """`given` are settings that the lake must have.
+
+    A range with a date that is not built is refused. When catching up, such a date must not hold
+    back the others, and is the result's `shortfall`.
+    """
     with database.locked() as session:
         # Opened under the lock, or an older state of the lake could overwrite a newer one.
         curated = open_curated(lake, given)
         if not curated.versions:  # and so its settings may still change
             raise NotBuiltError("the lake has built nothing yet: run `lake build`")
         prepare(session, database.schema, curated.method)
+        tie_to_lake(session, curated.manifest.identity, is_replacement=request.new_lake)
         with logged_run(session) as run:
-            dates = _due(curated, request, run.versions())
-            return run.write(_parts(curated, dates), curated.method.calendar)
+            return run.write(_cargo(curated, request, run.versions()))
 
 
-def _due(curated: Curated, request: Request, loaded: Mapping[date, str]) -> list[date]:
-    today = curated.method.calendar.day_of(time.time_ns() // 1_000_000)
-    asked = curated.dates_in(*(request.days or (today - _DAY, today)))
-    if absent := [day for day in asked if day not in curated.versions]:
-        more = f" and {len(absent) - 1} later date(s)" if absent[1:] else ""
-        raise NotBuiltError(
-            f"the lake has not built {absent[0]}{more}, so nothing was loaded: run `lake build`"
-        )
-    behind = [
-        day
-        for day, version in curated.versions.items()
-        if request.catch_up and version != loaded.get(day) and (day < today or day in loaded)
-    ]
-    return sorted({*asked, *behind})
+def _cargo(curated: Curated, request: Request, loaded: Mapping[date, str]) -> Cargo:
+    calendar, built = curated.method.calendar, curated.versions
+    today = calendar.day_of(time.time_ns() // 1_000_000)
+    [running] = curated.dates_in(today, today + _DAY)  # with monthly windows, this month's 1st
+    days = (running - _DAY, running) if request.is_nightly else request.days
+    wanted = set(curated.dates_in(*days) if days else ())
+    shortfall = _shortfall(sorted(wanted - built.keys()))
+    if request.catch_up or request.is_nightly:
+        behind = (day for day in built if built[day] != loaded.get(day))
+        wanted |= {day for day in behind if day < running or day in loaded}
+    elif shortfall:
+        raise NotBuiltError(f"{shortfall}, so nothing was loaded")
+    due = sorted(wanted & built.keys())
+    return Cargo(calendar, _parts(curated, due), monthly_absences(curated, due), shortfall)
+
+
+def _shortfall(unbuilt: Sequence[date]) -> str | None:
+    more = f" and {len(unbuilt) - 1} later date(s)" if unbuilt[1:] else ""
+    return f"the lake has not built {unbuilt[0]}{more}" if unbuilt else None
 
 
 def _parts(curated: Curated, wanted: Sequence[date]) -> Iterator[Part]:

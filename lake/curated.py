@@ -41,7 +41,7 @@ class Curated:
     def __init__(
         self, location: Location, manifest: Manifest, traffic: Traffic | None = None
     ) -> None:
-        self._location, self._manifest, self._traffic = location, manifest, traffic
+        self.location, self.manifest, self._traffic = location, manifest, traffic
         self._tables: dict[str, Table] = {}
         self.method = manifest.method
         # The dates that are built, ascending, with or without rows. A version is opaque text that
@@ -73,11 +73,11 @@ class Curated:
         wanted = self.dates_in(first, end)
         if absent := [day for day in wanted if day not in self.versions]:
             more = f" and {len(absent) - 1} later date(s)" if absent[1:] else ""
-            raise NotBuiltError(f"{self._location.uri} has not built {absent[0]}{more}")
+            raise NotBuiltError(f"{self.location.uri} has not built {absent[0]}{more}")
         if name not in self._tables:
             shape = curated_shape(name, self.method.calendar.timezone)
-            version = self._manifest.tables.get(name, 0)
-            self._tables[name] = Table(self._location, shape, version, self._traffic)
+            version = self.manifest.tables.get(name, 0)
+            self._tables[name] = Table(self.location, shape, version, self._traffic)
         return self._tables[name].read(on(wanted)).drop("date").sort(KEYS[name])
 
 

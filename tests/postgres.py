@@ -40,7 +40,7 @@ class Postgres:
 
 @pytest.fixture(scope="session")
 def postgres():
-    with start_postgres() as server:
+    with start_postgres("fsync=off", "jit=off") as server:
         yield server
 
 
@@ -67,15 +67,13 @@ def query(database, statement, parameters=None):
 def read_back(database, relation):
     """`consumption`, `totals` or a `monthly_` view, in the types and the order of results.
 
-    As in a result folder, totals end with `reported`, and the table's with `expected`.
+    Totals end with `reported` and `expected`, as in a result folder.
     """
     table = relation.removeprefix("monthly_")
     [(timezone,)] = query(database, "SELECT timezone FROM settings")
     schema = dict(schemas(timezone)[table])
     if table == "totals":
-        schema["reported"] = pl.Int64
-    if relation == "totals":
-        schema["expected"] = pl.Int64
+        schema |= {"reported": pl.Int64, "expected": pl.Int64}
     columns = (
         f"(extract(epoch FROM {name}) * 1000)::bigint" if dtype == pl.Datetime else name
         for name, dtype in schema.items()
@@ -86,8 +84,11 @@ def read_back(database, relation):
 
 
 @contextmanager
-def start_postgres():
-    """A server on loopback that wants a password. Skips the test if none is installed."""
+def start_postgres(*settings):
+    """A server on loopback that wants a password. Skips the test if none is installed.
+
+    Each setting is `name=value`.
+    """
     programs = _programs()
     as_owner = []
     # Not under pytest's folder, which another user cannot enter.
@@ -104,6 +105,7 @@ def start_postgres():
         subprocess.run([*as_owner, *create], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         serve = [programs / "postgres", "-D", "data", "-h", LOOPBACK, "-p", str(server.port)]
         serve += ["--unix_socket_directories=", "--TimeZone=Pacific/Auckland"]  # no test's zone
+        serve += [f"--{setting}" for setting in settings]
         child = Child([*as_owner, *serve], log=folder / "log", cwd=folder)
         try:
             _wait_until_ready(server, child)

@@ -12,6 +12,7 @@ import psycopg
 
 from meterstream.metering.calendar import Calendar
 from meterstream.warehouse.database import Session, reason
+from meterstream.warehouse.names import with_storable_names
 from meterstream.warehouse.replacing import Change, replace_dates
 
 TABLES = ("consumption", "totals")
@@ -19,7 +20,8 @@ TABLES = ("consumption", "totals")
 _BEGIN = "INSERT INTO loads (host, meterstream) VALUES (%s, %s) RETURNING load_id"
 _FINISH = """
 UPDATE loads
-SET status = 'done', ended_at = clock_timestamp(), dates = %s, rows_inserted = %s, rows_deleted = %s
+SET status = %s, error = %s, dates = %s, rows_inserted = %s, rows_deleted = %s,
+    ended_at = clock_timestamp()
 WHERE load_id = %s
 """
 _FAIL = """
@@ -31,6 +33,11 @@ INSERT INTO dates (date, lake_version, month, month_start, month_end, load_id)
 VALUES (%s, %s, %s, %s, %s, %s)
 ON CONFLICT (date) DO UPDATE SET lake_version = excluded.lake_version, load_id = excluded.load_id
 WHERE dates.lake_version <> excluded.lake_version
+"""
+_NOTE_ABSENCES = """
+INSERT INTO absences (month, region, register, unit, absent) VALUES (%s, %s, %s, %s, %s)
+ON CONFLICT (month, region, register, unit) DO UPDATE SET absent = excluded.absent
+WHERE absences.absent <> excluded.absent
 """
 
 
@@ -44,10 +51,19 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Cargo:
+    calendar: Calendar
+    parts: Iterable[Part]
+    absences: pl.DataFrame  # the rows of that table, for every month that the parts touch
+    shortfall: str | None = None  # what was wanted and is not among the parts
+
+
+@dataclass(frozen=True)
 class Loaded:
     load_id: int
     dates: list[date]
     changes: Mapping[str, Change]  # by table
+    shortfall: str | None
 
 
 @dataclass(frozen=True)
@@ -59,21 +75,27 @@ class Run:
         """The lake's version of each date, when it was last loaded."""
         return dict(self.session.execute("SELECT date, lake_version FROM dates").fetchall())
 
-    def write(self, parts: Iterable[Part], calendar: Calendar) -> Loaded:
+    def write(self, cargo: Cargo) -> Loaded:
         """All parts or none. Readers see the old rows until the end."""
         dates: list[date] = []
         changes = dict.fromkeys(TABLES, Change())
         with self.session.transaction():
-            for part in parts:
+            for part in cargo.parts:
                 for table in TABLES:
                     changes[table] += replace_dates(
                         self.session, table, list(part.versions), getattr(part, table), self.load_id
                     )
-                self._mark(part.versions, calendar)
+                self._mark(part.versions, cargo.calendar)
                 dates += part.versions
+            absences = with_storable_names(cargo.absences).rows()
+            self.session.cursor().executemany(_NOTE_ABSENCES, absences)
             total = sum(changes.values(), Change())
-            self.session.execute(_FINISH, [dates, total.inserted, total.deleted, self.load_id])
-        return Loaded(self.load_id, dates, changes)
+            status = "incomplete" if cargo.shortfall else "done"
+            self.session.execute(
+                _FINISH,
+                [status, cargo.shortfall, dates, total.inserted, total.deleted, self.load_id],
+            )
+        return Loaded(self.load_id, dates, changes, cargo.shortfall)
 
     def _mark(self, versions: Mapping[date, str], calendar: Calendar) -> None:
         months, rows = replace(calendar, window="month"), []

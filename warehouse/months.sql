@@ -42,6 +42,8 @@ SELECT
     count(*) FILTER (WHERE quality = 'measured') AS measured,
     count(*) FILTER (WHERE quality = 'estimated') AS estimated,
     count(*) FILTER (WHERE quality = 'partial') AS partial,
-    count(*) AS reported
+    count(*) AS reported,
+    count(*) + absent AS expected
 FROM monthly_consumption
-GROUP BY date, region, register, unit, window_start, window_end;
+LEFT JOIN (SELECT month AS date, * FROM absences) AS absences USING (date, region, register, unit)
+GROUP BY date, region, register, unit, window_start, window_end, absent;

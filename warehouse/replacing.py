@@ -68,6 +68,7 @@ def replace_dates(
     session.execute("ANALYZE pg_temp.staged")
     # Statistics know nothing of the newest dates, and a loop over "one row" would take days.
     session.execute("SET LOCAL enable_nestloop = off")
+    session.execute("SET LOCAL work_mem = '256MB'")
     deleted = session.execute(SQL(_RETIRE).format(**terms)).rowcount
     inserted = session.execute(SQL(_INSERT).format(**terms)).rowcount
     session.execute("DROP TABLE pg_temp.staged")

@@ -33,6 +33,19 @@ def prepare(session: Session, schema: str, method: Method) -> None:
             _create(session, schema, method)
 
 
+def tie_to_lake(session: Session, identity: str, *, is_replacement: bool) -> None:
+    """Two lakes that took turns would withdraw each other's meters every night."""
+    [(tied,)] = session.execute("SELECT lake FROM settings")
+    if tied == identity:
+        return
+    if tied and not is_replacement:
+        raise BadInputError(
+            "this schema is filled from another lake, whose rows would be replaced. Use another "
+            "--schema, or give --new-lake once if this lake takes the other's place."
+        )
+    session.execute("UPDATE settings SET lake = %s", [identity])
+
+
 def _create(session: Session, schema: str, method: Method) -> None:
     # IF NOT EXISTS would need the right to create schemas even where this one is there.
     if not session.execute("SELECT FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:

@@ -6,13 +6,14 @@ CREATE TABLE settings (
     timezone text NOT NULL,
     day_start text NOT NULL,
     judging text NOT NULL,
-    gaps text NOT NULL
+    gaps text NOT NULL,
+    lake text -- the identity of the one that may be loaded
 );
 
 CREATE TABLE loads (
     load_id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     status text NOT NULL DEFAULT 'running'
-        CHECK (status IN ('running', 'done', 'failed', 'interrupted')),
+        CHECK (status IN ('running', 'done', 'incomplete', 'failed', 'interrupted')),
     started_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     ended_at timestamptz,
     host text NOT NULL,
@@ -68,6 +69,16 @@ CREATE TABLE totals (
     expected bigint NOT NULL,
     load_id bigint NOT NULL,
     PRIMARY KEY (date, region, register, unit, window_start)
+);
+
+-- How many series were expected and had no figure all month. Finer totals cannot tell.
+CREATE TABLE absences (
+    month date NOT NULL,
+    region text COLLATE "C" NOT NULL,
+    register text COLLATE "C" NOT NULL,
+    unit text COLLATE "C" NOT NULL,
+    absent bigint NOT NULL,
+    PRIMARY KEY (month, region, register, unit)
 );
 
 CREATE TABLE consumption_history (

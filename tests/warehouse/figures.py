@@ -8,7 +8,7 @@ import polars as pl
 from meterstream.jobs.batch import batch
 from meterstream.lake.dates import Dates
 from meterstream.metering.evaluation import Method
-from meterstream.warehouse.loading import Part, logged_run
+from meterstream.warehouse.loading import Cargo, Part, logged_run
 from meterstream.warehouse.schema import prepare
 from tests.model import Reading
 from tests.networks import as_inputs
@@ -46,12 +46,12 @@ def write(database, parts, method=None):
     with database.locked() as session:
         prepare(session, database.schema, method)
         with logged_run(session) as run:
-            return run.write(parts, method.calendar)
+            return run.write(Cargo(method.calendar, parts, pl.DataFrame()))
 
 
 def stored(database):
     """Every row but the log's, with the transaction that wrote it."""
-    tables = ("consumption", "totals", "consumption_history", "totals_history", "dates")
+    tables = ("consumption", "totals", "consumption_history", "totals_history", "dates", "absences")
     return {t: query(database, f"SELECT xmin::text, * FROM {t} ORDER BY {t}") for t in tables}
 
 

@@ -1,4 +1,4 @@
-"""The monthly views against `batch --window month`."""
+"""The monthly views against `batch --window month`. `expected` needs a lake: see test_load.py."""
 
 from dataclasses import replace
 from datetime import time
@@ -30,7 +30,7 @@ def assert_views_equal_the_batch(database, readings, facts, calendar):
     expected = figures(readings, facts, by_month)
     assert_frame_equal(read_back(database, "monthly_consumption"), expected.consumption)
     totals = part_of(expected, by_month).totals.drop("date", "expected")
-    assert_frame_equal(read_back(database, "monthly_totals"), totals)
+    assert_frame_equal(read_back(database, "monthly_totals").drop("expected"), totals)
     return expected.consumption
 
 
