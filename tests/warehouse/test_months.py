@@ -34,6 +34,7 @@ def assert_views_equal_the_batch(database, readings, facts, calendar):
     return expected.consumption
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 5)
 @given(networks(), st.sampled_from(CALENDARS))
 def test_meters_that_misbehave(postgres, network, calendar):
