@@ -81,7 +81,46 @@ services:
       <<: *checked
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8050/healthz')"]
 
+  postgres:
+    profiles: [lake]
+    image: postgres:17
+    restart: unless-stopped
+    ports: ["127.0.0.1:5432:5432"]
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    environment:
+      POSTGRES_USER: meterstream
+      # There is no default: without a password, PostgreSQL refuses to start and says why.
+      POSTGRES_PASSWORD: ${METERSTREAM_DATABASE_PASSWORD:-}
+    healthcheck:
+      <<: *checked
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, meterstream]
+
+  lake:
+    <<: *meterstream
+    profiles: [lake]
+    # The producer replays the past, so the load starts from its first day and not from yesterday.
+    command:
+      - sh
+      - -c
+      - |
+        while true; do
+          meterstream lake ingest && meterstream lake build &&
+            meterstream load --date 2026-01-01 --catch-up
+          sleep 60
+        done
+    volumes: ["lake:/data"]
+    environment:
+      <<: *settings
+      METERSTREAM_LAKE: /data/lake
+      METERSTREAM_DATABASE: postgresql://meterstream@postgres:5432/meterstream
+      METERSTREAM_DATABASE_PASSWORD: ${METERSTREAM_DATABASE_PASSWORD:-}
+    depends_on:
+      kafka: { condition: service_healthy }
+      postgres: { condition: service_healthy }
+
 volumes:
   kafka:
+  lake:
+  postgres:
   worker-1:
   worker-2:

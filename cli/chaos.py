@@ -13,6 +13,7 @@ import click
 
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
+from meterstream.cli.findings import report_option, write_chaos
 from meterstream.cli.options import Choices, meters_option, settings_options
 from meterstream.cli.producing import (
     DeliveryChoices,
@@ -48,6 +49,7 @@ _MOST_PROBLEMS_SHOWN = 5
     help="Of the embedded Kafka.  [default: 1]",
 )
 @json_option
+@report_option
 @network_options
 @delivery_options
 @settings_options
@@ -60,6 +62,7 @@ def chaos(
     workers: int,
     brokers: int,
     as_json: bool,
+    out: Path | None,
     network_choices: NetworkChoices,
     delivery_choices: DeliveryChoices,
     choices: Choices,
@@ -98,6 +101,8 @@ def chaos(
     click.echo(f"{faults} faults, drawn from --seed {seed}.", err=True)
     verdict = watched(lambda watcher: job.run_chaos(plan, connection, watcher))
     (_echo_json if as_json else _echo_verdict)(verdict, seed)
+    if out:
+        write_chaos(out, verdict, seed)
     return 0 if verdict.has_passed else 1
 
 

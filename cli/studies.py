@@ -13,12 +13,15 @@ import click
 
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
+from meterstream.cli.findings import report_option, write_trials
 from meterstream.cli.options import Choices, Command, calendar_options, gathered, meters_option
 from meterstream.cli.producing import NetworkChoices, network_options
 from meterstream.cli.reading import reading_options
 from meterstream.files.options import ReadOptions
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from meterstream.harness.case import Case
 
 _PERIODS = click.IntRange(0, 1000)
@@ -86,12 +89,14 @@ def study() -> None:
     "--grace-periods", "graces", type=_PERIODS, multiple=True, metavar="N", help="Repeatable."
 )
 @json_option
+@report_option
 @case_options
 @connection_options(required=False)
 def windows(
     delays: Sequence[int],
     graces: Sequence[int],
     as_json: bool,
+    out: Path | None,
     case: Case,
     connection: Connection | None,
 ) -> None:
@@ -108,17 +113,25 @@ def windows(
     headings = {name: name for name in ("delay", "grace", "dropped", "state")}
     headings |= {"dirty": f"dirty of {len(case.batch_totals)}"}
     headings |= {"written_in": f"{case.period_name(case.late_end_ms)} written in"}
-    _echo_trials(case, trials, headings, as_json)
+    table, note = _echo_trials(case, trials, headings, as_json)
+    if out:
+        write_trials(out, "Late readings against grace", table, 2, note, trials[-1].snapshot)
 
 
 @study.command("state-loss")
 @click.option("--delay-periods", "delay", type=_PERIODS, metavar="N", default=1, show_default=True)
 @click.option("--grace-periods", "grace", type=_PERIODS, metavar="N", default=1, show_default=True)
 @json_option
+@report_option
 @case_options
 @connection_options(required=False)
 def state_loss(
-    delay: int, grace: int, as_json: bool, case: Case, connection: Connection | None
+    delay: int,
+    grace: int,
+    as_json: bool,
+    out: Path | None,
+    case: Case,
+    connection: Connection | None,
 ) -> None:
     """What state is worth: a worker is killed, and its state kept, restored, rebuilt or lost."""
     from meterstream.cli.terminal import watched
@@ -128,12 +141,15 @@ def state_loss(
     headings = {"aftermath": "after the kill", "uncomputable": "uncomputable", "totals": "totals"}
     headings |= {"dirty": f"dirty of {len(case.batch_totals)}"}
     headings |= {"recovery_s": "recovery (s)", "claim_s": "longest claim (s)"}
-    _echo_trials(case, trials, headings, as_json)
+    table, note = _echo_trials(case, trials, headings, as_json)
+    if out:
+        write_trials(out, "Lost state against restored", table, 1, note, trials[-1].snapshot)
 
 
 def _echo_trials(
     case: Case, trials: Sequence[Any], headings: Mapping[str, str], as_json: bool
-) -> None:
+) -> tuple[pl.DataFrame, str]:
+    """Returns the table and the line below it."""
     import polars as pl
 
     from meterstream.cli.terminal import echo_table, printable
@@ -141,15 +157,17 @@ def _echo_trials(
 
     rows = [{f.name: getattr(t, f.name) for f in fields(t) if f.name != "snapshot"} for t in trials]
     expected = averages(case.batch_totals)
+    table = pl.DataFrame({title: [row[name] for row in rows] for name, title in headings.items()})
+    shown = ["as the batch" if r["averages"] == expected else _listed(r["averages"]) for r in rows]
+    table = table.with_columns(averages=pl.Series(shown))
+    note = f"The batch's averages: {_listed(expected)}"
     if as_json:
         batch = {"totals": len(case.batch_totals), "averages": expected}
         click.echo(json.dumps({"format_version": 1, "batch": batch, "rows": rows}, indent=2))
-        return
-    table = pl.DataFrame({title: [row[name] for row in rows] for name, title in headings.items()})
-    numbers = [column.name for column in table if column.dtype.is_numeric()]
-    shown = ["as the batch" if r["averages"] == expected else _listed(r["averages"]) for r in rows]
-    echo_table(table.with_columns(averages=pl.Series(shown)), right=numbers)
-    click.echo(printable(f"The batch's averages: {_listed(expected)}"))
+    else:
+        echo_table(table, right=[column.name for column in table if column.dtype.is_numeric()])
+        click.echo(printable(note))
+    return table, note
 
 
 def _listed(averages: Mapping[str, float]) -> str:

@@ -73,6 +73,26 @@ def deliver(
     destination: Destination,
     documents: Callable[[Delivery], Mapping[str, str]] = lambda _: {},
 ) -> Delivery:
+    delivery = prepare(outcome, destination)
+    manifest = {
+        "format_version": FOLDER_VERSION,
+        "meterstream": version("meterstream"),
+        "rules_version": RULES_VERSION,
+        "settings": outcome.method.options(),
+        "from": destination.from_day and str(destination.from_day),
+        "to": destination.to_day and str(destination.to_day),
+        "tables": {name: len(rows) for name, rows in delivery.tables.items()},
+        **outcome.provenance,
+    }
+    texts = {**documents(delivery), MANIFEST: json.dumps(manifest, indent=2) + "\n"}
+    write_tables(destination.folder, delivery.tables, destination.out_format, texts)
+    if not destination.since:  # one from an earlier result would now be wrong
+        (destination.folder / f"changes.{destination.out_format}").unlink(missing_ok=True)
+    return delivery
+
+
+def prepare(outcome: Outcome, destination: Destination) -> Delivery:
+    """What `deliver` would write."""
     calendar = outcome.method.calendar
     limits_ms = destination.limits_ms(calendar)
     results = _within(outcome.results, limits_ms)
@@ -94,24 +114,9 @@ def deliver(
     }
     if destination.since:
         tables["changes"] = _changes(destination.since, outcome, results, facts, limits_ms)
-    delivery = Delivery(
+    return Delivery(
         replace(outcome, results=results), tables, span_ms, _uncovered(results.consumption, span_ms)
     )
-    manifest = {
-        "format_version": FOLDER_VERSION,
-        "meterstream": version("meterstream"),
-        "rules_version": RULES_VERSION,
-        "settings": outcome.method.options(),
-        "from": destination.from_day and str(destination.from_day),
-        "to": destination.to_day and str(destination.to_day),
-        "tables": {name: len(rows) for name, rows in tables.items()},
-        **outcome.provenance,
-    }
-    texts = {**documents(delivery), MANIFEST: json.dumps(manifest, indent=2) + "\n"}
-    write_tables(destination.folder, tables, destination.out_format, texts)
-    if not destination.since:  # one from an earlier result would now be wrong
-        (destination.folder / f"changes.{destination.out_format}").unlink(missing_ok=True)
-    return delivery
 
 
 def _within(results: Results, limits_ms: range) -> Results:

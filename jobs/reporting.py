@@ -1,13 +1,19 @@
 """A delivery as `report.html`: the dashboard's views, in one file of bounded size."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import polars as pl
 
-from meterstream.jobs.delivery import Delivery
+from meterstream.files.writing import check_writable, write_tables
+from meterstream.jobs.delivery import MANIFEST, Delivery, Destination, prepare
+from meterstream.jobs.outcome import Outcome
+from meterstream.jobs.snapshot import Snapshot
 from meterstream.metering.amounts import AMOUNT
+from meterstream.metering.errors import BadInputError
 from meterstream.metering.results import KEYS
 from meterstream.report.attention import attention_view, marks_of
+from meterstream.report.findings import Findings, findings_view
 from meterstream.report.page import page
 from meterstream.report.partitions import lateness_view, partitions_view
 from meterstream.report.timelines import View, meters_view, totals_view
@@ -22,6 +28,21 @@ _NO_REVISION = pl.lit(None, AMOUNT).alias("was")
 def report(delivery: Delivery) -> dict[str, str]:
     """The `documents` for `deliver`."""
     return {REPORT: page(result_view(delivery))}
+
+
+def check_findings_folder(folder: Path) -> None:
+    check_writable(folder)
+    if (folder / MANIFEST).exists():
+        raise BadInputError(f"{folder} holds a result and its report; choose another --out")
+
+
+def write_findings(folder: Path, findings: Findings, snapshot: Snapshot | None) -> None:
+    """A report with no result files. The snapshot's figures follow the findings."""
+    view: View = {"kind": "result"}
+    if snapshot:
+        outcome = Outcome.of_stream(snapshot, with_open_windows=True)
+        view = result_view(prepare(outcome, Destination(folder)))
+    write_tables(folder, {}, documents={REPORT: page(view | {"findings": findings_view(findings)})})
 
 
 def result_view(delivery: Delivery) -> View:

@@ -1,4 +1,4 @@
-"""The page of a study or a chaos run: tables, some of whose columns are drawn too."""
+"""What a study or a chaos run found: tables, some of whose columns are drawn too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from meterstream.metering.results import as_text
-from meterstream.report.page import page
 from meterstream.report.timelines import View
 
 _MOST_ROWS = 500
@@ -21,15 +20,25 @@ class Section:
     labels: Sequence[str] = ()  # the columns that name a row in those
 
 
-def findings_page(title: str, sections: Sequence[Section], verdict: str, *, holds: bool) -> str:
-    view = {"kind": "findings", "title": title, "verdict": {"text": verdict, "holds": holds}}
-    return page(view | {"sections": [_section_view(section) for section in sections]})
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    sections: Sequence[Section]
+    figures_title: str  # of the run whose figures follow
+    has_passed: bool | None = None
+
+
+def findings_view(findings: Findings) -> View:
+    return vars(findings) | {"sections": [_section_view(each) for each in findings.sections]}
 
 
 def _section_view(section: Section) -> View:
     texts = as_text(section.rows.head(_MOST_ROWS)).cast(pl.String)
-    names = texts.select(section.labels).fill_null("").rows()
-    labels = [" ".join(row) for row in names]
+    names = texts.select(section.labels).fill_null("").to_dicts()
+    labels = [
+        ", ".join(f"{name} {value}" if len(row) > 1 else value for name, value in row.items())
+        for row in names
+    ]
     return {
         "title": section.title,
         "note": section.note,

@@ -29,7 +29,7 @@ _HTML = """<!doctype html>
 
 
 def page(view: View) -> str:
-    """`kind` says which page it is: `live`, `result` or `findings`."""
+    """A view of the `kind` "live" asks its server for more. A "result" holds all that it shows."""
     style, script = _assets()
     policy = (
         f"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "

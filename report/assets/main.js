@@ -57,9 +57,9 @@ function start(view) {
   const [settings, state, main] = [el("span.settings", {}), el("span", { id: "state" }), el("main", {})];
   const banner = el("p.banner", { role: "status" });
   const brand = el("a.brand", { href: "#" }, el("i", {}), "meterstream");
-  const search = view.kind !== "findings" && searchBox(source);
+  const search = (isLive || view.meters) && searchBox(source);
   fill(document.body, el("header.top", {}, brand, settings, search, state), banner, main);
-  const overview = view.kind === "findings" ? findingsPage() : overviewPage(view.kind);
+  const overview = view.findings ? findingsPage() : overviewPage(view.kind);
   let page;
 
   async function show() {
@@ -76,7 +76,7 @@ function start(view) {
     const meter = new URLSearchParams(location.hash.slice(1)).get("meter");
     if (page !== overview) discardCharts(main);
     page = meter == null || !search ? overview : meterPage(meter, source);
-    document.title = [meter ?? view.title, "meterstream"].filter(Boolean).join(" · ");
+    document.title = [meter ?? view.findings?.title, "meterstream"].filter(Boolean).join(" · ");
     fill(main, page);
     scrollTo(0, 0);
     return show();

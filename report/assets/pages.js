@@ -36,11 +36,13 @@ function meterPage(meter, source) {
   });
 }
 
+// A study's or a chaos run's findings, and below them the figures of one run, if it came to any.
 function findingsPage() {
-  const node = el("div.page", {});
-  return panel(node, ({ title, verdict, sections }) => {
+  const [node, figures] = [el("div.page", {}), overviewPage("result")];
+  return panel(el("div.page", {}, node, figures), (view) => {
+    const { title, sections, has_passed: hasPassed, figures_title: figuresTitle } = view.findings;
     discardCharts(node);
-    const outcome = verdict && tag(verdict.text, verdict.holds ? "measured" : "revised");
+    const outcome = hasPassed != null && (hasPassed ? tag("Passed", "measured") : tag("Failed", "revised"));
     fill(node, el("div.heading", {}, el("h1", {}, title), outcome));
     sections.forEach((section, at) => {
       const columns = section.columns.map(([name, isNumber], n) => [name, (row) => row[n], isNumber ? "number" : "prose"]);
@@ -49,17 +51,21 @@ function findingsPage() {
       node.append(card(`section-${at}`, section.title, section.note, el("div.row.thirds", {}, boxes), rows));
       section.charts.forEach((chart, n) => boxes[n].draw(findingsChart(section, chart)));
     });
+    figures.hidden = !view.totals;
+    if (figures.hidden) return;
+    node.append(el("h1", {}, figuresTitle));
+    figures.show(view);
   });
 }
 
 function findingsChart({ columns, rows }, { column, labels }) {
   const name = columns[column][0];
   return {
-    labels,
+    labels: labels.map((label) => label.split(", ")), // a line each
     datasets: [{ data: rows.map((row) => amountNumber(row[column])), backgroundColor: colour("measured"), minBarLength: 2 }],
     title: (at) => labels[at],
     lines: (at) => `${name}: ${rows[at][column] ?? UNKNOWN}`,
-    x: { ticks: { color: colour("muted") } },
+    x: { ticks: { color: colour("muted"), font: { size: 11 } } },
     y: { title: axisTitle(name) },
   };
 }

@@ -165,7 +165,7 @@ function rejectionsPanel() {
   const rows = region("div.scroll", ([list, isCut]) =>
     list.count ? [table(columns, list.rows), listedNote(list), cutShortNote(isCut)] : empty("None."),
   );
-  const note = "“accept” takes a reading as it stands. “baseline” counts on from it without booking the step.";
+  const note = "“accept” takes a reading as it stands. “baseline” counts on from it without booking the step. With no broker, put rulings in a --corrections file.";
   return panel(card("rejected", "Rejected readings", note, reasons, rows), (view) => {
     reasons.show(view.rejected.reasons);
     rows.show([view.rejected, view.cut_short?.includes("rejected") ?? false]);

@@ -19,10 +19,11 @@ import yaml
 from meterstream.broker.children import Child
 from meterstream.broker.ports import free_ports
 from meterstream.harness import live_demo
-from meterstream.jobs.live import last_progress
-from meterstream.metering.calendar import HOUR_MS, Calendar
+from meterstream.jobs.live import feeding, last_progress
+from meterstream.metering.calendar import HOUR_MS, Calendar, Duration
 from meterstream.producers.resuming import sent_until_ms
 from meterstream.producers.seeded import Network
+from tests import postgres
 
 ROOT = Path(__file__).parents[2]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yaml").read_text())["services"]
@@ -89,6 +90,7 @@ class Stack:
 
     def __init__(self, image, folder, broker, name):
         self._image, self._folder, self._broker, self._name = image, folder, broker, name
+        self.overrides = {}
         self.ports, self.running = dict(zip(SERVICES, free_ports(), strict=False)), {}
 
     def start(self, name):
@@ -131,11 +133,17 @@ class Stack:
         given = SERVICES[name]["environment"]
         listeners = SERVICES["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
         assert f"://{given['METERSTREAM_BROKER']}," in listeners
-        return given | {
-            "METERSTREAM_BROKER": self._broker,
-            "METERSTREAM_NAME": self._name,
-            "PATH": f"{self._image}{os.pathsep}{os.defpath}",
-        }
+        volume = str(self._folder / name)
+        given = {key: value.replace("/data/", f"{volume}/") for key, value in given.items()}
+        return (
+            given
+            | self.overrides
+            | {
+                "METERSTREAM_BROKER": self._broker,
+                "METERSTREAM_NAME": self._name,
+                "PATH": f"{self._image}{os.pathsep}{os.defpath}",
+            }
+        )
 
 
 @pytest.fixture
@@ -188,6 +196,23 @@ async def test_the_services_reach_a_verified_result_through_restarts(stack, conn
     # Starting over would have repeated every hour that had been sent.
     assert killed_ms - START_MS > 4 * HOUR_MS
     assert sum(status.counts.readings.repeated for status in statuses) < 3 * Network().meters
+
+
+@pytest.mark.slow
+async def test_the_lake_profile_fills_postgresql(stack, connection, topics, database):
+    async with feeding(connection, topics, 1) as publisher:
+        network = Network(meters=5, cadence="hour", span=Duration.parse("3d"))
+        await publisher.publish(network.whole(Calendar()))
+    stack.overrides = postgres.environment(database)
+    stack.start("lake")
+
+    async def has_loaded():
+        output = stack.running["lake"].log_tail(None)
+        assert "Error" not in output
+        return "Load " in output
+
+    await stack.until(has_loaded)
+    assert postgres.query(database, "SELECT count(*) FROM consumption") == [(5 * (3 * 24 - 1),)]
 
 
 @pytest.mark.slow

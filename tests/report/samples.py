@@ -39,6 +39,10 @@ def delivered(values, folder, window="hour", **destination):
         decoded.set_aside.select(REJECTED.names()),
     )
     deliver(batch(inputs, method), Destination(folder, **destination), report)
+    return view_in(folder)
+
+
+def view_in(folder):
     html = (folder / "report.html").read_text("utf-8")
     return json.loads(html.split('id="view">')[1].split("</script>")[0])
 

@@ -7,11 +7,12 @@ import pytest
 from meterstream.broker.listening import Listener
 from meterstream.broker.topics import Role, partition_count
 from meterstream.jobs.dashboard import serve_dashboard
+from meterstream.jobs.reporting import write_findings
 from meterstream.jobs.topology import open_topology
 from meterstream.metering.calendar import Calendar, Duration
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
-from meterstream.report.findings import Section, findings_page
+from meterstream.report.findings import Findings, Section
 from tests.report.samples import delivered, hourly, reading
 
 MARKUP = "</script><!--<b id=made>&amp; 'é\"#?+/%41"
@@ -68,10 +69,9 @@ async def test_reports_draw_what_is_known_with_names_as_text_and_no_request(tab,
 
     rows = pl.DataFrame({MARKUP: [MARKUP, "b"], "lost": [3, None]})
     section = Section(MARKUP, rows, drawn=["lost"], labels=[MARKUP])
-    (tmp_path / "study.html").write_text(
-        findings_page(MARKUP, [section], "ok", holds=True), "utf-8"
-    )
-    await tab.goto((tmp_path / "study.html").as_uri())
+    write_findings(tmp_path / "study", Findings(MARKUP, [section], "", has_passed=False), None)
+    await tab.goto((tmp_path / "study" / "report.html").as_uri())
+    assert await tab.get_by_text("Failed").is_visible()
     assert await tab.locator("td").all_text_contents() == [MARKUP, "3", "b", "\N{EN DASH}"]
     assert await drawn(tab) == [3, None]
     assert await tab.locator("#made").count() == 0

@@ -2,11 +2,11 @@ import subprocess
 
 import pytest
 
+from meterstream.cli.main import meterstream
 from meterstream.metering.inputs import Ruling
 from meterstream.report.verdicts import overruling
 from tests.report.samples import delivered, hour, hourly
 
-SIGNED = ["--by", "WHO", "--why", "TEXT"]
 
 
 def words(command):
@@ -16,16 +16,16 @@ def words(command):
     return output.decode().split("\0")[:-1]
 
 
-@pytest.mark.parametrize("name", ["A1", "O'Neill 7", "$HOME `true` *; :", "two\nlines", "çeşme"])
+@pytest.mark.parametrize(
+    "name", ["A1", "--help", "-", "O'Neill 7", "$HOME `true` *; :", "two\nlines", "çeşme"]
+)
 def test_a_name_reaches_the_command_as_it_is(name):
-    command = overruling(name, name, hour(1), Ruling.VOID)
-    expected = ["correct", name, "--at", hour(1), "void", f"--register={name}", *SIGNED]
-    assert words(command) == expected
+    options = ["--broker=127.0.0.1:9092"]
+    command, *arguments = words(overruling(name, name, hour(1), Ruling.VOID, options))
+    given = meterstream.commands[command].make_context(command, arguments).params
 
-
-def test_an_id_with_a_leading_dash_is_no_option():
-    command = overruling("--help", "", hour(1), Ruling.ACCEPT)
-    assert words(command) == ["correct", "--at", hour(1), *SIGNED, "--", "--help", "accept"]
+    names = ("meter_id", "register", "at", "ruling", "by", "why")
+    assert [given[each] for each in names] == [name, name, hour(1), "void", "WHO", "TEXT"]
 
 
 def test_only_verdicts_that_a_ruling_can_change_have_a_command(tmp_path):
