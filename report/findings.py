@@ -34,16 +34,14 @@ def findings_view(findings: Findings) -> View:
 
 def _section_view(section: Section) -> View:
     texts = as_text(section.rows.head(_MOST_ROWS)).cast(pl.String)
-    names = texts.select(section.labels).fill_null("").to_dicts()
-    labels = [
-        ", ".join(f"{name} {value}" if len(row) > 1 else value for name, value in row.items())
-        for row in names
-    ]
+    labels = [" / ".join(row) for row in texts.select(section.labels).fill_null("").rows()]
     return {
         "title": section.title,
         "note": section.note,
         "columns": [(n.replace("_", " "), t.is_numeric()) for n, t in section.rows.schema.items()],
         "count": len(section.rows),
         "rows": texts.rows(),
-        "charts": [{"column": texts.columns.index(n), "labels": labels} for n in section.drawn],
+        "charts": [texts.columns.index(name) for name in section.drawn],
+        "labels": labels,
+        "labelled_by": " / ".join(section.labels),
     }

@@ -41,7 +41,7 @@ function chartBox(size, description) {
       interaction: { mode: "index", intersect: false },
       datasets: { bar: { categoryPercentage: 1, barPercentage: labels.length > 250 ? 1 : 0.8, maxBarThickness: 72 } },
       scales: {
-        x: { stacked: true, grid: { display: false }, ticks: { ...ticks, align: "inner", sampleSize: 8 }, ...x },
+        x: { stacked: true, grid: { display: false }, ticks: { ...ticks, align: labels.length > 24 ? "inner" : "center", sampleSize: 8 }, ...x },
         y: {
           beginAtZero: true,
           border: { display: false },
@@ -102,7 +102,7 @@ function consumptionChart(axis, points, unit, size, details) {
     data: points.map((point) => amountNumber(point?.consumption)),
     backgroundColor: points.map((point) => point && tones[tonesOf(point)[0]]),
     borderColor: points.map((point) => point && tones[tonesOf(point)[1]]),
-    borderWidth: { top: 5 },
+    borderWidth: points.map((point) => ({ top: point && new Set(tonesOf(point)).size > 1 ? 5 : 0 })),
     minBarLength: 2, // so that a true zero shows
     order: 1,
   };

@@ -46,10 +46,10 @@ function findingsPage() {
     fill(node, el("div.heading", {}, el("h1", {}, title), outcome));
     sections.forEach((section, at) => {
       const columns = section.columns.map(([name, isNumber], n) => [name, (row) => row[n], isNumber ? "number" : "prose"]);
-      const boxes = section.charts.map(({ column }) => chartBox("medium", section.columns[column][0]));
+      const boxes = section.charts.map((column) => chartBox("medium", section.columns[column][0]));
       const rows = el("div.scroll.high", {}, section.rows.length ? table(columns, section.rows) : empty("None."), listedNote(section));
       node.append(card(`section-${at}`, section.title, section.note, el("div.row.thirds", {}, boxes), rows));
-      section.charts.forEach((chart, n) => boxes[n].draw(findingsChart(section, chart)));
+      section.charts.forEach((column, n) => boxes[n].draw(findingsChart(section, column)));
     });
     figures.hidden = !view.totals;
     if (figures.hidden) return;
@@ -58,14 +58,14 @@ function findingsPage() {
   });
 }
 
-function findingsChart({ columns, rows }, { column, labels }) {
+function findingsChart({ columns, rows, labels, labelled_by: labelledBy }, column) {
   const name = columns[column][0];
   return {
-    labels: labels.map((label) => label.split(", ")), // a line each
+    labels: labels.map((label) => label.match(/\S.{0,11}(?= |$)|\S+/g) ?? ""), // in short lines
     datasets: [{ data: rows.map((row) => amountNumber(row[column])), backgroundColor: colour("measured"), minBarLength: 2 }],
     title: (at) => labels[at],
     lines: (at) => `${name}: ${rows[at][column] ?? UNKNOWN}`,
-    x: { ticks: { color: colour("muted"), font: { size: 11 } } },
+    x: { title: axisTitle(labelledBy), ticks: { color: colour("muted"), font: { size: 11 }, autoSkip: rows.length > 12 } },
     y: { title: axisTitle(name) },
   };
 }

@@ -8,7 +8,6 @@ from meterstream.report.verdicts import overruling
 from tests.report.samples import delivered, hour, hourly
 
 
-
 def words(command):
     """What a shell passes to the program."""
     script = f'meterstream() {{ printf "%s\\0" "$@"; }}\n{command}'
