@@ -60,9 +60,8 @@ def main(rounds: int) -> None:
                 median, zip(*(_run(command) for _ in range(rounds)), strict=True)
             )
             click.echo(f"{name:<13}{seconds[name]:>6.2f} s {peak_mb:>6,.0f} MB")
-        click.echo(
-            f"batch / plain polars, on {feed.size:,} rows: {seconds['batch'] / seconds['plain polars']:.2f}"
-        )
+        ratio = seconds["batch"] / seconds["plain polars"]
+        click.echo(f"batch / plain polars, on {feed.size:,} rows: {ratio:.2f}")
         with EmbeddedKafka() as kafka:
             took_s, peak_mb = _run(f"{PROGRAM} publish {file} --broker {kafka.address}")
         click.echo(

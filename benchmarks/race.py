@@ -80,7 +80,8 @@ def _race(name: str, source: Source, feed: Feed, rounds: int) -> tuple[float, st
     spread = " ".join(f"{r.per_s:,.0f}" for r in results)
     return (
         per_s,
-        f"{per_s:>9,.0f}/s {per_cpu_s:>9,.0f}/CPU-s {rss_mb:>5,.0f} MB {changelog_bytes:>5.1f} B/reading  ({spread})",
+        f"{per_s:>9,.0f}/s {per_cpu_s:>9,.0f}/CPU-s {rss_mb:>5,.0f} MB "
+        f"{changelog_bytes:>5.1f} B/reading  ({spread})",
     )
 
 

@@ -1,7 +1,6 @@
 """How a worker's cost, memory and restore grow with the meters and the days."""
 
 import json
-import re
 import time
 from contextlib import closing
 from datetime import datetime
@@ -23,20 +22,16 @@ _FEEDS = {
 def _restore_s(trial: Trial) -> float:
     """From the first claim's start to the last one's end, on an empty disk."""
     worker = trial.start(WORKER)
-    claim = rf"claimed {trial.source.topic}-\d+ .* in ([\d.]+) s"
+    claim = f"claimed {trial.source.topic}"
     while (
-        len(
-            claims := [
-                line for line in worker.log_tail(None).splitlines() if re.search(claim, line)
-            ]
-        )
+        len(claims := [line for line in worker.log_tail(None).splitlines() if claim in line])
         < PARTITIONS
     ):
         if worker.exit_status is not None:
             raise RuntimeError(worker.log_tail())
         time.sleep(0.05)
     ends_s = [datetime.fromisoformat(json.loads(line)["time"]).timestamp() for line in claims]
-    took_s = [float(re.findall(claim, line)[0]) for line in claims]
+    took_s = [json.loads(line)["claim_s"] for line in claims]
     return max(ends_s) - min(end - took for end, took in zip(ends_s, took_s, strict=True))
 
 
@@ -57,8 +52,10 @@ def main(only: tuple[str, ...]) -> None:
                 sizes, base_per_s = trial.value_sizes("changelog"), base_per_s or result.per_s
                 click.echo(
                     f"{feed.meters:>9,} meters, {feed.days:>2} days: {result.per_s:>7,.0f}/s "
-                    f"(cost {base_per_s / result.per_s:.2f} of the first), {result.peak_rss_mb:,.0f} MB, "
-                    f"changelog {sizes.sum() / feed.size:.1f} B/reading, largest value {sizes.max():,} B, "
+                    f"(cost {base_per_s / result.per_s:.2f} of the first), "
+                    f"{result.peak_rss_mb:,.0f} MB, "
+                    f"changelog {sizes.sum() / feed.size:.1f} B/reading, "
+                    f"largest value {sizes.max():,} B, "
                     f"restore {speedup:.0f} times faster, {claims - PARTITIONS} claims lost"
                 )
 

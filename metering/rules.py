@@ -45,11 +45,6 @@ class Reading(NamedTuple):
     modulus_micro: int | None
 
 
-class Witness(NamedTuple):
-    at_ms: int
-    index_micro: int  # with the modulus added if the dial has wrapped
-
-
 class Standing(NamedTuple):
     """What the readings before this one leave behind."""
 
@@ -68,11 +63,9 @@ def judge(reading: Reading, following: Sequence[Reading], past: Standing) -> tup
         return declared, 0
     level_micro = past.good.index_micro
     judged = _unwrapped(reading, reading.modulus_micro, past)
-    witnesses = [
-        _unwrapped(later, reading.modulus_micro, past)
-        for later in takewhile(_same_register, following)
-        if not later.estimated
-    ]
+    witnesses = [later for later in takewhile(_same_register, following) if not later.estimated]
+    if reading.modulus_micro:
+        witnesses = [_unwrapped(later, reading.modulus_micro, past) for later in witnesses]
     step_micro = judged.index_micro - level_micro
     if reading.ruling == Ruling.ACCEPT:
         verdict = Verdict.GOOD if step_micro >= 0 else Verdict.RULED
@@ -105,18 +98,18 @@ def _same_register(reading: Reading) -> bool:
     return not reading.installed and reading.ruling != Ruling.BASELINE
 
 
-def _unwrapped(reading: Reading, modulus_micro: int | None, past: Standing) -> Witness:
+def _unwrapped(reading: Reading, modulus_micro: int | None, past: Standing) -> Reading:
     """Rule 2."""
     good, pace = past.good, past.pace_micro_per_hour
     if modulus_micro and reading.index_micro < good.index_micro < modulus_micro:
         step_micro = reading.index_micro + modulus_micro - good.index_micro
         speed = speed_micro_per_hour(step_micro, reading.at_ms - good.at_ms)
         if 10 * step_micro < modulus_micro and (not pace or speed <= _HUNDRED_TIMES * pace):
-            return Witness(reading.at_ms, reading.index_micro + modulus_micro)
-    return Witness(reading.at_ms, reading.index_micro)
+            return reading._replace(index_micro=reading.index_micro + modulus_micro)
+    return reading
 
 
-def _restarts(low: Witness, witnesses: Sequence[Witness], level_micro: int) -> bool:
+def _restarts(low: Reading, witnesses: Sequence[Reading], level_micro: int) -> bool:
     """Rule 4."""
     fall_micro = level_micro - low.index_micro
     if 1000 * fall_micro <= level_micro:
@@ -129,15 +122,16 @@ def _restarts(low: Witness, witnesses: Sequence[Witness], level_micro: int) -> b
     return any(low.index_micro < later.index_micro < level_micro for later in witnesses)
 
 
-def _until_restart(witnesses: Sequence[Witness], level_micro: int) -> Sequence[Witness]:
+def _until_restart(witnesses: Sequence[Reading], level_micro: int) -> Sequence[Reading]:
     for number, witness in enumerate(witnesses):
-        if _restarts(witness, witnesses[number + 1 :], level_micro):
+        is_low = witness.index_micro < level_micro
+        if is_low and _restarts(witness, witnesses[number + 1 :], level_micro):
             return witnesses[:number]
     return witnesses
 
 
 def _weigh(
-    judged: Witness, estimated: bool, witnesses: Sequence[Witness], past: Standing
+    judged: Reading, estimated: bool, witnesses: Sequence[Reading], past: Standing
 ) -> Verdict:
     """Rules 5 to 7, for a reading at or above the last good one."""
     credible = [later for later in witnesses if later.index_micro >= past.good.index_micro]
@@ -149,7 +143,7 @@ def _weigh(
     return Verdict.GOOD
 
 
-def _jumps(judged: Witness, witnesses: Sequence[Witness], past: Standing) -> bool:
+def _jumps(judged: Reading, witnesses: Sequence[Reading], past: Standing) -> bool:
     """Rule 6."""
     step_micro = judged.index_micro - past.good.index_micro
     if step_micro <= past.good.index_micro:
@@ -161,7 +155,7 @@ def _jumps(judged: Witness, witnesses: Sequence[Witness], past: Standing) -> boo
     return speed > _HUNDRED_TIMES * yardstick
 
 
-def _lasting_speeds(chain: Sequence[Witness]) -> list[float]:
+def _lasting_speeds(chain: Sequence[Reading]) -> list[float]:
     """The speed of each rise, less what a later reading takes back."""
     floors = list(accumulate((link.index_micro for link in reversed(chain)), min))[::-1]
     return [

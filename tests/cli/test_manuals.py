@@ -77,7 +77,8 @@ def test_a_billing_month(live, database):
         if "meterstream correct" in script:
             live.save(
                 "corrections.csv",
-                'meter,at,ruling,by,why\nP001,2026-06-16,accept,billing desk,"pool fill, confirmed"\n',
+                "meter,at,ruling,by,why\n"
+                'P001,2026-06-16,accept,billing desk,"pool fill, confirmed"\n',
             )
         bash(live, nightly)
         live.run(f"export {JUNE} --out stream")
