@@ -93,7 +93,8 @@ class Owner(ABC):
                 if self.task.cancelling():  # otherwise aiokafka let one of its own escape
                     raise asyncio.CancelledError from error
                 RETRIES.labels(*self.source).inc()
-                logger.warning("claiming %s again after %r", self._name, error)
+                extra = {"fields": {"event": "dropped"}}
+                logger.warning("claiming %s again after %r", self._name, error, extra=extra)
                 is_fenced = isinstance(error, errors.ProducerFenced)
             finally:
                 self.next_offset = None

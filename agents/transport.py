@@ -5,7 +5,9 @@ partition, and neither commits offsets nor restores tables: `tables/claim.py` do
 """
 
 import asyncio
+import logging
 import os
+import shutil
 import socket
 from collections.abc import Mapping
 from typing import Any, cast
@@ -18,6 +20,7 @@ from aiokafka.errors import (
     NoOffsetForPartitionError,
     OffsetOutOfRangeError,
 )
+from faust.stores import rocksdb
 from faust.tables.manager import TableManager
 from faust.tables.recovery import Recovery
 from faust.transport.drivers import aiokafka as stock
@@ -26,6 +29,9 @@ from rocksdict import Rdict
 from meterstream.agents.feed import Batch, Request
 from meterstream.broker.connection import Connection
 from meterstream.broker.internals import take_batches_whole, unwrap
+
+# Not this module's own, which Faust borrows for the chatter of our subclasses.
+logger = logging.getLogger("meterstream.tables")
 
 _REQUEST_TIMEOUT_S = 12.0
 _FETCH_BYTES = 1 << 20
@@ -52,6 +58,7 @@ class BatchingApp(faust.App):
             table_standby_replicas=0,
             stream_recovery_delay=0,
             stream_wait_empty=False,
+            Table=_Table,
             TableManager=_Tables,
             **settings,
         )
@@ -77,6 +84,25 @@ class PassThrough(faust.Schema[None, Batch]):
 def store_of(table: faust.Table[bytes, bytes], partition: int) -> Rdict:
     """Let go of the store when the partition is revoked: only then does Faust close it."""
     return cast(Rdict, cast(Any, table.data)._db_for_partition(partition))
+
+
+class _Store(rocksdb.Store):
+    def _open_for_partition(self, partition: int) -> Any:
+        try:
+            return super()._open_for_partition(partition)
+        except Exception as error:  # rocksdict raises no class of its own
+            if not str(error).startswith(("Corruption", "IO error: No such file")):
+                raise
+            path = self.partition_path(partition)
+            logger.warning("discarding %s, which its changelog will replace: %s", path, error)
+            shutil.rmtree(path)
+            return super()._open_for_partition(partition)
+
+
+class _Table(faust.Table[bytes, bytes]):
+    def _new_store(self) -> _Store:
+        url = self.app.conf.store
+        return _Store(url, self.app, self, table_name=self.name, options=self.options)
 
 
 class _NoRecovery(Recovery):

@@ -12,7 +12,7 @@ from aiokafka.partitioner import murmur2
 from meterstream.broker.connection import Connection
 from meterstream.broker.internals import abandon
 from meterstream.broker.topics import Role, Topics
-from meterstream.metering.errors import UnavailableError
+from meterstream.metering.errors import MeterstreamError, UnavailableError
 
 # Before compression. With a value of at most 512 KB, no batch reaches Kafka's limit of 1 MB.
 _BATCH_BYTES = 700_000
@@ -30,7 +30,6 @@ PASSING_ERRORS = (
 )
 # Trying again would not help. Catch these first: they are KafkaErrors too.
 LASTING_ERRORS = (
-    errors.MessageSizeTooLargeError,
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
@@ -91,7 +90,13 @@ async def send(producer: AIOKafkaProducer, topics: Topics, parcels: Sequence[Par
 
     async def deliver(numbers: list[int]) -> None:
         for number in numbers:
-            last_offsets[number] = await _send_parcel(producer, topics, parcels[number])
+            try:
+                last_offsets[number] = await _send_parcel(producer, topics, parcels[number])
+            except errors.MessageSizeTooLargeError as error:
+                raise MeterstreamError(
+                    f"{topics[parcels[number].role]} refuses a batch of records as too large: "
+                    "set its max.message.bytes to Kafka's usual 1 MB, or more."
+                ) from error
 
     tasks = [asyncio.create_task(deliver(numbers)) for numbers in lanes.values()]
     try:

@@ -20,6 +20,10 @@ DEFAULT_PARTITIONS = 4
 _LONGEST_NAME = 249
 
 
+class NoSuchTopicError(MeterstreamError):
+    """It was never created, or has been deleted."""
+
+
 class Role(StrEnum):
     READINGS = "readings"
     CONSUMPTION = "consumption"
@@ -190,7 +194,7 @@ async def tombstone_life_ms(connection: Connection, topic: str) -> int:
 
     async def read(admin: Admin) -> int:
         if topic not in (await admin.layout()).partitions:
-            raise MeterstreamError(f"There is no topic {topic} at {connection.address}.")
+            raise NoSuchTopicError(f"There is no topic {topic} at {connection.address}.")
         return int((await admin.settings([topic]))[topic]["delete.retention.ms"])
 
     return await administer(connection, f"read the settings of {topic}", read)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,6 +69,7 @@ def publish(
     """Send files, or the seeded network, to the readings topic in order of arrival time.
 
     Local times are read in the running topology's zone, unless --timezone names another.
+    Alone, - is a live pipe: each line is sent as it arrives.
 
     The seeded network is 200 meters, read monthly through 2026, unless options say otherwise.
     Once it has caught up with the present, it sends each reading when its time comes.
@@ -75,6 +77,7 @@ def publish(
     from itertools import chain
 
     from meterstream.cli.terminal import watched
+    from meterstream.files.piping import stream_readings
     from meterstream.jobs import live
     from meterstream.jobs.batch import read_inputs
     from meterstream.jobs.watcher import Watcher
@@ -90,17 +93,22 @@ def publish(
         raise click.UsageError("Name a file of readings, or give --seeded or --meters.")
     if (lifelike or resume) and not seeded:
         raise click.UsageError("--lifelike and --resume need --seeded.")
-    network = network_choices.over(Network())
+    network, is_pipe = network_choices.over(Network()), files == (Path("-"),)
 
     async def job(watcher: Watcher) -> str:
         calendar = choices.over(await live.options_in_force(connection, topics)).method().calendar
         delivery = delivery_choices.over(Delivery(network.seed), calendar)
-        inputs = read_inputs(files, meters, read_options, calendar)
-        periods = as_time_passes(network, calendar) if seeded else iter(())
+        inputs = read_inputs(() if is_pipe else files, meters, read_options, calendar)
+        live_parts = as_time_passes(network, calendar) if seeded else iter(())
         if lifelike:
-            periods = made_lifelike(periods, network.seed, calendar)
-        source = delivery.deliver(chain([inputs], periods), calendar)
-        total = len(inputs.readings) + len(inputs.facts) + len(inputs.set_aside) if files else None
+            live_parts = made_lifelike(live_parts, network.seed, calendar)
+        if is_pipe:
+            # Not sys.stdin, whose lock the interpreter would wait for on its way out.
+            pipe = io.BufferedReader(io.FileIO(0, closefd=False))
+            live_parts = stream_readings(pipe, read_options, calendar)
+        source = delivery.deliver(chain([inputs], live_parts), calendar)
+        rows = len(inputs.readings) + len(inputs.facts) + len(inputs.set_aside)
+        total = None if seeded or is_pipe else rows
         async with live.feeding(connection, topics, partitions) as publisher:
             if resume:
                 source = arriving_from(source, await sent_until_ms(connection, topics, calendar))

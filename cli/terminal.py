@@ -1,6 +1,7 @@
 """Progress on standard error, results on standard output."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -59,6 +60,7 @@ def watched(job: Callable[[Watcher], Awaitable[T]]) -> T:
         except (KafkaError, TimeoutError) as error:
             raise MeterstreamError(f"Kafka stopped answering, or refused: {error!r}") from error
 
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each retry as an error
     with watching() as watcher:
         return asyncio.run(run(watcher))
 

@@ -27,7 +27,6 @@ from meterstream.producers.seeded import Network
 # The retention is short so that state is deleted as well as written, and some readings miss it.
 SEEDED_OPTIONS = {"window": "hour", "retention": "1d"}
 
-_PARTITIONS_A_WORKER = 2
 _BURST_S = 1.0
 _BURSTS_A_ROUND = 8
 _EMBEDDED_SESSION_S = 2.0  # other clusters seldom allow less than the usual one
@@ -65,16 +64,16 @@ def usual_network(seed: int, faults: int) -> Network:
 
 
 def usual_delivery(seed: int) -> Delivery:
-    lateness = Lateness(Delay(Duration(8 * HOUR_MS), "exponential"), Meters(share=0.1))
+    lateness = Lateness(Delay(Duration(5 * HOUR_MS), "exponential"), Meters(share=0.1))
     return Delivery(seed, lateness, Repeats(0.02, Delay(Duration(6 * HOUR_MS), "uniform")))
 
 
 async def run_chaos(plan: Plan, connection: Connection | None, watcher: Watcher) -> Verdict:
-    began_s, partitions = time.monotonic(), plan.workers * _PARTITIONS_A_WORKER
+    began_s = time.monotonic()
     async with open_topology(
         connection,
         plan.settings,
-        partitions=partitions,
+        partitions=plan.workers,  # with more, Faust's sticky assignor can leave a worker idle
         brokers=plan.brokers,
         ticks=True,
         watcher=watcher,

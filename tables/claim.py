@@ -16,7 +16,13 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.internals import Record, abandon
 from meterstream.broker.log import Log, open_log
 from meterstream.broker.sending import Parcel, new_producer, send
-from meterstream.broker.topics import Role, Topics, committed_offsets, tombstone_life_ms
+from meterstream.broker.topics import (
+    NoSuchTopicError,
+    Role,
+    Topics,
+    committed_offsets,
+    tombstone_life_ms,
+)
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.position import Position, Stamp, require_same_options
 from meterstream.tables.restore import restore
@@ -93,7 +99,10 @@ class Claim:
     async def restore(self, log: Log) -> None:
         for role, table in self.tables.items():
             changelog = TopicPartition(self.terms.topics[role], self.source.partition)
-            life_s = await tombstone_life_ms(self.terms.connection, changelog.topic) / 1000
+            try:
+                life_s = await tombstone_life_ms(self.terms.connection, changelog.topic) / 1000
+            except NoSuchTopicError:
+                raise MeterstreamError(f"{changelog.topic} has been deleted. {_WAYS_OUT}") from None
             if await restore(table, changelog, log, life_s, partial(self.note_restored, role)):
                 self._held.add(role)
 

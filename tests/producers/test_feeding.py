@@ -70,3 +70,15 @@ def test_a_reading_waits_for_its_time(monkeypatch):
     for _ in range(3):
         next(readings)
     assert waits_s == [0, 0, 1800]
+
+
+async def test_a_pipe_is_sent_line_by_line_and_can_be_interrupted(connection, topics):
+    async with feeding(connection, topics, 1):
+        process = await start_publish(connection, topics, "-")
+    process.stdin.write(b"meter,at,index,unit\n")
+    for count in (1, 2):
+        process.stdin.write(b"M1,2025-01-0%dT00:00Z,%d,m3\n" % (count, count))
+        while len(await published(connection, topics)) < count:
+            assert process.returncode is None
+    process.terminate()
+    assert await process.wait() == 130

@@ -1,0 +1,61 @@
+"""Workers with a bug in their protocol. Run as a script, with a class's name."""
+
+import sys
+import uuid
+from pathlib import Path
+
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.process import run_worker
+from meterstream.broker.sending import open_producer, send
+from meterstream.harness.traps import TrappedClaim
+from meterstream.tables.claim import Claim
+
+
+class NoFencing(TrappedClaim):
+    def transactional_id(self):
+        return uuid.uuid4().hex
+
+
+class StoreBeforeCommit(TrappedClaim):
+    async def send(self, outputs):
+        ends = await super().send(outputs)
+        Claim.store(self, ends)
+        return ends
+
+
+class OutputsOutsideTransaction(TrappedClaim):
+    async def send(self, outputs):
+        async with open_producer(self.terms.connection) as producer:
+            await send(producer, self.terms.topics, outputs)
+        return await super().send([])
+
+
+class SkippedRestore(TrappedClaim):
+    """It trusts any disk that holds something."""
+
+    async def restore(self, log):
+        if all(table.sync for table in self.tables.values()):
+            self._held = set(self.tables)
+        else:
+            await super().restore(log)
+
+
+class UnloggedDeletions(TrappedClaim):
+    """No figure shows it while the disk lasts."""
+
+    async def send(self, outputs):
+        writes = {table: table.writes for table in self.tables.values()}
+        for table, every in writes.items():
+            table.writes = {key: value for key, value in every.items() if value is not None}
+        ends = await super().send(outputs)
+        for table, every in writes.items():
+            table.writes = every
+        return ends
+
+
+def program(claim):
+    return [str(Path(__file__)), claim.__name__]
+
+
+if __name__ == "__main__":
+    run_worker(WorkerOptions.from_environment(), globals()[sys.argv[1]])

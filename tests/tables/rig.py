@@ -1,0 +1,103 @@
+"""A small topology to injure: real workers, and forty days of readings to send bit by bit."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import date
+
+import polars as pl
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+
+from meterstream.broker.admin import administer
+from meterstream.broker.log import open_log
+from meterstream.broker.topics import delete_topics, ensure_topics
+from meterstream.harness.audit import audit
+from meterstream.harness.journal import Journal
+from meterstream.jobs.topology import open_topology
+from meterstream.metering.calendar import DAY_MS, Duration
+from meterstream.metering.evaluation import Method
+from meterstream.metering.inputs import Inputs
+from meterstream.metering.settings import Settings
+from meterstream.producers.seeded import Network
+
+PARTITIONS = 2
+SESSION_S = 3
+SETTINGS = Settings.of(Method(), retention=Duration(3 * DAY_MS))
+NETWORK = Network(meters=20, cadence="day", start=date(2025, 1, 1), span=Duration(40 * DAY_MS))
+DAYS = list(NETWORK.periods(SETTINGS.calendar))
+
+
+class Rig:
+    def __init__(self, topology):
+        self.topology, self.connection, self.topics = topology, topology.connection, topology.topics
+        self.journal = Journal(topology.options.state)
+        self.start, self.days_sent = topology.start_worker, 0
+
+    async def send(self, days=5):
+        due = DAYS[self.days_sent : self.days_sent + days]
+        await self.topology.publisher.publish(Inputs(pl.concat(due)))
+        self.days_sent += days
+
+    async def work(self, days=5):
+        await self.send(days)
+        await self.topology.settle()
+
+    async def until(self, condition):
+        while not (outcome := condition()):
+            await self.topology.check_running()
+            await asyncio.sleep(0.05)
+        return outcome
+
+    async def until_said(self, worker, event, since_s=0):
+        await self.until(
+            lambda: any(e.worker == worker for e in self.journal.since(since_s, event))
+        )
+
+    async def refusal(self, worker="worker"):
+        """Wait for a worker to give up, and return its reason."""
+        child = self.topology.workers.pop(worker)
+        try:
+            while child.exit_status is None:
+                await asyncio.sleep(0.05)
+        finally:
+            child.kill()
+        lines = [json.loads(line) for line in child.log_tail(None).splitlines()]
+        reason = [line for line in lines if line["logger"] == "meterstream.agents.process"][-1]
+        assert child.exit_status in (1, 2)
+        assert "traceback" not in reason, reason["traceback"]
+        return reason["message"]
+
+    async def finish(self):
+        """Send the rest, and insist that nothing is lost, repeated or wrong."""
+        await self.send(len(DAYS) - self.days_sent)
+        snapshot = await self.topology.drain()
+        checks = await audit(self.topology, snapshot, Inputs(pl.concat(DAYS)))
+        assert not [problem for check in checks for problem in check.problems]
+        assert len(snapshot.results().consumption) == NETWORK.meters * (len(DAYS) - 1)
+
+
+@asynccontextmanager
+async def open_rig(connection):
+    async with open_topology(connection, SETTINGS, partitions=PARTITIONS) as topology:
+        topology.options = replace(topology.options, session_s=SESSION_S)
+        yield Rig(topology)
+
+
+async def recreate(connection, topics, role, settings=None, partitions=PARTITIONS):
+    """Empty, and with the usual settings unless others are given."""
+    await delete_topics(connection, topics, [role])
+    if settings:
+        wanted = NewTopic(topics[role], partitions, 1, topic_configs=settings)
+        await administer(connection, "create a topic", lambda admin: admin.create([wanted]))
+    await ensure_topics(connection, topics, partitions)
+
+
+async def expire(connection, topic):
+    """Delete all that partition 0 holds, as its retention would."""
+    partition = TopicPartition(topic, 0)
+    async with open_log(connection) as log:
+        end = (await log.extents([partition]))[partition].stop
+    async with AIOKafkaAdminClient(**connection.client_options()) as admin:
+        await admin.delete_records({partition: RecordsToDelete(end)})

@@ -1,0 +1,290 @@
+"""Real workers meet each mishap, and end in recovery or in a refusal that names the cause."""
+
+import asyncio
+import os
+import shutil
+import signal
+import time
+from dataclasses import replace
+
+import polars as pl
+import pytest
+from aiokafka import TopicPartition
+
+from meterstream.broker.log import open_log
+from meterstream.broker.sending import Parcel, new_producer, send
+from meterstream.broker.topics import Role, delete_topics
+from meterstream.harness.disks import CHANGELOGS, stores
+from meterstream.jobs.batch import batch
+from meterstream.jobs.live import current_snapshot
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.calendar import Duration
+from meterstream.metering.comparison import differences
+from meterstream.metering.inputs import Inputs
+from tests.side_by_side import outcomes_of
+from tests.tables.odd_workers import LostAnswers, SlowRestore, program
+from tests.tables.rig import DAYS, SESSION_S, SETTINGS, expire, open_rig, recreate
+
+pytestmark = pytest.mark.slow
+
+EAGER_COMPACTION = {
+    "cleanup.policy": "compact",
+    "segment.ms": "100",
+    "delete.retention.ms": "100",
+    "min.cleanable.dirty.ratio": "0",
+}
+SCENARIOS = []
+
+
+def scenario(function):
+    SCENARIOS.append(function)
+    return function
+
+
+@pytest.fixture(scope="module")
+def result(request, connection):
+    async def run(scenario):
+        async with open_rig(connection) as rig:
+            await scenario(rig)
+
+    return outcomes_of(request, run, at_once=4)
+
+
+async def work_and_stop(rig, days=10):
+    rig.start()
+    await rig.work(days)
+    await rig.topology.stop_worker()
+
+
+@scenario
+async def commits_that_time_out_but_land_are_not_repeated(rig):
+    rig.start(program=program(LostAnswers))
+    for _ in range(3):
+        await rig.work()
+    assert len(rig.journal.since(0, "mishap")) >= 6
+    await rig.topology.stop_worker()
+    rig.start()
+    await rig.finish()
+
+
+@scenario
+async def sigterm_amid_work_ends_cleanly(rig):
+    worker = rig.start()
+    await rig.work()
+    await rig.send(20)
+    await rig.topology.stop_worker()
+    assert worker.exit_status == 0
+    rig.start()
+    await rig.finish()
+
+
+@scenario
+async def a_slow_restore_outlasts_the_session_and_a_rebalance(rig):
+    await work_and_stop(rig)
+    rig.start("slow", program=program(SlowRestore))
+    await rig.until_said("slow", "mishap")
+    began_s = time.time()
+    rig.start("other")
+    await rig.until_said("other", "claimed")
+    await rig.until_said("slow", "mishap", began_s)
+    await rig.until(lambda: time.time() - began_s > 2 * SESSION_S)
+    (rig.topology.options.state / "go").touch()
+    await rig.finish()
+
+
+@scenario
+async def compacted_changelogs_restore_an_empty_disk_and_one_that_was_long_away(rig):
+    for role in (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG):
+        await recreate(rig.connection, rig.topics, role, EAGER_COMPACTION)
+    changelog = TopicPartition(rig.topics[Role.WINDOWS_CHANGELOG], 0)
+
+    async def tombstones():
+        async with open_log(rig.connection) as log:
+            stretches = await log.extents([changelog])
+            return [r async for _, some in log.read(stretches) for r in some if r.value is None]
+
+    await work_and_stop(rig)
+    rig.start("other")
+    await rig.work(10)
+    while await tombstones():
+        await rig.topology.settle()  # a segment is compacted only once another follows it
+        await asyncio.sleep(0.5)
+    await rig.topology.stop_worker("other")
+    worker = rig.start()
+    await rig.finish()
+    assert "away so long" in worker.log_tail(None)
+
+
+async def refused_and_rebuilt(rig, role):
+    reason = await rig.refusal()
+    assert rig.topics[role] in reason
+    assert "--rebuild" in reason
+    rig.start(on_loss="rebuild")
+    await rig.work()
+    await rig.topology.stop_worker()
+    rig.start()
+    await rig.finish()
+
+
+@scenario
+async def a_recreated_changelog_is_refused_and_rebuilt(rig):
+    await work_and_stop(rig)
+    await recreate(rig.connection, rig.topics, Role.LAST_INDEX_CHANGELOG)
+    await rig.send()
+    rig.start()
+    await refused_and_rebuilt(rig, Role.LAST_INDEX_CHANGELOG)
+
+
+@scenario
+async def a_changelog_recreated_under_a_running_worker_is_refused_and_rebuilt(rig):
+    rig.start()
+    await rig.work(10)
+    await recreate(rig.connection, rig.topics, Role.WINDOWS_CHANGELOG)
+    await rig.send()
+    await refused_and_rebuilt(rig, Role.WINDOWS_CHANGELOG)
+
+
+@scenario
+async def a_changelog_deleted_under_a_running_worker_is_refused_and_rebuilt(rig):
+    rig.start()
+    await rig.work(10)
+    await delete_topics(rig.connection, rig.topics, [Role.TOTALS_CHANGELOG])
+    await rig.send()
+    await refused_and_rebuilt(rig, Role.TOTALS_CHANGELOG)
+
+
+@scenario
+async def all_state_gone_under_committed_offsets_is_refused_and_rebuilt(rig):
+    await work_and_stop(rig)
+    shutil.rmtree(rig.topology.disk("worker"))
+    await delete_topics(rig.connection, rig.topics, CHANGELOGS)
+    rig.start()
+    assert "is missing" in await rig.refusal()
+    rig.start(on_loss="rebuild")
+    await rig.finish()
+
+
+@scenario
+async def an_accepted_loss_leaves_a_gap_and_no_wrong_row(rig):
+    await work_and_stop(rig)
+    before = (await read_now(rig)).results().consumption
+    await delete_topics(rig.connection, rig.topics, CHANGELOGS)
+    rig.start(on_loss="accept")
+    await rig.send(30)
+    results = (await rig.topology.drain()).results()
+    expected = batch(Inputs(pl.concat(DAYS)), SETTINGS.method).results
+    for name in ("consumption", "totals"):
+        found, right = results.tables()[name], expected.tables()[name]
+        assert found.join(right, on=found.columns, how="anti", nulls_equal=True).is_empty()
+    assert len(before) + 29 * 20 <= len(results.consumption) < len(expected.consumption)
+
+
+async def read_now(rig):
+    return await current_snapshot(rig.connection, rig.topics, Watcher(), {})
+
+
+@scenario
+async def a_recreated_source_is_refused_though_it_is_longer(rig):
+    await work_and_stop(rig)
+    await recreate(rig.connection, rig.topics, Role.READINGS)
+    await rig.topology.publisher.aclose()
+    await rig.send(20)
+    rig.start(on_loss="rebuild")
+    assert "deleted and created again" in await rig.refusal()
+
+
+@scenario
+async def a_source_recreated_under_a_running_worker_is_refused(rig):
+    worker = rig.start()
+    await rig.work()
+    worker.signal(signal.SIGSTOP)
+    await recreate(rig.connection, rig.topics, Role.READINGS)
+    await rig.topology.publisher.aclose()
+    await rig.send(20)
+    worker.signal(signal.SIGCONT)
+    assert "deleted and created again" in await rig.refusal()
+
+
+@scenario
+async def readings_that_expired_unread_are_refused_until_the_loss_is_accepted(rig):
+    await work_and_stop(rig)
+    await rig.send(2)
+    await expire(rig.connection, rig.topics[Role.READINGS])
+    rig.start(on_loss="rebuild")
+    assert "before they were read" in await rig.refusal()
+    rig.start(on_loss="accept")
+    await rig.topology.publisher.publish(Inputs(pl.concat(DAYS[10:])))
+    expected = batch(Inputs(pl.concat(DAYS)), SETTINGS.method).results
+    assert differences((await rig.topology.drain()).results(), expected).is_empty()
+
+
+@scenario
+async def a_large_aborted_transaction_in_the_source_is_passed_over(rig):
+    rig.start()
+    await rig.work()
+    async with new_producer(rig.connection, rig.topics.name) as producer:
+        await producer.begin_transaction()
+        values = [os.urandom(200) for _ in range(20_000)]
+        await send(producer, rig.topics, [Parcel(Role.READINGS, 0, [None] * len(values), values)])
+        await rig.send()
+        await producer.abort_transaction()
+    await rig.finish()
+
+
+@scenario
+async def a_record_that_kafka_finds_too_large_commits_nothing(rig):
+    tiny = {"cleanup.policy": "compact", "max.message.bytes": "100"}
+    await recreate(rig.connection, rig.topics, Role.CONSUMPTION, tiny)
+    await rig.send(10)
+    rig.start()
+    reason = await rig.refusal()
+    assert "max.message.bytes" in reason
+    assert rig.topics[Role.CONSUMPTION] in reason
+    await recreate(rig.connection, rig.topics, Role.CONSUMPTION)
+    rig.start()
+    await rig.finish()
+
+
+@scenario
+async def two_workers_share_one_state_folder(rig):
+    rig.start()
+    await rig.work()
+    rig.topology.workers["first"] = rig.topology.workers.pop("worker")
+    began_s = time.time()
+    rig.start()
+    await rig.until(lambda: len(rig.journal.since(began_s, "assigned")) >= 2)
+    await rig.finish()
+    assert len(list(rig.topology.disk("worker").glob("*/*/lock"))) == 2
+
+
+@scenario
+async def a_corrupt_store_is_discarded_and_restored(rig):
+    await work_and_stop(rig)
+    for store in stores(rig.topology.disk("worker"), Role.WINDOWS_CHANGELOG):
+        (store / "CURRENT").write_bytes(b"\0" * 16)
+    rig.start()
+    await rig.finish()
+
+
+@scenario
+async def other_settings_are_refused(rig):
+    await work_and_stop(rig)
+    rig.topology.options = replace(
+        rig.topology.options, settings=replace(SETTINGS, grace=Duration())
+    )
+    rig.start()
+    assert "grace 2h (not 0s)" in await rig.refusal()
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_recovery(result, scenario):
+    result(scenario)
+
+
+async def test_a_wrong_password_is_not_taken_for_an_absent_broker(secured):
+    right = secured.connection("PLAIN")
+    async with open_rig(right) as rig:
+        wrong = replace(right, sasl_password="not-this-one")
+        rig.topology.options = replace(rig.topology.options, connection=wrong)
+        rig.start()
+        assert "refused the password" in await rig.refusal()
