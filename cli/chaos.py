@@ -41,7 +41,7 @@ _MOST_PROBLEMS_SHOWN = 5
     show_default=True,
     help="The first 18 are one of each kind.",
 )
-@click.option("--workers", type=click.IntRange(2, 16), metavar="N", default=3, show_default=True)
+@click.option("--workers", type=click.IntRange(2, 16), metavar="N", default=5, show_default=True)
 @click.option(
     "--brokers",
     type=click.Choice((1, 3, 5)),

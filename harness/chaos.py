@@ -39,7 +39,7 @@ class Plan:
     inputs: Inputs
     settings: Settings
     schedule: Sequence[Round]
-    workers: int = 3
+    workers: int
     brokers: int = 1
     program: Sequence[str] = PROGRAM
     session_s: float | None = None
@@ -59,7 +59,7 @@ class Verdict:
 
 def usual_network(seed: int, faults: int) -> Network:
     """Long enough to last out the faults, and all in the past."""
-    hours = min(48 + 12 * faults, 40_000)
+    hours = min(48 + 6 * faults, 40_000)
     return Network(seed, cadence="hour", start=date(2020, 1, 1), span=Duration(hours * HOUR_MS))
 
 

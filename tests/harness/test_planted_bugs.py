@@ -27,7 +27,7 @@ BUGS = {
 
 @pytest.fixture(scope="module")
 def verdict_on(request, connection):
-    inputs = usual_network(seed=1, faults=30).whole(SETTINGS.calendar)
+    inputs = usual_network(seed=1, faults=60).whole(SETTINGS.calendar)
 
     async def run(bug):
         injury, point, _ = BUGS[bug]
