@@ -27,6 +27,8 @@ T = TypeVar("T")
 _ATTEND_S = 0.1
 _LOST_EVENT_S = 3.0
 _DRAIN_S = 5.0
+# Between fetches this far apart, the source could be deleted, created and filled again.
+_UNWATCHED_S = 3.0
 # Who is fenced has most likely lost the partition, and the next heartbeats will say so.
 _FENCED_S = 1.5
 
@@ -114,10 +116,13 @@ class Owner(ABC):
         logger.info(
             "claimed %s at offset %d", self._name, self.next_offset, extra={"fields": fields}
         )
-        is_continuation = False
+        is_continuation, fetched_s = False, monotonic()
         while True:  # claim step 4
             records = await self._fetch(claim, Request(self.next_offset, is_continuation))
             is_continuation = records is not None
+            if monotonic() - fetched_s > _UNWATCHED_S:
+                await claim.confirm_source()
+            fetched_s = monotonic()
             for stretch in _split(records or [], claim.position.replay_until):
                 await self._process(claim, stretch)
             self.next_offset = claim.position.next_offset

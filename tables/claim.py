@@ -87,6 +87,12 @@ class Claim:
         await self.end_transaction()  # commit step 4
         self.store(ends)  # commit step 5
 
+    async def confirm_source(self) -> None:
+        """Offsets alone do not tell a topic from one that has since taken its name."""
+        async with open_log(self.terms.connection) as log:
+            extent = (await log.extents([self.source]))[self.source]
+            await self._require_same_source(self.position, log, extent)
+
     async def release(self) -> None:
         self.tables = {}  # Faust closes a store only when nothing refers to it
         await abandon(self.producer)
@@ -179,7 +185,10 @@ class Claim:
                     "and publish the missing readings again."
                 )
             position.next_offset, position.last = extent.start, None
-        last = position.last
+        await self._require_same_source(position, log, extent)
+
+    async def _require_same_source(self, position: Position, log: Log, extent: range) -> None:
+        where, last = f"{self.source.topic} partition {self.source.partition}", position.last
         is_same = position.next_offset <= extent.stop
         if is_same and last and last.offset >= extent.start:
             found = await log.first(self.source, range(last.offset, last.offset + 1))

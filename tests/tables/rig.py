@@ -99,5 +99,9 @@ async def expire(connection, topic):
     partition = TopicPartition(topic, 0)
     async with open_log(connection) as log:
         end = (await log.extents([partition]))[partition].stop
-    async with AIOKafkaAdminClient(**connection.client_options()) as admin:
+    admin = AIOKafkaAdminClient(**connection.client_options())
+    try:
+        await admin.start()
         await admin.delete_records({partition: RecordsToDelete(end)})
+    finally:
+        await admin.close()

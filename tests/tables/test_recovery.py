@@ -195,9 +195,11 @@ async def a_recreated_source_is_refused_though_it_is_longer(rig):
 
 @scenario
 async def a_source_recreated_under_a_running_worker_is_refused(rig):
+    rig.topology.options = replace(rig.topology.options, session_s=300)  # so no claim notices
     worker = rig.start()
     await rig.work()
     worker.signal(signal.SIGSTOP)
+    await asyncio.sleep(3)  # the freeze itself
     await recreate(rig.connection, rig.topics, Role.READINGS)
     await rig.topology.publisher.aclose()
     await rig.send(20)
