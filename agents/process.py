@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from meterstream.agents.logs import log_in_lines
 from meterstream.agents.options import WorkerOptions
-from meterstream.agents.worker import serve
+from meterstream.agents.worker import OutOfGroupError, serve
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
 
@@ -20,6 +20,9 @@ def run_worker(options: WorkerOptions, claim: type[Claim] = Claim) -> NoReturn:
     status = 0
     try:
         asyncio.new_event_loop().run_until_complete(serve(options, claim))
+    except OutOfGroupError as error:
+        logger.warning("%s. Starting over.", error)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     except MeterstreamError as error:
         logger.error("%s", error)
         status = error.exit_status

@@ -72,6 +72,15 @@ class BatchingApp(faust.App):
         except (AssertionError, IllegalStateError):  # it has just been taken from us
             return None
 
+    def group_error(self) -> BaseException | None:
+        """What has halted our membership. aiokafka tells only a fetch, and we may never fetch."""
+        consumer = cast(Any, self.consumer)._thread._consumer
+        if (group := consumer and consumer._coordinator) is None:
+            return None
+        task = group._coordination_task
+        error = task.exception() if task.done() and not task.cancelled() else None
+        return cast(BaseException | None, error or group._pending_exception)
+
     def _new_transport(self) -> stock.Transport:
         return _Transport(self.conf.broker_consumer, self)
 

@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from time import monotonic
 
+from aiokafka.errors import KafkaError
 from filelock import FileLock, Timeout
 
 from meterstream.agents.app import Topology
 from meterstream.agents.endpoints import Endpoints, monitored
 from meterstream.agents.options import WorkerOptions
+from meterstream.broker.sending import LASTING_ERRORS
 from meterstream.broker.topics import ensure_topics
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.tables.claim import Claim
@@ -22,6 +25,11 @@ logger = logging.getLogger(__name__)
 
 _WATCH_S = 0.2
 _LEAVE_LIMIT_S = 5
+_JOIN_LIMIT_S = 60
+
+
+class OutOfGroupError(MeterstreamError):
+    """Faust cannot get over this, but a fresh process may."""
 
 
 async def serve(options: WorkerOptions, claim: type[Claim] = Claim) -> None:
@@ -59,10 +67,18 @@ async def _work(topology: Topology) -> None:
     app, failure = topology.app, topology.failure
     app.finalize()
     starting = asyncio.create_task(app.start())
+    assigned_s = monotonic()
     while not failure.done():
         await asyncio.wait([failure], timeout=_WATCH_S)
-        if cause := app.crash_reason or (starting.done() and starting.exception()):
-            raise MeterstreamError(f"the worker lost its place in the group: {cause!r}") from cause
+        cause = app.crash_reason or (starting.done() and starting.exception()) or app.group_error()
+        if cause:
+            is_passing = isinstance(cause, KafkaError) and not isinstance(cause, LASTING_ERRORS)
+            kind = OutOfGroupError if is_passing else MeterstreamError
+            raise kind(f"the worker lost its place in the group: {cause!r}") from cause
+        if topology.is_assigned:
+            assigned_s = monotonic()
+        elif monotonic() - assigned_s > _JOIN_LIMIT_S:
+            raise OutOfGroupError(f"the worker could not join its group in {_JOIN_LIMIT_S} s")
     raise failure.result()
 
 

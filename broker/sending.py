@@ -34,6 +34,8 @@ LASTING_ERRORS = (
     errors.GroupAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
     errors.ClusterAuthorizationFailedError,
+    errors.InconsistentGroupProtocolError,
+    errors.InvalidSessionTimeoutError,
 )
 
 

@@ -23,7 +23,7 @@ from meterstream.cli.producing import (
 )
 from meterstream.cli.reading import reading_options
 from meterstream.cli.studies import json_option
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import FactFiles, ReadOptions
 
 if TYPE_CHECKING:
     from meterstream.harness.chaos import Verdict
@@ -66,7 +66,7 @@ def chaos(
     network_choices: NetworkChoices,
     delivery_choices: DeliveryChoices,
     choices: Choices,
-    meters: Path | None,
+    meters: FactFiles,
     read_options: ReadOptions,
     connection: Connection | None,
 ) -> int:

@@ -17,7 +17,7 @@ from meterstream.cli.findings import report_option, write_trials
 from meterstream.cli.options import Choices, Command, calendar_options, gathered, meters_option
 from meterstream.cli.producing import NetworkChoices, network_options
 from meterstream.cli.reading import reading_options
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import FactFiles, ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,7 +35,7 @@ def _case(
     late_meters: str | None,
     late_in: str | None,
     choices: Choices,
-    meters: Path | None,
+    meters: FactFiles,
     read_options: ReadOptions,
 ) -> Case:
     from meterstream.harness.case import Case

@@ -7,9 +7,10 @@ import polars as pl
 from aiokafka import TopicPartition
 
 from meterstream.broker.log import Log, open_log
+from meterstream.broker.row_records import output_schemas
 from meterstream.broker.topics import Role, partition_count
 from meterstream.harness.disks import CHANGELOGS, read_store, stores
-from meterstream.jobs.snapshot import Snapshot, output_schemas, read_output
+from meterstream.jobs.snapshot import Snapshot, read_output
 from meterstream.jobs.source import read_source
 from meterstream.jobs.topology import Topology
 from meterstream.jobs.verify import verify

@@ -180,7 +180,9 @@ class Injurer:
             if not self._is_fed():
                 raise InputEndedError
             if time.monotonic() > deadline_s:
-                raise MeterstreamError(f"a hang: waited {HANG_LIMIT_S} s until {awaited}")
+                workers = self._topology.workers.items()
+                last = "".join(f"\n{name}: {child.log_tail(1)}" for name, child in workers)
+                raise MeterstreamError(f"a hang: waited {HANG_LIMIT_S} s until {awaited}{last}")
             await asyncio.sleep(_POLL_S)
 
     def _check_workers(self) -> None:

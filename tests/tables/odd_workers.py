@@ -1,9 +1,12 @@
-"""Workers with mishaps that no signal can cause. Run as a script, with a class's name."""
+"""Workers with mishaps that no signal can cause. Run as a script, with a mishap's name."""
 
 import asyncio
 import logging
 import sys
 from pathlib import Path
+
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.errors import KafkaError
 
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
@@ -31,9 +34,28 @@ class SlowRestore(Claim):
         await super().restore(log)
 
 
-def program(claim):
-    return [str(Path(__file__)), claim.__name__]
+def fail_the_first_join():
+    """As when the coordinator gives an answer that aiokafka does not expect."""
+    mark, join = (
+        WorkerOptions.from_environment().state.with_suffix(".failed"),
+        GroupCoordinator.ensure_active_group,
+    )
+
+    async def join_or_fail(*arguments):
+        if not mark.exists():
+            mark.touch()
+            raise KafkaError("unexpected")
+        return await join(*arguments)
+
+    GroupCoordinator.ensure_active_group = join_or_fail
+
+
+def program(mishap):
+    return [str(Path(__file__)), mishap.__name__]
 
 
 if __name__ == "__main__":
-    run_worker(WorkerOptions.from_environment(), globals()[sys.argv[1]])
+    mishap = globals()[sys.argv[1]]
+    if not isinstance(mishap, type):
+        mishap()
+    run_worker(WorkerOptions.from_environment(), mishap if isinstance(mishap, type) else Claim)

@@ -22,7 +22,7 @@ from meterstream.metering.calendar import Duration
 from meterstream.metering.comparison import differences
 from meterstream.metering.inputs import Inputs
 from tests.side_by_side import outcomes_of
-from tests.tables.odd_workers import LostAnswers, SlowRestore, program
+from tests.tables.odd_workers import LostAnswers, SlowRestore, fail_the_first_join, program
 from tests.tables.rig import DAYS, SESSION_S, SETTINGS, expire, open_rig, recreate
 
 pytestmark = pytest.mark.slow
@@ -65,6 +65,13 @@ async def commits_that_time_out_but_land_are_not_repeated(rig):
     await rig.topology.stop_worker()
     rig.start()
     await rig.finish()
+
+
+@scenario
+async def a_worker_whose_join_fails_starts_over(rig):
+    worker = rig.start(program=program(fail_the_first_join))
+    await rig.finish()
+    assert "unexpected" in worker.log_tail(None)
 
 
 @scenario
