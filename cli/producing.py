@@ -13,6 +13,7 @@ from meterstream.cli.options import gathered
 
 if TYPE_CHECKING:
     from meterstream.metering.calendar import Calendar
+    from meterstream.producers.corruption import Corruption
     from meterstream.producers.delivery import Delivery
     from meterstream.producers.seeded import Network
 
@@ -126,5 +127,50 @@ delivery_options = gathered(
             "--outage", multiple=True, metavar="PERIOD", help="Hold readings up until its end."
         ),
         "outage_meters": click.option("--outage-meters", metavar="WHICH", help="[default: all]"),
+    },
+)
+
+
+@dataclass(frozen=True)
+class CorruptionChoices:
+    corrupt: str | None
+    corrupt_in: str
+    corrupt_meters: str | None
+    corrupt_region: str
+
+    def corruption(self, network: Network | None, calendar: Calendar) -> Corruption | None:
+        from meterstream.producers.corruption import Corruption, Kind
+        from meterstream.producers.delivery import Meters, Spell
+
+        if self.corrupt is None:
+            return None
+        usual = Corruption.usual(
+            Kind(self.corrupt), Spell.parse(self.corrupt_in, calendar), network
+        )
+        meters = Meters.parse(self.corrupt_meters) if self.corrupt_meters else usual.meters
+        return replace(usual, meters=meters, region=self.corrupt_region)
+
+
+_CORRUPTIONS = "late duplicated renamed-field changed-unit missing-region drifted-type"
+corruption_options = gathered(
+    "corruption_choices",
+    CorruptionChoices,
+    {
+        "corrupt": click.option(
+            "--corrupt",
+            type=click.Choice(_CORRUPTIONS.split()),
+            help="Spoil the readings of one period, as `study lakehouse` does.",
+        ),
+        "corrupt_in": click.option(
+            "--corrupt-in", metavar="PERIOD", default="2026-07", show_default=True
+        ),
+        "corrupt_meters": click.option(
+            "--corrupt-meters",
+            metavar="WHICH",
+            help="[default: 20% late, 30% duplicated, else all]",
+        ),
+        "corrupt_region": click.option(
+            "--corrupt-region", metavar="NAME", default="kuzey", show_default=True
+        ),
     },
 )

@@ -18,8 +18,10 @@ from meterstream.cli.options import (
     topics_options,
 )
 from meterstream.cli.producing import (
+    CorruptionChoices,
     DeliveryChoices,
     NetworkChoices,
+    corruption_options,
     delivery_options,
     network_options,
 )
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 @click.option("--resume", is_flag=True, help="Skip what the topic already holds of it.")
 @network_options
 @delivery_options
+@corruption_options
 @click.option(
     "--rate",
     type=click.FloatRange(0.001, 1e9),
@@ -58,6 +61,7 @@ def publish(
     resume: bool,
     network_choices: NetworkChoices,
     delivery_choices: DeliveryChoices,
+    corruption_choices: CorruptionChoices,
     rate: float | None,
     choices: Choices,
     meters: FactFiles,
@@ -109,9 +113,12 @@ def publish(
         source = delivery.deliver(chain([inputs], live_parts), calendar)
         rows = len(inputs.readings) + len(inputs.facts) + len(inputs.set_aside)
         total = None if seeded or is_pipe else rows
+        corruption = corruption_choices.corruption(network if seeded else None, calendar)
         async with live.feeding(connection, topics, partitions) as publisher:
             if resume:
                 source = arriving_from(source, await sent_until_ms(connection, topics, calendar))
+            if corruption:
+                source, publisher.encode_readings = corruption.afflict(source), corruption.values
             fed = await feed(
                 publisher,
                 source,

@@ -14,6 +14,7 @@ import click
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.findings import report_option, write_trials
+from meterstream.cli.lakehouse_study import lakehouse
 from meterstream.cli.options import Choices, Command, calendar_options, gathered, meters_option
 from meterstream.cli.producing import NetworkChoices, network_options
 from meterstream.cli.reading import reading_options
@@ -79,6 +80,9 @@ def case_options(command: Command) -> Command:
 @click.group()
 def study() -> None:
     """Experiments on real workers, with the seeded network or with your files."""
+
+
+study.add_command(lakehouse)
 
 
 @study.command()

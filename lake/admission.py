@@ -23,7 +23,7 @@ from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.inputs import SERIES, Reason, conform, origin_text
 
 # Other reasons, such as a negative index, are the rules' own and belong to no check.
-_CHECK_OF = {
+CHECK_OF = {
     **dict.fromkeys((Reason.NOT_JSON, Reason.NULL_RECORD, Reason.MISSING_FIELD), Check.SCHEMA),
     **dict.fromkeys((Reason.WRONG_TYPE, Reason.UNREADABLE, Reason.TOO_LONG), Check.TYPE),
 }
@@ -109,11 +109,11 @@ class Admission:
     def _unusable(self, set_aside: pl.DataFrame) -> pl.DataFrame:
         """These are quarantined even under `warn`, since nothing can be computed from them."""
         for reason, count in set_aside["reason"].value_counts().rows():
-            if check := _CHECK_OF.get(reason):
+            if check := CHECK_OF.get(reason):
                 fails = self._declaration.action(check) is Action.FAIL
                 action = Action.FAIL if fails else Action.QUARANTINE
                 self._report(check, f"unusable records ({reason})", count, action)
-        checks = {reason.value: check.value for reason, check in _CHECK_OF.items()}
+        checks = {reason.value: check.value for reason, check in CHECK_OF.items()}
         check_of = pl.col("reason").replace_strict(checks, default=None, return_dtype=pl.String)
         return set_aside.select(*_PLACE, "reason", "detail", "meter", "origin", check=check_of)
 

@@ -11,10 +11,9 @@ from meterstream.broker.source_records import fact_values, reading_values, set_a
 from meterstream.files.options import ReadOptions
 from meterstream.files.reading import inputs_of, read_tables
 from meterstream.files.sources import Source, find_sources
-from meterstream.lake.raw import RAW, Raw, fingerprint
+from meterstream.lake.raw import Raw, fingerprint, unkeyed_rows
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.inputs import conform
 
 _SOURCE = "files"
 _NEXT_OFFSET = "next offset of the files"
@@ -66,14 +65,8 @@ def ingest_arrival(raw: Raw, arrival: Arrival, now_ms: int) -> None:
     for source in arrival.sources.values():
         raw.keep_file(source.name, _content(source))
     start = raw.mark(_NEXT_OFFSET) or 0
-    rows = pl.DataFrame({"value": arrival.values}).with_columns(
-        source=pl.lit(_SOURCE),
-        partition=0,
-        partitions=1,
-        offset=start + pl.int_range(pl.len()),
-        timestamp_ms=now_ms,
-    )
-    raw.append(conform(rows, RAW), arrival.marks | {_NEXT_OFFSET: start + len(rows)})
+    rows = unkeyed_rows(arrival.values, _SOURCE, start, now_ms)
+    raw.append(rows, arrival.marks | {_NEXT_OFFSET: start + len(rows)})
 
 
 def _content(source: Source) -> bytes:

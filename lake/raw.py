@@ -9,6 +9,7 @@ import polars as pl
 from meterstream.broker.internals import Record
 from meterstream.lake.location import Location
 from meterstream.lake.table import OvertakenError, Shape, Table, Traffic
+from meterstream.metering.inputs import conform
 
 RAW = pl.Schema(
     {
@@ -51,6 +52,18 @@ def raw_rows(
     return pl.DataFrame(columns).with_columns(
         source=pl.lit(topic), partition=partition, partitions=partitions, headers=headers
     )
+
+
+def unkeyed_rows(values: pl.Series, source: str, offset: int, timestamp_ms: int) -> pl.DataFrame:
+    """Values that came from no topic as `RAW`, with offsets that start at `offset`."""
+    rows = pl.DataFrame({"value": values}).with_columns(
+        source=pl.lit(source),
+        partition=0,
+        partitions=1,
+        offset=offset + pl.int_range(pl.len()),
+        timestamp_ms=timestamp_ms,
+    )
+    return conform(rows, RAW)
 
 
 def fingerprint(content: bytes) -> int:

@@ -48,13 +48,14 @@ class Publisher:
         self._closing, self._sending = AsyncExitStack(), asyncio.Lock()
         self._homes: dict[str, int] = {}
         self.sent = 0
+        self.encode_readings: Callable[[pl.DataFrame], pl.Series] = reading_values
 
     async def publish(self, inputs: Inputs, on_sent: Callable[[], None] = lambda: None) -> None:
         """Facts go first, so that they revise nothing. Readings go in order of arrival."""
         for rows, encode in (
             (inputs.facts, fact_values),
             (inputs.set_aside, set_aside_values),
-            (in_arrival_order(inputs.readings), reading_values),
+            (in_arrival_order(inputs.readings), self.encode_readings),
         ):
             for some in rows.iter_slices(_RECORDS_AT_A_TIME):
                 await self.send(some["meter"], encode(some))

@@ -1,0 +1,81 @@
+"""Six ways in which a feed goes wrong without any single record looking broken to its sender."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Self
+
+import polars as pl
+
+from meterstream.broker.source_records import reading_values
+from meterstream.metering.amounts import INDEX_LIMIT_MICRO
+from meterstream.metering.inputs import Inputs
+from meterstream.producers.delivery import Meters, Spell
+from meterstream.producers.seeded import Network
+
+_UNIT_FACTOR = 1000
+_INDEX = r'"index":([^,}]+)\}$'
+
+
+class Kind(StrEnum):
+    LATE = "late"  # the readings are absent
+    DUPLICATED = "duplicated"
+    RENAMED_FIELD = "renamed-field"  # `index` arrives as `index_value`
+    CHANGED_UNIT = "changed-unit"  # the index is a thousand times larger, under the same unit
+    MISSING_REGION = "missing-region"
+    DRIFTED_TYPE = "drifted-type"  # the index arrives as text
+
+
+_USUAL_PERCENT = {Kind.LATE: 20, Kind.DUPLICATED: 30}
+
+
+@dataclass(frozen=True)
+class Corruption:
+    """It touches the readings that some meters take during a spell."""
+
+    kind: Kind
+    during: Spell
+    meters: Meters
+    region: str = "kuzey"  # the one that goes missing
+
+    @classmethod
+    def usual(cls, kind: Kind, during: Spell, network: Network | None = None) -> Self:
+        """A fifth of the meters are late and three tenths duplicated: a network's first ones."""
+        percent = _USUAL_PERCENT.get(kind, 100)
+        if network is None or percent == 100:
+            return cls(kind, during, Meters(share=percent / 100))
+        ids = network.register()["meter"]
+        return cls(kind, during, Meters(((ids[0], ids[(len(ids) * percent - 1) // 100]),)))
+
+    def touches(self, readings: pl.DataFrame) -> pl.Expr:
+        touched = self.during.holds(pl.col("at_ms")) & self.meters.among(readings)
+        if self.kind is Kind.MISSING_REGION:
+            return touched & pl.col("region").eq_missing(self.region)
+        return touched
+
+    def readings(self, readings: pl.DataFrame) -> pl.DataFrame:
+        """The `READINGS` that are sent. They must then be spelt by `values`."""
+        if readings.is_empty():
+            return readings
+        touched, index = self.touches(readings), pl.col("index_micro")
+        match self.kind:
+            case Kind.LATE | Kind.MISSING_REGION:
+                return readings.filter(~touched)
+            case Kind.DUPLICATED:
+                return pl.concat([readings, readings.filter(touched)])
+            case Kind.CHANGED_UNIT:
+                larger = index.clip(None, INDEX_LIMIT_MICRO // _UNIT_FACTOR) * _UNIT_FACTOR
+                return readings.with_columns(pl.when(touched).then(larger).otherwise(index))
+        return readings
+
+    def values(self, readings: pl.DataFrame) -> pl.Series:
+        """Readings as the values of records."""
+        values = reading_values(readings)
+        spelling = {Kind.RENAMED_FIELD: '"index_value":$1}', Kind.DRIFTED_TYPE: '"index":"$1"}'}
+        if self.kind not in spelling:
+            return values
+        respelt = values.str.replace(_INDEX, spelling[self.kind])
+        return respelt.zip_with(readings.select(self.touches(readings)).to_series(), values)
+
+    def afflict(self, source: Iterable[Inputs]) -> Iterator[Inputs]:
+        return (replace(inputs, readings=self.readings(inputs.readings)) for inputs in source)
