@@ -20,7 +20,7 @@ from meterstream.cli.options import (
     topics_options,
 )
 from meterstream.cli.reading import reading_options
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.metering.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def ingest(
     lake: str,
     accept_loss: bool,
     choices: Choices,
-    meters: Path | None,
+    meters: FactFiles,
     read_options: ReadOptions,
     topics: Topics,
     connection: Connection | None,

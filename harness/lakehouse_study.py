@@ -117,7 +117,7 @@ def _declaration(readings: pl.DataFrame) -> declared.Declaration:
     regions = declared.RegionsCheck(expected=tuple(readings["region"].unique().sort()))
     return declared.Declaration(
         schema=declared.SchemaCheck(needs_region=True),
-        row_count=declared.RowCountCheck(expected=len(readings)),
+        row_count=declared.RowCountCheck(expected=readings["meter"].n_unique()),
         regions=regions,
         regions_per_period=regions,
         distribution=declared.DistributionCheck(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.topics import Role, Topics, partition_count
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.jobs.batch import read_inputs
 from meterstream.jobs.live import options_in_force
 from meterstream.jobs.watcher import Watcher
@@ -56,7 +56,7 @@ def from_files(
     place: str | Path,
     given: Mapping[str, str],
     files: Sequence[Path],
-    meters: Path | None,
+    meters: FactFiles,
     options: ReadOptions,
 ) -> Arrival:
     """Reading local times fixes the lake's zone. A file that is refused changes nothing."""

@@ -23,6 +23,7 @@ from meterstream.lake.replay import Revision, replay
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import OvertakenError, Table, Traffic
 from meterstream.lake.workspace import DAILY_CARRY, Workspace
+from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.evaluation import Method
 from meterstream.metering.rules import RULES_VERSION
@@ -135,7 +136,8 @@ class _Build:
         self._show("Publishing", 0, None)
         held = _held(findings, due)
         published = publication.publish(due - held)
-        self._register.commit(self._manifest(admission, published))
+        if self._raw.last_ingest:  # or an empty lake's settings would be fixed for nothing
+            self._register.commit(self._manifest(admission, published))
         asked = {self._dates.day(number) for number in self._wanted or ()}
         return Report(
             workspace.method,
@@ -165,11 +167,13 @@ class _Build:
         """A date is checked once it is over, and again whenever readings come for it."""
         dates, was = self._dates, self._was
         news = set(admission.news["number"].unique())
-        over_ms = min(max(was.newest_ms, admission.newest_ms), self._now_ms)
+        newest_ms = max(was.newest_ms, admission.newest_ms)
 
         def is_checked(number: int) -> bool:
             day, end_ms = dates.day(number), dates.end_ms(number)
-            if end_ms > (self._now_ms if number in (self._wanted or ()) else over_ms):
+            # Old data may simply end within a date. Yesterday's must not: then the feed is dead.
+            is_awaited = number in (self._wanted or ()) or end_ms > self._now_ms - DAY_MS
+            if end_ms > self._now_ms or (end_ms > newest_ms and not is_awaited):
                 return False
             is_known = day in was.built and day not in was.drafted and end_ms <= was.newest_ms
             return number in news or not is_known
@@ -180,7 +184,7 @@ class _Build:
         profile = read_profile(self._workspace, needed, revision.series, facts.after)
         first = min(revision.series["first"].drop_nulls().bottom_k(1), default=0)
         checks = DateChecks(self._declaration, profile, dates, first)
-        return checks.findings(numbers, admission.intake.readings)
+        return checks.findings(numbers)
 
     def _record(self, findings: Sequence[Finding]) -> list[Finding]:
         """The table of checks is outside the manifest, so it keeps those of a failed build too."""

@@ -33,10 +33,10 @@ class DateChecks:
             if total is not None:
                 self._totals[number][region, register, unit] = total
 
-    def findings(self, numbers: Sequence[int], new_readings: int) -> list[Finding]:
-        """For some dates, ascending, of a build that took so many readings in."""
+    def findings(self, numbers: Sequence[int]) -> list[Finding]:
+        """For some dates, ascending."""
         return [
-            *self._row_count(numbers, new_readings),
+            *self._row_count(numbers),
             *self._absent_regions(numbers),
             *self._regions_per_period(numbers),
             *self._distribution(numbers),
@@ -49,13 +49,12 @@ class DateChecks:
     def _suffice(self, earlier: Sequence[float]) -> bool:
         return len(earlier) >= min(_LEAST_HISTORY, self._declaration.history)
 
-    def _row_count(self, numbers: Sequence[int], new_readings: int) -> Iterator[Finding]:
+    def _row_count(self, numbers: Sequence[int]) -> Iterator[Finding]:
         check = self._declaration.row_count
         if check.expected:
-            if new_readings and _strays(new_readings, check.expected, check.tolerance):
-                yield Finding(
-                    Check.ROW_COUNT, check.action, "readings", new_readings, check.expected
-                )
+            count, expected = sum(self._counts[n] for n in numbers), check.expected * len(numbers)
+            if _strays(count, expected, check.tolerance):
+                yield Finding(Check.ROW_COUNT, check.action, "readings", count, expected)
             return
         for number in numbers:
             usual = median([self._counts[earlier] for earlier in self._earlier(number)] or [0])

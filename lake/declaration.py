@@ -65,7 +65,9 @@ class UniquenessCheck(_Section, frozen=True):
 class RowCountCheck(_Section, frozen=True):
     action: Action = Action.WARN
     tolerance: Share = 0.05
-    expected: Annotated[int, Meta(gt=0)] | None = None  # of a whole build, not of each date
+    expected: Annotated[int, Meta(gt=0)] | None = (
+        None  # on a date. The dates of a build are averaged
+    )
 
 
 class RegionsCheck(_Section, frozen=True):

@@ -14,10 +14,10 @@ from meterstream.files.sources import Source, find_sources
 from meterstream.lake.raw import Raw, fingerprint, unkeyed_rows
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import Fact
 
 _SOURCE = "files"
 _NEXT_OFFSET = "next offset of the files"
-_LAST_FACTS = "last facts of the files"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,10 @@ def read_arrival(
     calendar: Calendar,
     now_ms: int,
 ) -> Arrival:
-    """Leaves out a file whose bytes the lake has, and `FACTS` that are those of the last time."""
+    """Leaves out a file whose bytes the lake has, and `FACTS` that are those of the last time.
+
+    Older facts are stated again, since going back to them is a change.
+    """
     found = find_sources(paths)
     new: dict[str, Source] = {}
     for source in found:
@@ -47,10 +50,12 @@ def read_arrival(
             new.setdefault(digest, Source(source.name, content))
     inputs = inputs_of(read_tables(new.values(), options, calendar, now_ms), calendar)
     values, marks = [pl.Series(dtype=pl.String)], {f"file {digest}": 1 for digest in new}
-    stated = fact_values(facts)
-    if len(stated) and (last := fingerprint("\n".join(stated).encode())) != raw.mark(_LAST_FACTS):
-        values.append(stated)
-        marks[_LAST_FACTS] = last
+    is_ruling = facts["fact"] == Fact.RULING
+    for mark, some in (("last meters file", ~is_ruling), ("last corrections file", is_ruling)):
+        stated = fact_values(facts.filter(some))
+        if len(stated) and (last := fingerprint("\n".join(stated).encode())) != raw.mark(mark):
+            values.append(stated)
+            marks[mark] = last
     if len(inputs.set_aside):
         values.append(set_aside_values(inputs.set_aside))
     if len(inputs.readings):

@@ -22,6 +22,7 @@ from meterstream.metering.errors import MeterstreamError
 
 # Readers go by versions that a build has named, however long ago.
 _KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+_REPLACED_FILES_KEPT_HOURS = 7 * 24
 _PARQUET = WriterProperties(compression="ZSTD", compression_level=1, max_row_group_size=1 << 17)
 
 
@@ -120,7 +121,12 @@ class Table:
         """Delete the files that were replaced over a week ago."""
         if self._delta:
             with self._explained():
-                self._delta.vacuum(dry_run=False, post_commithook_properties=_KEEP_LOG)
+                self._delta.vacuum(
+                    _REPLACED_FILES_KEPT_HOURS,
+                    dry_run=False,
+                    enforce_retention_duration=False,
+                    post_commithook_properties=_KEEP_LOG,
+                )
 
     def _open(self, version: int | None) -> DeltaTable | None:
         with self._explained():

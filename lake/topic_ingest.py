@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 
 from meterstream.broker.internals import Record
 from meterstream.broker.log import Log
-from meterstream.lake.raw import RECORDS_IN_AN_INGEST, Raw, fingerprint, raw_rows
+from meterstream.lake.raw import RAW, RECORDS_IN_AN_INGEST, Raw, fingerprint, raw_rows
 from meterstream.metering.errors import MeterstreamError
 
 _BYTES_IN_AN_INGEST = 128 << 20
@@ -44,6 +44,8 @@ async def ingest_topic(
                 f"partition {source.partition} of {topic} {loss}. To go on with the records "
                 "that it has now, ingest once with --accept-loss."
             )
+        if loss:
+            raw.append(RAW.to_frame(), {_next_mark(source): start})
         stretches[source] = range(start, extent.stop)
     waiting: defaultdict[TopicPartition, list[Record]] = defaultdict(list)
     total, done, size_bytes = sum(map(len, stretches.values())), 0, 0

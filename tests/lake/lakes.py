@@ -46,6 +46,10 @@ def hourly(meter, hours, **fields):
     return [reading(meter, hour, 1000 + hour, **fields) for hour in hours]
 
 
+def found(report):
+    return [(finding.check, finding.action) for finding in report.findings]
+
+
 class Lake:
     def __init__(self, place, method=None, partitions=1):
         self.place, self.method, self._partitions = str(place), method or Method(), partitions

@@ -1,0 +1,164 @@
+"""Ranges, settings, interruptions and rivals."""
+
+import shutil
+from itertools import count
+from pathlib import Path
+
+import polars as pl
+import pytest
+from filelock import FileLock
+from msgspec.structs import replace
+
+from meterstream.lake.build import Request, build
+from meterstream.lake.curated import NotBuiltError, open_curated
+from meterstream.lake.location import Location
+from meterstream.lake.manifest import Register
+from meterstream.lake.table import OvertakenError, Table
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.evaluation import Method
+from tests.lake.lakes import Lake, day, hourly, reading, record
+
+
+def test_a_range_builds_its_dates_and_restates_those_built_before(lake):
+    lake.ingest(hourly("a", [hour for hour in range(121) if hour != 24]))
+    assert lake.build((day(0), day(1))).new == [day(0)]
+    lake.ingest([reading("a", 24, 1023)])
+    report = lake.build((day(4), day(7)))
+    assert (report.new, report.revised) == ([day(4)], [day(0)])
+    assert report.unknown == [day(5), day(6)]
+    assert sorted(lake.table("consumption")["date"]) == [day(0), day(4)]
+    lake.assert_equals_batch(whole=False)
+    with pytest.raises(NotBuiltError):
+        open_curated(lake.place).consumption(day(0), day(2))
+    assert lake.build().new == [day(1), day(2), day(3)]
+    lake.assert_equals_batch()
+    assert lake.table("drafts").is_empty()
+
+
+def test_a_second_run_writes_nothing_and_a_reader_keeps_its_view(lake):
+    lake.ingest(hourly("a", range(13)))
+    lake.build()
+    files, curated = set(Path(lake.place).rglob("*")), open_curated(lake.place)
+    lake.build()
+    assert set(Path(lake.place).rglob("*")) == files
+    lake.ingest(hourly("a", [24]))
+    lake.build()
+    assert curated.consumption(day(0), day(1))["consumption"].to_list() == [12]
+    assert curated.versions != lake.versions()
+
+
+def test_settings_are_remembered_and_others_refused(tmp_path):
+    lake = Lake(tmp_path, Method(Calendar("hour", "Europe/Madrid")))
+    lake.ingest(hourly("a", range(3)))
+    lake.build()
+    assert build(tmp_path, Request()).method == lake.method
+    with pytest.raises(BadInputError, match=r"window hour \(not day\)"):
+        build(tmp_path, Request({"window": "day"}))
+    with pytest.raises(BadInputError, match="timezone Europe/Madrid"):
+        open_curated(tmp_path, {"timezone": "UTC"})
+
+
+def test_other_rules_are_refused_and_the_raw_layer_is_enough_to_start_again(lake):
+    lake.ingest(hourly("a", range(49)))
+    lake.build()
+    versions, register = lake.versions(), Register(Location.parse(lake.place))
+    register.commit(replace(register.manifest, computation="rules 0"))
+    with pytest.raises(MeterstreamError, match="Remove every table but raw"):
+        lake.build()
+    for table in Path(lake.place).iterdir():
+        if table.is_dir() and table.name != "raw":
+            shutil.rmtree(table)
+    lake.build()
+    lake.assert_equals_batch()
+    assert not set(versions.values()) & set(lake.versions().values())
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_build_that_ends_before_any_of_its_writes_leaves_the_last_one(
+    lake, monkeypatch, is_first
+):
+    lake.ingest(hourly("a", [hour for hour in range(60) if hour != 24]))
+    if not is_first:
+        lake.build()
+    before = {} if is_first else lake.versions()
+    lake.ingest([reading("a", 24, "1023"), b"?", record(meter="a", region="x"), *hourly("a", [99])])
+    write = Table._write
+    for allowed in count():
+        writes = iter(range(allowed))
+
+        def mortal(*arguments, writes=writes):
+            if next(writes, None) is None:
+                raise Killed
+            write(*arguments)
+
+        monkeypatch.setattr(Table, "_write", mortal)
+        try:
+            lake.build((day(0), day(4)))
+            break
+        except Killed:
+            manifest = Register(Location.parse(lake.place)).manifest
+            assert manifest.built.keys() == before.keys()
+            if before:
+                rows = open_curated(lake.place).consumption(day(0), day(3))
+                assert rows["consumption"].to_list() == [24, 24, 11]
+    assert allowed > 10
+    monkeypatch.undo()
+    lake.build()
+    lake.log[-4].value = reading("a", 24, 1023)  # as repaired
+    lake.assert_equals_batch()
+    sizes = [len(lake.table(name)) for name in ("readings", "facts", "quarantine", "repairs")]
+    assert sizes == [61, 1, 1, 1]
+
+
+def test_a_second_build_is_locked_out(lake):
+    lake.ingest(hourly("a", range(25)))
+    with FileLock(Path(lake.place, "build.lock")), pytest.raises(OvertakenError) as caught:
+        lake.build()
+    assert caught.value.exit_status == 75
+
+
+def test_replaced_files_are_deleted_once_their_retention_has_passed(lake, monkeypatch):
+    def files():
+        return len(list(Path(lake.place, "consumption").glob("date=*/*.parquet")))
+
+    for hours in ([0, 1], [2]):
+        lake.ingest(hourly("a", hours))
+        lake.build()
+    lake.build()
+    assert files() == 2
+    monkeypatch.setattr("meterstream.lake.table._REPLACED_FILES_KEPT_HOURS", 0)
+    lake.ingest([b"?"])
+    assert lake.build(schema={"action": "fail"}).failed
+    lake.build()
+    lake.assert_equals_batch()
+    assert files() == 1
+
+
+def test_a_table_that_was_removed_or_damaged_is_named(lake):
+    lake.ingest(hourly("a", range(25)))
+    lake.build()
+    next(Path(lake.place, "totals").glob("date=*/*.parquet")).write_bytes(b"rubbish")
+    with pytest.raises(MeterstreamError, match=r"cannot use the table .*totals"):
+        open_curated(lake.place).totals(day(0), day(1))
+    shutil.rmtree(Path(lake.place, "carries"))
+    with pytest.raises(MeterstreamError, match="carries is gone"):
+        lake.build()
+
+
+def test_other_readers_get_exact_decimals_and_instants(lake):
+    lake.ingest([reading("a", 0, 0.000001), reading("a", 24, 0.000002)])
+    lake.build()
+    rows = pl.read_delta(f"{lake.place}/consumption")
+    assert (str(rows["consumption"][0]), rows["window_start"][0].date()) == ("0.000001", day(0))
+
+
+@pytest.mark.parametrize("place", ["gs://bucket/lake", "s3://", "a[1]", "a%20b", __file__])
+def test_an_unusable_place_is_refused(place):
+    with pytest.raises(BadInputError):
+        Location.parse(place)

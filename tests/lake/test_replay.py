@@ -1,0 +1,119 @@
+"""What a build reads and restates."""
+
+from decimal import Decimal
+
+import pytest
+
+from meterstream.lake import raw, replay, workspace
+from tests.lake.lakes import Lake, at, day, hourly, reading, record
+
+DAYS = 12
+HOURS = range(DAYS * 24 + 1)
+
+
+def restated(lake):
+    rows = lake.table("restatements").sort("build", "meter", "window_start")
+    picked = rows.select("meter", "window_start", "old_consumption", "new_consumption", "cause")
+    return [(meter, start.date(), *rest) for meter, start, *rest in picked.rows()]
+
+
+def test_a_late_reading_replays_its_meter_until_the_carries_agree(lake):
+    lake.ingest(hourly("a", [hour for hour in HOURS if hour != 48]) + hourly("b", HOURS))
+    lake.build()
+    before = lake.versions()
+    lake.ingest([reading("a", 48, 1047.5), *hourly("a", [HOURS[-1] + 1])])
+    report = lake.build()
+    lake.assert_equals_batch()
+    # 1.5 in an hour is a new pace, which every later carry holds.
+    assert report.replayed >= len(HOURS) - 48
+    assert restated(lake) == [
+        ("a", day(1), 24, Decimal("23.5"), "late reading"),
+        ("a", day(2), 24, Decimal("24.5"), "late reading"),
+    ]
+    assert [d for d in before if before[d] != lake.versions()[d]] == [day(1), day(2)]
+
+    lake.ingest([reading("a", 100.5, 1100.5), *hourly("a", [HOURS[-1] + 2])])
+    report = lake.build()
+    lake.assert_equals_batch()
+    assert report.replayed == 2 * 24 + 1 + 2
+    assert (report.revised, report.restated) == ([day(4), day(DAYS)], 1)
+
+
+def test_later_witnesses_withdraw_a_reading_of_an_earlier_night(lake):
+    lake.ingest([*hourly("a", range(24)), reading("a", 24, 1500)])
+    lake.build()
+    lake.ingest(hourly("a", range(25, 49)))
+    lake.build()
+    lake.assert_equals_batch()
+    assert restated(lake) == [("a", day(0), 500, 24, "late reading")]
+
+
+def test_a_meter_that_resumes_fills_its_gap_and_is_no_longer_missing(lake):
+    lake.ingest(hourly("a", range(25)) + hourly("b", HOURS))
+    lake.build()
+    assert lake.table("totals").sort("date")["reported", "expected"].row(5) == (1, 2)
+    lake.ingest(hourly("a", HOURS[-1:]))
+    assert lake.build().revised == [day(n) for n in range(1, DAYS)]
+    lake.assert_equals_batch()
+
+
+def test_facts_and_corrections_restate_from_their_instant(lake):
+    lake.ingest([*hourly("a", range(72)), reading("a", 72, 1072.5), *hourly("a", range(73, 121))])
+    lake.build()
+    void = {"record": "correction", "ruling": "void", "by": "operator", "why": "misread"}
+    lake.ingest([record(meter="a", at=at(72), **void)])
+    lake.build()
+    multiplier = record(meter="a", multiplier=10, valid_from=at(96))
+    lake.ingest([multiplier])
+    lake.build()
+    lake.assert_equals_batch()
+    assert restated(lake) == [
+        ("a", day(2), Decimal("24.5"), 24, "correction"),
+        ("a", day(3), Decimal("23.5"), 24, "correction"),
+        ("a", day(4), 24, 240, "changed facts"),
+    ]
+    lake.ingest([multiplier])
+    report = lake.build()
+    assert (report.replayed, report.revised) == (0, [])
+
+
+def test_a_meter_that_is_only_listed_changes_who_was_expected(lake):
+    lake.ingest(hourly("a", range(97), region="north"))
+    lake.build()
+    lake.ingest([record(meter="b", region="north", valid_from=at(48))])
+    assert lake.build().revised == [day(2), day(3)]
+    lake.ingest(hourly("b", range(72, 97)))
+    assert lake.build().revised == [day(3)]
+    lake.assert_equals_batch()
+
+
+def test_a_night_reads_as_much_after_a_long_history_as_after_a_short_one(tmp_path):
+    nights = []
+    for days in (9, 90):
+        lake, end = Lake(tmp_path / str(days)), days * 24 + 2
+        lake.ingest(hourly("a", range(end)))
+        lake.build()
+        lake.ingest(hourly("a", range(end, end + 24)))
+        nights.append(lake.build())
+    short, long = nights
+    assert short.replayed == long.replayed == 25
+    assert short.traffic.files == long.traffic.files
+    assert long.traffic.size_bytes < 1.1 * short.traffic.size_bytes
+
+
+@pytest.mark.parametrize("few", [0, 2])
+def test_the_size_of_shares_changes_nothing(lake, monkeypatch, few):
+    for module, name, size in (
+        (raw, "RECORDS_IN_AN_INGEST", 100),
+        (raw, "_RECORDS_AT_A_TIME", 200),
+        (replay, "_READINGS_AT_A_TIME", 300),
+        (replay, "_CARRIES_AT_A_TIME", 3),
+        (workspace, "_FEW", few),
+    ):
+        monkeypatch.setattr(module, name, size)
+    hours = {"a": range(0, 200, 2), "b": range(0, 90, 2), "c": range(50, 200, 2), "d": [7, 150]}
+    lake.ingest([value for meter in hours for value in hourly(meter, hours[meter])])
+    lake.build()
+    lake.ingest([reading(meter, 73, 1072) for meter in hours] + hourly("b", [190]))
+    lake.build()
+    lake.assert_equals_batch()
