@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import polars as pl
-from msgspec.structs import astuple
 
 from meterstream.broker.internals import Record, record_at
 from meterstream.broker.source_records import (
@@ -117,28 +117,32 @@ def decode(records: Sequence[Record], partition: int, calendar: Calendar) -> Dec
 
 def _fields(records: Sequence[Record], others: "_Others") -> pl.DataFrame:
     """The readings' fields as they were sent. The other records go to `others`."""
-    values: list[Any] = [record.value for record in records]
-    parsed: Sequence[msgspec.Struct] | None = None
-    with suppress(*_FAILURES):
-        if max(map(len, values)) <= RECORD_LIMIT_BYTES:
-            parsed = list(map(_decode_usual, values))
-    if parsed is None:
+    if (columns := _usual_columns([record.value for record in records])) is None:
         pairs = [(record, reading) for record in records if (reading := others.sort_out(record))]
-        if not pairs:
-            return _FIELDS.to_frame()
         records, parsed = [record for record, _ in pairs], [reading for _, reading in pairs]
-    columns: dict[str, Sequence[Any]] = dict(
-        zip(parsed[0].__struct_fields__, zip(*map(astuple, parsed), strict=True), strict=True)
-    )
+        stated = _FIELDS.keys() & ReadingRecord.__struct_fields__
+        columns = {name: list(map(attrgetter(name), parsed)) for name in stated}
     columns["offset"] = [record.offset for record in records]
     columns["timestamp_ms"] = [record.timestamp for record in records]
     return pl.DataFrame(
-        [
-            pl.Series(name, columns[name], dtype)
-            for name, dtype in _FIELDS.items()
-            if name in columns
-        ]
+        [pl.Series(name, column, _FIELDS[name]) for name, column in columns.items()]
     )
+
+
+def _usual_columns(values: list[Any]) -> dict[str, list[Any]] | None:
+    try:
+        if max(map(len, values)) > RECORD_LIMIT_BYTES:
+            return None
+        parsed = list(map(_decode_usual, values))
+    except _FAILURES:
+        return None
+    return {
+        "meter": [reading.meter for reading in parsed],
+        "index": [reading.index for reading in parsed],
+        "unit": [reading.unit for reading in parsed],
+        "at": [reading.at for reading in parsed],
+        "region": [reading.region for reading in parsed],
+    }
 
 
 def _screened(
