@@ -10,83 +10,94 @@ from typing import TYPE_CHECKING
 
 import click
 
+from meterstream.cli.findings import report_option
 from meterstream.cli.options import FOLDER
 from meterstream.metering.errors import BadInputError
 
 if TYPE_CHECKING:
     from meterstream.harness.lakehouse_study import Study
+    from meterstream.report.findings import Section
 
 
 @click.command()
 @click.option("--seed", type=int, metavar="N", help="Of the network.")
 @click.option("--keep-tables", type=FOLDER, help="Leave the Delta tables in this new folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not tables.")
-def lakehouse(seed: int | None, keep_tables: Path | None, as_json: bool) -> None:
+@report_option
+def lakehouse(seed: int | None, keep_tables: Path | None, as_json: bool, out: Path | None) -> None:
     """Where to enforce the schema: six corruptions through a warehouse, a lake and a lakehouse."""
     import msgspec
 
-    from meterstream.cli.terminal import watching
+    from meterstream.cli.terminal import echo_table, watching
     from meterstream.harness.lakehouse_study import study_lakehouse
+    from meterstream.jobs.reporting import write_findings
     from meterstream.producers.seeded import Network
+    from meterstream.report.findings import Findings
 
     if keep_tables and keep_tables.exists() and any(keep_tables.iterdir()):
         raise BadInputError(f"--keep-tables needs an empty folder, and {keep_tables} is not")
     network = Network() if seed is None else Network(seed)
     with TemporaryDirectory() as scratch, watching() as watcher:
         study = study_lakehouse(network, keep_tables or Path(scratch), watcher)
+    sections = _sections(study)
+    if out:
+        write_findings(out, Findings("Where to enforce the schema", sections, ""), None)
     if as_json:
-        fields = {"format_version": 1, **vars(study)}
-        click.echo(
-            msgspec.json.format(msgspec.json.Encoder(decimal_format="number").encode(fields))
+        encoder = msgspec.json.Encoder(decimal_format="number")
+        click.echo(msgspec.json.format(encoder.encode({"format_version": 1, **vars(study)})))
+        return
+    for section in sections:
+        click.echo(f"{section.title}:")
+        echo_table(
+            section.rows, [column.name for column in section.rows if column.dtype.is_numeric()]
         )
-    else:
-        _echo_study(study)
+        click.echo(f"{section.note}\n")
 
 
-def _echo_study(study: Study) -> None:
+def _sections(study: Study) -> list[Section]:
+    import polars as pl
+
+    from meterstream.report.findings import Section
+
+    def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> pl.DataFrame:
+        return pl.DataFrame(rows, headings, orient="row")
+
     catches = [
         (
-            catch.corruption,
+            str(catch.corruption),
             catch.rows_touched,
-            *(check and f"{check}, {check.stage}" for check in catch.first_checks.values()),
+            *(f"{check}, {check.stage}" if check else "-" for check in catch.first_checks.values()),
         )
         for catch in study.catches
     ]
-    scores = (
-        f"{score.caught} of {len(catches)}; "
-        + ("undefined" if score.mean_stage is None else f"{score.mean_stage:.2f}")
-        for score in study.scores.values()
-    )
-    _echo(
-        "The first check to fire, and its stage:",
-        ("corruption", "rows touched", *study.scores),
-        [*catches, ("caught; mean stage", "", *scores)],
-    )
-    _echo(
-        "Under the renamed field:",
-        ("", "rejected", "raw rows", "consumption rows", "values stored", "if clean"),
-        [(name, *astuple(each)) for name, each in study.storage.items()],
-    )
-    _echo(
-        "One month's query:",
-        ("layer", "modelled cost", "files", "their bytes"),
-        [(name, *astuple(each)) for name, each in study.queries.items()],
+    scores = "; ".join(
+        f"{name} {score.caught} of {len(catches)}"
+        + ("" if score.mean_stage is None else f", at mean stage {score.mean_stage:.2f}")
+        for name, score in study.scores.items()
     )
     unaware, aware = study.reader_totals
-    click.echo(
-        f"Two readers of the same raw rows get {unaware:,.0f} and, knowing the new name, "
-        f"{aware:,.0f}.\nUnder the changed unit, {study.rows_under_changed_unit:,} consumption "
-        "rows fit the schema."
-    )
-
-
-def _echo(title: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    import polars as pl
-
-    from meterstream.cli.terminal import echo_table
-
-    numbers = [name for name, cell in zip(headings, rows[0], strict=True) if isinstance(cell, int)]
-    cells = [[None if cell is None else str(cell) for cell in row] for row in rows]
-    click.echo(title)
-    echo_table(pl.DataFrame(cells, dict.fromkeys(headings, pl.String), orient="row"), numbers)
-    click.echo()
+    stored = ("rejected", "raw rows", "consumption rows", "values stored", "if clean")
+    return [
+        Section(
+            "The first check to fire, and its stage",
+            table(("corruption", "rows touched", *study.scores), catches),
+            f"Caught: {scores}. Under the changed unit, {study.rows_under_changed_unit:,} "
+            "consumption rows fit the schema.",
+        ),
+        Section(
+            "Under the renamed field",
+            table(("in a", *stored), [(n, *astuple(each)) for n, each in study.storage.items()]),
+            f"Two readers of the same raw rows get {unaware:,.0f} and, knowing the new name, "
+            f"{aware:,.0f}.",
+            drawn=stored[2:4],
+            labels=["in a"],
+        ),
+        Section(
+            "One month's query",
+            table(
+                ("layer", "modelled cost", "files", "their bytes"),
+                [(name, *astuple(each)) for name, each in study.queries.items()],
+            ),
+            "The model charges for each file and each value. Files and bytes are measured.",
+        ),
+    ]

@@ -8,11 +8,10 @@ import polars as pl
 
 from meterstream.lake.curated import Curated
 from meterstream.lake.dates import Dates
+from meterstream.lake.publication import attended
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.attendance import take_attendance
-from meterstream.metering.results import Results
 from meterstream.metering.totals import QUALITIES
 
 _GROUP = ("region", "register", "unit")
@@ -32,14 +31,8 @@ def monthly_absences(curated: Curated, days: Iterable[date]) -> pl.DataFrame:
         window_start=calendar.moment(pl.col("month").replace_strict(starts_ms)),
         **dict.fromkeys(QUALITIES, 0),
     )
-    signs = workspace.series.read().drop_nulls("first_sign_ms")
-    results = replace(
-        Results.joined([], calendar.timezone),
-        consumption=signs.select("meter", window_start=calendar.moment(pl.col("first_sign_ms"))),
-        totals=nobody,
-        silences=workspace.silences.read(),
-    )
+    series, silences = workspace.series.read(), workspace.silences.read()
     facts = Statements(workspace.facts.read(), workspace.build).after
     span_ms = range(starts_ms[firsts[0]], months.end_ms(months.number(firsts[-1])))
-    attendance = take_attendance(results, facts, calendar, span_ms)
-    return attendance.totals.select("month", *_GROUP, absent="expected")
+    totals = attended(nobody, series, silences, facts, calendar, span_ms)
+    return totals.select("month", *_GROUP, absent="expected")

@@ -12,6 +12,7 @@ from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
 from meterstream.metering.attendance import take_attendance
+from meterstream.metering.calendar import Calendar
 from meterstream.metering.changes import Change
 from meterstream.metering.facts import standing
 from meterstream.metering.restatement import restatements
@@ -83,24 +84,14 @@ class Publication:
         old, fresh = self._workspace.totals.read(on(every)), totals_of(rows)
         totals = pl.concat([fresh, old.filter(_among(others)).select(fresh.columns)])
         first, last = dates.number(min(every)), dates.number(max(every))
-        new = dates.dated(self._attended(totals, range(dates.start_ms(first), dates.end_ms(last))))
+        span_ms = range(dates.start_ms(first), dates.end_ms(last))
+        series, silences = self._revision.series, self._revision.silences
+        new = dates.dated(
+            attended(totals, series, silences, self._facts.after, dates.calendar, span_ms)
+        )
         if changed := _dates_of(_only_in(old, new), _only_in(new, old)):
             self._workspace.totals.replace(new.filter(_among(changed)), on(changed))
         return changed
-
-    def _attended(self, totals: pl.DataFrame, span_ms: range) -> pl.DataFrame:
-        """Of all the consumption, attendance needs only where each series' rows start."""
-        calendar = self._workspace.method.calendar
-        firsts = self._revision.series.drop_nulls("first_sign_ms").select(
-            "meter", window_start=calendar.moment(pl.col("first_sign_ms"))
-        )
-        results = replace(
-            Results.joined([], calendar.timezone),
-            consumption=firsts,
-            totals=totals,
-            silences=self._revision.silences,
-        )
-        return take_attendance(results, self._facts.after, calendar, span_ms).totals
 
     def _record_restatements(self, gone: pl.DataFrame, come: pl.DataFrame) -> int:
         """A window that was still running at the last build is filled in, not restated."""
@@ -113,6 +104,23 @@ class Publication:
         rows = restatements(old, new, standing(self._facts.before), standing(self._facts.after))
         self._workspace.restatements.append(rows.with_columns(build=self._workspace.build))
         return len(rows)
+
+
+def attended(
+    totals: pl.DataFrame,
+    series: pl.DataFrame,
+    silences: pl.DataFrame,
+    facts: pl.DataFrame,
+    calendar: Calendar,
+    span_ms: range,
+) -> pl.DataFrame:
+    """Totals with attendance. Of all consumption, that needs only where each series' starts."""
+    firsts = series.drop_nulls("first_sign_ms").select(
+        "meter", window_start=calendar.moment(pl.col("first_sign_ms"))
+    )
+    empty = Results.joined([], calendar.timezone)
+    results = replace(empty, consumption=firsts, totals=totals, silences=silences)
+    return take_attendance(results, facts, calendar, span_ms).totals
 
 
 def _among(days: Set[date]) -> pl.Expr:

@@ -76,7 +76,7 @@ def _extended(series: pl.DataFrame, news: pl.DataFrame) -> pl.DataFrame:
 
 def _dated(workspace: Workspace, series: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
     """Facts as news of their meters' series. All but rulings last to the series' end."""
-    rows = facts.join(series.drop_nulls("new_first"), on="meter")
+    rows = facts.join(series, on="meter")
     since_ms = rows["valid_from_ms"]
     if len(rows):
         first, last = rows.select(pl.min("new_first"), pl.max("new_last")).row(0)
@@ -174,7 +174,7 @@ class _Replay:
         series = series.with_columns(first="new_first", last="new_last").select(
             KNOWN_SERIES.names()
         )
-        if self._changes["consumption"] or series["first"].has_nulls():
+        if self._changes["consumption"]:
             self._workspace.series.replace(series)
         return Revision(
             self._joined("consumption"), series, silences, min(self._moved_ms), self._replayed

@@ -4,7 +4,8 @@ import json
 
 
 def test_the_study_measures_the_reference_figures(shell):
-    study = json.loads(shell.run("study lakehouse --json --keep-tables tables").stdout)
+    study = json.loads(shell.run("study lakehouse --json --keep-tables tables --out out").stdout)
+    assert "6 of 6, at mean stage 1.33" in (shell.folder / "out" / "report.html").read_text()
     assert [
         (catch["corruption"], catch["rows_touched"], *catch["first_checks"].values())
         for catch in study["catches"]

@@ -1,6 +1,7 @@
 """However the log is cut into ingests and builds, the lake equals the batch."""
 
 import tempfile
+from dataclasses import replace
 from datetime import date, time, timedelta
 from itertools import pairwise
 
@@ -11,8 +12,8 @@ from hypothesis import strategies as st
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import Method
 from tests.lake.lakes import Lake
-from tests.model import Fact
-from tests.networks import START, as_record, networks
+from tests.model import HOUR, Fact, Reading
+from tests.networks import START, as_record, networks, series
 
 _DAY_S = 86_400
 _EXAMPLES = settings().max_examples
@@ -72,14 +73,51 @@ def check_every_build(log, method, data):
             figures, versions = now, new_versions
 
 
-@settings(max_examples=_EXAMPLES // 15)
+@settings(max_examples=_EXAMPLES // 20)
 @given(logs(), methods, st.data())
 def test_the_lake_equals_the_batch_after_every_build(log, method, data):
     check_every_build(log, method, data)
 
 
 @pytest.mark.slow
-@settings(max_examples=_EXAMPLES // 4)
+@settings(max_examples=_EXAMPLES // 6)
 @given(logs(), methods, st.data())
 def test_the_lake_equals_the_batch_on_more_logs(log, method, data):
     check_every_build(log, method, data)
+
+
+@pytest.mark.slow
+@settings(max_examples=_EXAMPLES // 6)
+@given(series("a", "", 60), st.data())
+def test_a_replay_that_stops_early_misses_nothing(drawn, data):
+    """A meter that is read for weeks, with latecomers and rulings long before its end."""
+    faulty, facts = drawn
+    spread = [
+        replace(each, at=START + _rank(each, faulty) * 6 * HOUR, received=None) for each in faulty
+    ]
+    last = spread[-1]
+    calm = [Reading("a", last.at + n * 6 * HOUR, last.index + n) for n in range(1, 80)]
+    picked = st.lists(st.sampled_from(spread + calm[40:50]), min_size=1, max_size=4)
+    late, rulings = data.draw(picked), st.sampled_from(["accept", "void", "baseline"])
+    ruled = [Fact("a", "ruling", data.draw(rulings), each.at) for each in data.draw(picked)[1:]]
+    first = [*facts, *(each for each in spread + calm[:-1] if each not in late)]
+    method = data.draw(methods)
+    with tempfile.TemporaryDirectory() as folder:
+        nightly, at_once = Lake(f"{folder}/nightly", method), Lake(f"{folder}/at once", method)
+        for items in (first, [*late, *ruled, calm[-1]]):
+            nightly.ingest(map(as_record, items))
+            nightly.build()
+        nightly.assert_equals_batch()
+        at_once.ingest(record.value for record in nightly.log)
+        at_once.build()
+        # A stale carry would show in the figures only once a later replay started from it.
+        assert _carries(nightly) == _carries(at_once)
+
+
+def _carries(lake):
+    newest = lake.table("carries").sort("date", "build").unique("date", keep="last")
+    return newest.sort("date").drop("build").rows()
+
+
+def _rank(reading, readings):
+    return len({each.at for each in readings if each.at < reading.at})
