@@ -46,7 +46,7 @@ function chartBox(size, description) {
           beginAtZero: true,
           border: { display: false },
           grid: { color: colour("line") },
-          afterFit: (scale) => (scale.width = Math.max(scale.width, 72)), // charts line up
+          afterFit: (scale) => (scale.width = Math.max(scale.width, 84)), // charts line up
           ...y,
           ticks: { color: ticks.color, maxTicksLimit: 6, ...y.ticks },
         },

@@ -51,6 +51,12 @@ function settingsText({ name, settings }) {
   return [name, ...calendar, settings?.grace && `grace ${settings.grace}`].filter(Boolean).join("  ·  ");
 }
 
+function stateTag({ problem, behind, partitions }) {
+  if (problem) return tag("Waiting", "revised");
+  if (partitions.some((row) => !row.owner)) return tag("Partitions without a worker", "revised");
+  return behind ? tag("Catching up", "estimated") : tag("Live", "measured");
+}
+
 function start(view) {
   const isLive = view.kind === "live";
   const source = isLive ? serverSource : fileSource(view);
@@ -66,7 +72,7 @@ function start(view) {
     const catchingUp = view.behind ? `Still reading ${plural(view.behind, "older record")}. Figures may be missing.` : "";
     const problem = view.problem ?? catchingUp;
     fill(settings, settingsText(view));
-    fill(state, isLive && (view.problem ? tag("Waiting", "revised") : view.behind ? tag("Catching up", "estimated") : tag("Live", "measured")));
+    fill(state, isLive && stateTag(view));
     Object.assign(banner, { textContent: problem, hidden: !problem });
     main.hidden = isLive && !view.totals;
     if (!main.hidden) await page.show(view);

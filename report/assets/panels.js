@@ -27,7 +27,7 @@ function headlinePanel() {
       `records, with ${plural(workers.size, "worker")}`,
     ];
     tiles.show([
-      ["Meters", countText(view.meter_count), attention ? `up to ${momentText(attention.until)}` : ""],
+      ["Meters with figures", countText(view.meter_count), attention ? `up to ${momentText(attention.until)}` : ""],
       ["Readings used", countText(fates.used), `${countText(fates.repeated)} repeated, ${countText(fates.too_late)} too late`],
       ["Rejected", countText(fates.rejected), `and ${plural(view.breaks.count, "break")}`],
       [
