@@ -97,7 +97,7 @@ class Settling:
         self._was.first_readings -= before.first_readings(self._was.published_ms)
         if self._is_closing:
             self._count_held(readings, carries, len(wanted))
-        return Revision(before.results(self._was.published_ms), after.results(self._published_ms))
+        return Revision(*after.revise(self._published_ms, before, self._was.published_ms))
 
     def _cuts_ms(self, readings: pl.DataFrame) -> pl.Series:
         """The cuts that these readings can change. The horizon takes all that lies behind it."""

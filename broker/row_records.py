@@ -100,4 +100,4 @@ def read_history(records: Sequence[Record], schema: pl.Schema) -> pl.DataFrame:
 def _json(rows: pl.DataFrame) -> list[bytes]:
     buffer = io.BytesIO()
     rows.write_ndjson(buffer)
-    return buffer.getvalue().splitlines()
+    return buffer.getvalue().split(b"\n")[:-1]

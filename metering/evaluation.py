@@ -9,7 +9,7 @@ import polars as pl
 
 from meterstream.metering import rules
 from meterstream.metering.amounts import amount_from_micro, micro_from_text
-from meterstream.metering.booking import Gaps, book, merge
+from meterstream.metering.booking import PIECE, Gaps, book, merge
 from meterstream.metering.calendar import END_MS, Calendar
 from meterstream.metering.carry import carried_pieces, carried_rows, carries_at, mark_cuts
 from meterstream.metering.facts import in_force, rulings, timeline
@@ -21,6 +21,8 @@ from meterstream.metering.rows import consumption_rows
 from meterstream.metering.rules import Verdict
 from meterstream.metering.screening import as_rejected
 from meterstream.metering.totals import totals_of
+
+_WINDOW = ("series", "window_start_ms")
 
 REASONS = {
     Verdict.CONFLICT.value: Reason.CONFLICT.value,
@@ -91,7 +93,7 @@ class Evaluation:
         carries: pl.DataFrame,
         method: Method,
     ) -> None:
-        self._series, self._carries, self._method = series, carries, method
+        self._series, self._carries, self._method = series.sort("series"), carries, method
         self._calendar, self._multipliers = (
             method.calendar,
             timeline(facts, Fact.MULTIPLIER, series),
@@ -109,7 +111,29 @@ class Evaluation:
 
     def results(self, until_ms: int = END_MS) -> Results:
         """The windows that end by an instant, and what else has happened by then."""
-        consumption = self._consumption(until_ms)
+        return self._results(self._windows(until_ms), until_ms)
+
+    def revise(
+        self, until_ms: int, earlier: Self, earlier_until_ms: int
+    ) -> tuple[Results, Results]:
+        """An earlier evaluation's results and ours, less windows that are the same in both.
+
+        Both must be of the same series. Their totals are those of the windows that are left.
+        """
+        old, new = earlier._windows(earlier_until_ms), self._windows(until_ms)
+        was_due = new["window_end_ms"] <= earlier_until_ms
+        shared = new.filter(was_due)
+        if shared.select(_WINDOW).equals(old.select(_WINDOW)):
+            differs = pl.any_horizontal(pl.col(name).ne_missing(old[name]) for name in PIECE)
+            changed = shared.select(differs).to_series()
+            old, new = (
+                old.filter(changed),
+                pl.concat([shared.filter(changed), new.filter(~was_due)]),
+            )
+        return earlier._results(old, earlier_until_ms), self._results(new, until_ms)
+
+    def _results(self, windows: pl.DataFrame, until_ms: int) -> Results:
+        consumption = consumption_rows(self._named(windows), self._calendar)
         return Results(
             consumption,
             totals_of(consumption),
@@ -146,18 +170,20 @@ class Evaluation:
         return carried_pieces(self._carries, self.judged).merge_sorted(booked, "position")
 
     def _named(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.join(self._series.select("series", *SERIES), on="series", maintain_order="left")
+        return rows.hstack(
+            self._series.select(SERIES)[
+                self._series["series"].search_sorted(rows["series"], "left")
+            ]
+        )
 
-    def _consumption(self, until_ms: int) -> pl.DataFrame:
+    def _windows(self, until_ms: int) -> pl.DataFrame:
         if self._pieces is None:
             self._pieces = self._book(pl.Series(dtype=pl.UInt32))
-        windows = merge(self._pieces, "series", "window_start_ms").filter(
-            pl.col("window_end_ms") <= until_ms
-        )
+        windows = merge(self._pieces, *_WINDOW).filter(pl.col("window_end_ms") <= until_ms)
         if not self._regions.is_empty():
             stated = in_force(windows, self._regions, "from_ms")
             windows = windows.with_columns(region=pl.lit(stated).fill_null(pl.col("region")))
-        return consumption_rows(self._named(windows), self._calendar)
+        return windows
 
     def _rejected(self, until_ms: int) -> pl.DataFrame:
         if len(self._kept) == len(self.judged) and self._lineup.dropped.is_empty():

@@ -97,7 +97,7 @@ class _Walk:
 
     def __init__(self, rows: pl.DataFrame, judge: Judge) -> None:
         self._judge = judge
-        self._fields = [rows[name].to_list() for name in Reading._fields]
+        self._fields = [rows[name].to_list() for name in Reading.__struct_fields__]
         self._positions, self._speeds = rows["position"], rows["speed"].to_list()
         self._is_first = rows["is_first"]
         self._starts = [*rows["starts"].arg_true(), len(rows)]

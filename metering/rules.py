@@ -5,6 +5,9 @@ from enum import IntEnum
 from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from meterstream.metering.calendar import DAY_MS, HOUR_MS
 from meterstream.metering.inputs import Ruling
 
@@ -35,7 +38,7 @@ class Verdict(IntEnum):
     REFUTED_JUMP = 10
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True, gc=False):
     at_ms: int
     index_micro: int
     estimated: bool
@@ -105,7 +108,7 @@ def _unwrapped(reading: Reading, modulus_micro: int | None, past: Standing) -> R
         step_micro = reading.index_micro + modulus_micro - good.index_micro
         speed = speed_micro_per_hour(step_micro, reading.at_ms - good.at_ms)
         if 10 * step_micro < modulus_micro and (not pace or speed <= _HUNDRED_TIMES * pace):
-            return reading._replace(index_micro=reading.index_micro + modulus_micro)
+            return replace(reading, index_micro=reading.index_micro + modulus_micro)
     return reading
 
 
