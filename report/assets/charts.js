@@ -38,10 +38,11 @@ function chartBox(size, description) {
       animation: false,
       locale: "en",
       maintainAspectRatio: false,
+      layout: { autoPadding: false, padding: { right: x.title || marked.label ? 0 : 32 } },
       interaction: { mode: "index", intersect: false },
       datasets: { bar: { categoryPercentage: 1, barPercentage: labels.length > 250 ? 1 : 0.8, maxBarThickness: 72 } },
       scales: {
-        x: { stacked: true, grid: { display: false }, ticks: { ...ticks, align: labels.length > 24 ? "inner" : "center", sampleSize: 8 }, ...x },
+        x: { stacked: true, grid: { display: false }, ticks: { ...ticks, sampleSize: 8 }, ...x },
         y: {
           beginAtZero: true,
           border: { display: false },
@@ -93,7 +94,7 @@ function tonesOf(point) {
 
 function overWindows(axis, size) {
   const title = (at) => `${windowText(axis[at], size)} (UTC${axis[at].slice(-6)})`;
-  return { labels: axis.map((iso) => windowText(iso, size)), title };
+  return { labels: axis.map((iso) => windowText(iso, size).split(" ")), title };
 }
 
 function consumptionChart(axis, points, unit, size, details) {
@@ -111,7 +112,7 @@ function consumptionChart(axis, points, unit, size, details) {
     data: points.map((point) => amountNumber(point?.was)),
     showLine: false,
     pointStyle: "rectRot",
-    pointRadius: points.length > 250 ? 2.5 : 4,
+    pointRadius: points.length > 100 ? 3 : 4,
     backgroundColor: colour("revised"),
     borderColor: colour("card"),
   };
