@@ -59,6 +59,7 @@ def test_settings_are_remembered_and_others_refused(tmp_path):
         open_curated(tmp_path, {"timezone": "UTC"})
 
 
+@pytest.mark.slow
 def test_other_rules_are_refused_and_the_raw_layer_is_enough_to_start_again(lake):
     lake.ingest(hourly("a", range(49)))
     lake.build()
@@ -123,6 +124,7 @@ def test_a_second_build_is_locked_out(lake):
     assert caught.value.exit_status == 75
 
 
+@pytest.mark.slow
 def test_replaced_files_are_deleted_once_their_retention_has_passed(lake, monkeypatch):
     def files():
         return len(list(Path(lake.place, "consumption").glob("date=*/*.parquet")))

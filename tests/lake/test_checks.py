@@ -111,6 +111,7 @@ def test_quarantine_holds_back_only_the_date_at_fault(lake):
     lake.assert_equals_batch()
 
 
+@pytest.mark.slow
 def test_a_built_date_keeps_its_figures_while_its_revision_is_held(lake):
     lake.ingest(hourly("a", range(121)))
     lake.build()

@@ -87,6 +87,7 @@ def test_a_meter_that_is_only_listed_changes_who_was_expected(lake):
     lake.assert_equals_batch()
 
 
+@pytest.mark.slow
 def test_a_night_reads_as_much_after_a_long_history_as_after_a_short_one(tmp_path):
     nights = []
     for days in (9, 90):
@@ -101,6 +102,7 @@ def test_a_night_reads_as_much_after_a_long_history_as_after_a_short_one(tmp_pat
     assert long.traffic.size_bytes < 1.1 * short.traffic.size_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("few", [0, 2])
 def test_the_size_of_shares_changes_nothing(lake, monkeypatch, few):
     for module, name, size in (
