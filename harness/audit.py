@@ -59,15 +59,25 @@ async def _check_history(topology: Topology, snapshot: Snapshot) -> Check:
     for role in output_schemas("UTC"):
         history = await read_output(topology.connection, topology.topics, snapshot.progress, role)
         records += len(history)
-        earlier = pl.col("revision").shift().over("partition", "key")
-        steps = history.select("key", "revision", earlier=earlier)
-        problems += [
-            f"{role}, {key.decode()}: revision {revision} follows {before}"
-            for key, revision, before in steps.filter(
-                pl.col("revision") <= pl.col("earlier")
-            ).rows()
-        ]
-    return Check("history", f"{records:,} records, each with a new revision", problems)
+        problems += faults_in_history(role, history)
+    return Check("history", f"{records:,} records, none repeated or out of order", problems)
+
+
+def faults_in_history(role: Role, history: pl.DataFrame) -> list[str]:
+    """Work that is done twice need not bear the same revision, since fetches are cut anew."""
+    row = pl.struct(pl.exclude("revision"))
+    steps = history.select(
+        "key",
+        "revision",
+        earlier=pl.col("revision").shift().over("partition", "key"),
+        # Only here is every record a change: a total can be touched and stay as it was.
+        is_same=(row == row.shift().over("partition", "key")) & (role is Role.CONSUMPTION),
+    )
+    wrong = steps.filter(pl.col("is_same") | (pl.col("revision") <= pl.col("earlier")))
+    return [
+        f"{role}, {key.decode()}: revision {revision} {'repeats' if same else 'follows'} {earlier}"
+        for key, revision, earlier, same in wrong.rows()
+    ]
 
 
 async def _unlogged(topology: Topology, snapshot: Snapshot, sent: Inputs) -> list[str]:

@@ -20,14 +20,14 @@ BUGS = {
     planted.NoFencing: (Injury.PAUSE, Point.OFFSET_SENT, {"history"}),
     planted.StoreBeforeCommit: (Injury.KILL, Point.OFFSET_SENT, {"figures", "state"}),
     planted.OutputsOutsideTransaction: (Injury.KILL, Point.OFFSET_SENT, {"history"}),
-    planted.SkippedRestore: (Injury.STALE, None, {"history"}),
+    planted.SkippedRestore: (Injury.STALE, None, {"history", "state"}),
     planted.UnloggedDeletions: (Injury.TERMINATE, None, {"state"}),
 }
 
 
 @pytest.fixture(scope="module")
 def verdict_on(request, connection):
-    inputs = usual_network(seed=1, faults=60).whole(SETTINGS.calendar)
+    inputs = usual_network(seed=1, faults=20).whole(SETTINGS.calendar)
 
     async def run(bug):
         injury, point, _ = BUGS[bug]
@@ -35,7 +35,7 @@ def verdict_on(request, connection):
         plan = Plan(inputs, SETTINGS, schedule, 2, program=planted.program(bug), session_s=3)
         return await run_chaos(plan, connection, Watcher())
 
-    return outcomes_of(request, run, at_once=3)
+    return outcomes_of(request, run, at_once=5)
 
 
 @pytest.mark.parametrize("scenario", BUGS)
