@@ -1,6 +1,7 @@
 """Reads stretches of topics, committed records only and outside any group."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
@@ -12,6 +13,7 @@ from meterstream.broker.internals import Record, dismiss, take_batches_whole, un
 
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
+_ASKING_LIMIT_S = 20
 
 
 class Log:
@@ -23,9 +25,16 @@ class Log:
         wanted = list(partitions)
         self._consumer.assign(wanted)
         self._consumer.pause(*wanted)
-        starts, ends = await asyncio.gather(
-            self._consumer.beginning_offsets(wanted), self._consumer.end_offsets(wanted)
-        )
+        deadline_s = time.monotonic() + _ASKING_LIMIT_S
+        while True:  # one request's limit is shorter than a busy broker's pause, or a failover
+            try:
+                starts, ends = await asyncio.gather(
+                    self._consumer.beginning_offsets(wanted), self._consumer.end_offsets(wanted)
+                )
+                break
+            except KafkaTimeoutError:
+                if time.monotonic() > deadline_s:
+                    raise
         return {partition: range(starts[partition], ends[partition]) for partition in wanted}
 
     async def read(
