@@ -14,7 +14,7 @@ import click
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.findings import report_option, write_chaos
-from meterstream.cli.options import Choices, meters_option, settings_options
+from meterstream.cli.options import Choices, fact_files_options, settings_options
 from meterstream.cli.producing import (
     DeliveryChoices,
     NetworkChoices,
@@ -53,7 +53,7 @@ _MOST_PROBLEMS_SHOWN = 5
 @network_options
 @delivery_options
 @settings_options
-@meters_option
+@fact_files_options
 @reading_options
 @connection_options(required=False)
 def chaos(
@@ -66,7 +66,7 @@ def chaos(
     network_choices: NetworkChoices,
     delivery_choices: DeliveryChoices,
     choices: Choices,
-    meters: FactFiles,
+    fact_files: FactFiles,
     read_options: ReadOptions,
     connection: Connection | None,
 ) -> int:
@@ -91,7 +91,7 @@ def chaos(
     delivery = delivery_choices.over(
         Delivery(seed) if files else job.usual_delivery(seed), calendar
     )
-    inputs = read_inputs(files, meters, read_options, calendar)
+    inputs = read_inputs(files, fact_files, read_options, calendar)
     if not files:
         network = network_choices.over(job.usual_network(seed, faults))
         inputs = Inputs.joined([inputs, network.whole(calendar)])

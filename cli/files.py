@@ -12,7 +12,7 @@ from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
     Choices,
     destination_options,
-    meters_option,
+    fact_files_options,
     partitions_option,
     settings_options,
 )
@@ -31,13 +31,13 @@ files_argument = click.argument(
 @files_argument
 @destination_options
 @settings_options
-@meters_option
+@fact_files_options
 @reading_options
 def batch(
     files: tuple[Path, ...],
     destination: Destination,
     choices: Choices,
-    meters: FactFiles,
+    fact_files: FactFiles,
     read_options: ReadOptions,
 ) -> None:
     """Compute consumption from files, with no broker: the reference.
@@ -51,8 +51,8 @@ def batch(
 
     method = choices.settings().method
     destination.check(method.calendar)
-    inputs = job.read_inputs(files, meters, read_options, method.calendar)
-    outcome = job.with_sources(job.batch(inputs, method), inputs, [*files, *meters.paths])
+    inputs = job.read_inputs(files, fact_files, read_options, method.calendar)
+    outcome = job.with_sources(job.batch(inputs, method), inputs, [*files, *fact_files.paths])
     echo_summary(deliver(outcome, destination, report), destination.folder)
 
 
@@ -60,7 +60,7 @@ def batch(
 @files_argument
 @destination_options
 @settings_options
-@meters_option
+@fact_files_options
 @reading_options
 @partitions_option
 @connection_options(required=False)
@@ -68,7 +68,7 @@ def run(
     files: tuple[Path, ...],
     destination: Destination,
     choices: Choices,
-    meters: FactFiles,
+    fact_files: FactFiles,
     read_options: ReadOptions,
     partitions: int | None,
     connection: Connection | None,
@@ -83,11 +83,11 @@ def run(
 
     settings = choices.settings()
     destination.check(settings.calendar)
-    inputs = read_inputs(files, meters, read_options, settings.calendar)
+    inputs = read_inputs(files, fact_files, read_options, settings.calendar)
     if "retention" not in choices.given:
         settings = job.outlasting(settings, inputs)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
-    outcome = with_sources(outcome, inputs, [*files, *meters.paths])
+    outcome = with_sources(outcome, inputs, [*files, *fact_files.paths])
     echo_summary(deliver(outcome, destination, report), destination.folder)
 
 

@@ -14,8 +14,8 @@ from meterstream.cli.options import (
     DATE,
     FILE,
     Choices,
+    fact_files_options,
     gathered,
-    meters_option,
     method_options,
     topics_options,
 )
@@ -77,7 +77,7 @@ def lake_group() -> None:
     "--accept-loss", is_flag=True, help="If the topic has lost records, go on with what it has."
 )
 @method_options
-@meters_option
+@fact_files_options
 @reading_options
 @topics_options
 @connection_options(required=False, otherwise="Not needed for files.")
@@ -86,7 +86,7 @@ def ingest(
     lake: str,
     accept_loss: bool,
     choices: Choices,
-    meters: FactFiles,
+    fact_files: FactFiles,
     read_options: ReadOptions,
     topics: Topics,
     connection: Connection | None,
@@ -95,7 +95,7 @@ def ingest(
     from meterstream.cli.terminal import watched
     from meterstream.jobs.lake_ingest import from_files, from_topic
 
-    if not (files or meters or connection):
+    if not (files or fact_files or connection):
         raise click.UsageError("Name a file of readings, or give --broker or --meters.")
     if connection and not files:
         count = watched(
@@ -104,8 +104,8 @@ def ingest(
             )
         )
         click.echo(f"Ingested {count:,} records from the topic.")
-    if files or meters:
-        arrival = from_files(lake, choices.given, files, meters, read_options)
+    if files or fact_files:
+        arrival = from_files(lake, choices.given, files, fact_files, read_options)
         known = f" The lake had {arrival.known_files} file(s) already." * bool(arrival.known_files)
         click.echo(f"Ingested {len(arrival.values):,} records from files.{known}")
 

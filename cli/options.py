@@ -168,8 +168,8 @@ partitions_option = click.option(
     metavar="N",
     help="Of topics that we create.  [default: 4]",
 )
-meters_option = gathered(
-    "meters",
+fact_files_options = gathered(
+    "fact_files",
     FactFiles,
     {
         "meters": click.option(

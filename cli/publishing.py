@@ -13,7 +13,7 @@ from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
     Choices,
     calendar_options,
-    meters_option,
+    fact_files_options,
     partitions_option,
     topics_options,
 )
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     help="At most this many readings a second.",
 )
 @calendar_options
-@meters_option
+@fact_files_options
 @reading_options
 @topics_options
 @partitions_option
@@ -64,7 +64,7 @@ def publish(
     corruption_choices: CorruptionChoices,
     rate: float | None,
     choices: Choices,
-    meters: FactFiles,
+    fact_files: FactFiles,
     read_options: ReadOptions,
     topics: Topics,
     partitions: int | None,
@@ -93,7 +93,7 @@ def publish(
 
     if seeded and files:
         raise click.UsageError("Name files or give --seeded, not both.")
-    if not (files or meters or seeded):
+    if not (files or fact_files or seeded):
         raise click.UsageError("Name a file of readings, or give --seeded or --meters.")
     if (lifelike or resume) and not seeded:
         raise click.UsageError("--lifelike and --resume need --seeded.")
@@ -102,7 +102,7 @@ def publish(
     async def job(watcher: Watcher) -> str:
         calendar = choices.over(await live.options_in_force(connection, topics)).method().calendar
         delivery = delivery_choices.over(Delivery(network.seed), calendar)
-        inputs = read_inputs(() if is_pipe else files, meters, read_options, calendar)
+        inputs = read_inputs(() if is_pipe else files, fact_files, read_options, calendar)
         live_parts = as_time_passes(network, calendar) if seeded else iter(())
         if lifelike:
             live_parts = made_lifelike(live_parts, network.seed, calendar)

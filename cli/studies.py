@@ -15,7 +15,7 @@ from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.findings import report_option, write_trials
 from meterstream.cli.lakehouse_study import lakehouse
-from meterstream.cli.options import Choices, Command, calendar_options, gathered, meters_option
+from meterstream.cli.options import Choices, Command, calendar_options, fact_files_options, gathered
 from meterstream.cli.producing import NetworkChoices, network_options
 from meterstream.cli.reading import reading_options
 from meterstream.files.options import FactFiles, ReadOptions
@@ -36,7 +36,7 @@ def _case(
     late_meters: str | None,
     late_in: str | None,
     choices: Choices,
-    meters: FactFiles,
+    fact_files: FactFiles,
     read_options: ReadOptions,
 ) -> Case:
     from meterstream.harness.case import Case
@@ -47,7 +47,7 @@ def _case(
 
     network = network_choices.over(Network())
     calendar = choices.over({"window": network.cadence}).method().calendar
-    inputs = read_inputs(files, meters, read_options, calendar)
+    inputs = read_inputs(files, fact_files, read_options, calendar)
     return Case(
         inputs if files else Inputs.joined([inputs, network.whole(calendar)]),
         calendar,
@@ -67,14 +67,16 @@ _case_options = gathered(
         "late_in": click.option(
             "--late-in", metavar="PERIOD", help="Such as 2026-07.  [default: the middle window]"
         ),
-        **dict.fromkeys(("network_choices", "choices", "meters", "read_options"), lambda c: c),
+        **dict.fromkeys(("network_choices", "choices", "fact_files", "read_options"), lambda c: c),
     },
 )
 
 
 def case_options(command: Command) -> Command:
     """The command gets them as `case`."""
-    return network_options(calendar_options(meters_option(reading_options(_case_options(command)))))
+    return network_options(
+        calendar_options(fact_files_options(reading_options(_case_options(command))))
+    )
 
 
 @click.group()

@@ -12,7 +12,7 @@ from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
     Choices,
     calendar_options,
-    meters_option,
+    fact_files_options,
     settings_options,
     topics_options,
     zone_options,
@@ -32,7 +32,7 @@ _NO_SOURCE = "Name files, or give --broker."
 @click.argument("when", metavar="WINDOW")
 @_files
 @settings_options
-@meters_option
+@fact_files_options
 @reading_options
 @topics_options
 @connection_options(required=False)
@@ -41,7 +41,7 @@ def explain(
     when: str,
     files: tuple[Path, ...],
     choices: Choices,
-    meters: FactFiles,
+    fact_files: FactFiles,
     read_options: ReadOptions,
     topics: Topics,
     connection: Connection | None,
@@ -59,7 +59,7 @@ def explain(
 
     if files:
         settings = choices.settings()
-        inputs = read_inputs(files, meters, read_options, settings.calendar)
+        inputs = read_inputs(files, fact_files, read_options, settings.calendar)
         return echo_trace(job.trace_in_files(inputs, meter_id, when, settings))
     if connection is None:
         raise click.UsageError(_NO_SOURCE)

@@ -56,7 +56,7 @@ def from_files(
     place: str | Path,
     given: Mapping[str, str],
     files: Sequence[Path],
-    meters: FactFiles,
+    fact_files: FactFiles,
     options: ReadOptions,
 ) -> Arrival:
     """Reading local times fixes the lake's zone. A file that is refused changes nothing."""
@@ -64,7 +64,7 @@ def from_files(
     register, raw = Register(location), Raw(location)
     manifest = register.manifest.fixing(given)
     method = manifest.method
-    facts = read_inputs((), meters, options, method.calendar).facts
+    facts = read_inputs((), fact_files, options, method.calendar).facts
     arrival = read_arrival(raw, files, facts, options, method.calendar, now_ms)
     register.commit(manifest.fixing({n: method.options()[n] for n in ("timezone", "day-start")}))
     ingest_arrival(raw, arrival, now_ms)

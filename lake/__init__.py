@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from meterstream.metering.errors import BadInputError
 
 if find_spec("deltalake") is None:
-    raise BadInputError("the lake needs an extra: pip install 'meterstream[lake]'")
+    raise BadInputError("the lake needs an extra; in a clone: pip install '.[lake]'")

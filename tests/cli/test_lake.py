@@ -95,7 +95,7 @@ def test_a_missing_extra_is_named(tmp_path):
     hidden = "import sys; sys.modules['deltalake'] = None; from meterstream.cli.main import main"
     command = [sys.executable, "-c", f"{hidden}; main()", "lake", "build"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert (done.returncode, "pip install 'meterstream[lake]'" in done.stderr) == (2, True)
+    assert (done.returncode, "pip install '.[lake]'" in done.stderr) == (2, True)
 
 
 @pytest.mark.slow
