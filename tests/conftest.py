@@ -1,6 +1,7 @@
 """One real Kafka for the whole run, and fresh topics on it for each test."""
 
 import asyncio
+import os
 import uuid
 from contextlib import closing
 
@@ -12,6 +13,9 @@ from meterstream.broker.embedded import EmbeddedKafka
 from meterstream.broker.topics import Topics, delete_topics
 from tests.commands import Shell
 from tests.secured import start_secured_kafka
+
+# The tests start hundreds of processes, and each would compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest_plugins = ["tests.postgres"]
 

@@ -5,7 +5,9 @@ import inspect
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from faust.stores.rocksdb import Store
+from faust.tables.base import Collection
 
 from meterstream.agents import transport
 
@@ -43,6 +45,10 @@ def test_what_we_override_is_still_there(ours):
         (FetchResult, "self._partition_records ="),
         (PartitionRecords, "self._records ="),
         (Store, "def _db_for_partition("),
+        (Store, "def _open_for_partition("),
+        (Collection, "def _new_store("),
+        (GroupCoordinator, "self._coordination_task ="),
+        (GroupCoordinator, "self._pending_exception ="),
         (transport.TableManager, "def _update_channels("),
         (transport.TableManager, "self._recovery ="),
     ],

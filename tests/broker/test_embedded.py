@@ -90,6 +90,7 @@ async def test_given_data_is_reopened_on_a_given_port_that_a_client_awaits(tmp_p
     data = tmp_path / "café, data"
     with EmbeddedKafka(data) as kafka:
         await write(kafka, b"kept")
+        assert await read(kafka, 1) == [b"kept"]  # a commit returns before its markers are written
 
     port = next(free_ports())
     waiting = asyncio.create_task(Connection(f"127.0.0.1:{port}").wait_until_reachable(None))
