@@ -3,13 +3,14 @@
 import asyncio
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, Protocol
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.producer.message_accumulator import BatchBuilder
 
 
 class Record(Protocol):
@@ -49,6 +50,25 @@ def unwrap(batches: Sequence[ConsumerRecord], from_offset: int) -> list[Record]:
         whole = batch.value[0].offset >= from_offset
         records += batch.value if whole else [r for r in batch.value if r.offset >= from_offset]
     return records
+
+
+def filled_batches(
+    producer: AIOKafkaProducer,
+    records: Iterable[tuple[bytes | None, bytes | None, int]],
+    headers: list[tuple[str, bytes]],
+) -> Iterator[BatchBuilder]:
+    """Batches of keys, values and timestamps. The public `append` costs twice as much."""
+    batch, count = producer.create_batch(), 0
+    append = batch._builder.append
+    for key, value, timestamp_ms in records:
+        while append(count, timestamp_ms, key, value, headers) is None:
+            batch._relative_offset = count
+            yield batch
+            batch, count = producer.create_batch(), 0
+            append = batch._builder.append
+        count += 1
+    batch._relative_offset = count
+    yield batch
 
 
 async def abandon(producer: AIOKafkaProducer) -> None:

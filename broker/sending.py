@@ -1,6 +1,7 @@
 """Sends many records to one partition, in whole batches."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import murmur2
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.internals import abandon
+from meterstream.broker.internals import abandon, filled_batches
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.errors import MeterstreamError, UnavailableError
 
@@ -110,19 +111,13 @@ async def send(producer: AIOKafkaProducer, topics: Topics, parcels: Sequence[Par
 
 
 async def _send_parcel(producer: AIOKafkaProducer, topics: Topics, parcel: Parcel) -> int:
-    batch, receipts, headers = producer.create_batch(), [], list(parcel.headers)
-
-    async def hand_over() -> None:
+    timestamps_ms = parcel.timestamps_ms or repeat(time.time_ns() // 1_000_000)
+    records = zip(parcel.keys, parcel.values, timestamps_ms, strict=False)
+    receipts, count = [], 0
+    for batch in filled_batches(producer, records, list(parcel.headers)):
         async with asyncio.timeout(_SEND_LIMIT_S):
-            topic = topics[parcel.role]
+            topic, count = topics[parcel.role], batch.record_count()
             receipts.append(await producer.send_batch(batch, topic, partition=parcel.partition))
-
-    timestamps_ms = parcel.timestamps_ms or repeat(None)
-    for key, value, timestamp_ms in zip(parcel.keys, parcel.values, timestamps_ms, strict=False):
-        while batch.append(key=key, value=value, timestamp=timestamp_ms, headers=headers) is None:
-            await hand_over()
-            batch = producer.create_batch()
-    await hand_over()
     async with asyncio.timeout(_SEND_LIMIT_S):
         *_, last = await asyncio.gather(*receipts)
-    return int(last.offset + batch.record_count() - 1)
+    return int(last.offset + count - 1)

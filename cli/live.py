@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from meterstream.agents import ONE_COMPUTING_THREAD
 from meterstream.broker.connection import Connection
 from meterstream.broker.ports import LOOPBACK
 from meterstream.cli.connecting import connection_options
@@ -96,6 +98,8 @@ def worker(
     connection: Connection,
 ) -> None:
     """Process readings until interrupted. Workers of one name share the partitions."""
+    for name, value in ONE_COMPUTING_THREAD.items():  # before polars is imported
+        os.environ.setdefault(name, value)
     from meterstream.agents.options import WorkerOptions
     from meterstream.agents.process import run_worker
     from meterstream.broker.listening import Listener

@@ -56,8 +56,7 @@ class Injurer:
         self.journal = Journal(topology.options.state)
 
     def start(self, worker: str) -> None:
-        # Workers share this machine's cores, so more threads would only get in each other's way.
-        environment = {TRAP_VARIABLE: str(self._trap_file(worker)), "POLARS_MAX_THREADS": "1"}
+        environment = {TRAP_VARIABLE: str(self._trap_file(worker))}
         self._topology.start_worker(worker, program=self._program, environment=environment)
         self._doomed.pop(worker, None)
 

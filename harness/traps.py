@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -20,9 +20,6 @@ from meterstream.tables.claim import Claim
 
 PROGRAM = ("-m", "meterstream.harness.traps")
 TRAP_VARIABLE = "METERSTREAM_TRAP"
-
-# For this long a trap lets commits pass that change only the state: outputs put more at stake.
-_CHOOSY_S = 5
 
 logger = logging.getLogger("meterstream.harness.traps")
 
@@ -50,13 +47,17 @@ class Trap:
 
 
 class TrappedClaim(Claim):
+    # For a while, a trap lets a commit pass unless it has outputs for one of these.
+    at_stake: Collection[Role] = tuple(Role)
+    choosy_s: float = 5
+
     _has_outputs = False
 
     def note_restored(self, role: Role, offset: int) -> None:
         self._pass(Point.RESTORING)
 
     async def commit(self, outputs: Sequence[Parcel], last: Record) -> None:
-        self._has_outputs = bool(outputs)
+        self._has_outputs = any(parcel.role in self.at_stake for parcel in outputs)
         self._pass(Point.COMPUTED)
         await super().commit(outputs, last)
         self._report("committed")
@@ -75,7 +76,7 @@ class TrappedClaim(Claim):
         if not file.exists():
             return
         trap = msgspec.json.decode(file.read_bytes(), type=Trap)
-        is_overdue = time.time() - file.stat().st_mtime > _CHOOSY_S
+        is_overdue = time.time() - file.stat().st_mtime > self.choosy_s
         if trap.point is point and (self._has_outputs or point is Point.RESTORING or is_overdue):
             file.unlink()
             if trap.delay_s:

@@ -6,6 +6,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
 from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.producer.message_accumulator import BatchBuilder
 from faust.stores.rocksdb import Store
 from faust.tables.base import Collection
 
@@ -41,6 +42,8 @@ def test_what_we_override_is_still_there(ours):
         (AIOKafkaConsumer, "self._closed ="),
         (AIOKafkaProducer, "self._sender ="),
         (AIOKafkaProducer, "self._closed ="),
+        (BatchBuilder, "self._builder ="),
+        (BatchBuilder, "return self._relative_offset"),
         (Fetcher, "self._records[tp] = FetchResult("),
         (FetchResult, "self._partition_records ="),
         (PartitionRecords, "self._records ="),

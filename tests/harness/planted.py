@@ -1,5 +1,6 @@
 """Workers with a bug in their protocol. Run as a script, with a class's name."""
 
+import math
 import sys
 import uuid
 from pathlib import Path
@@ -7,30 +8,38 @@ from pathlib import Path
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
 from meterstream.broker.sending import open_producer, send
+from meterstream.broker.topics import Role
 from meterstream.harness.traps import TrappedClaim
 from meterstream.tables.claim import Claim
 
 
-class NoFencing(TrappedClaim):
+class Planted(TrappedClaim):
+    """A fault always strikes a commit with rows in it, however slow the machine."""
+
+    at_stake = (Role.CONSUMPTION,)
+    choosy_s = math.inf
+
+
+class NoFencing(Planted):
     def transactional_id(self):
         return uuid.uuid4().hex
 
 
-class StoreBeforeCommit(TrappedClaim):
+class StoreBeforeCommit(Planted):
     async def send(self, outputs):
         ends = await super().send(outputs)
         Claim.store(self, ends)
         return ends
 
 
-class OutputsOutsideTransaction(TrappedClaim):
+class OutputsOutsideTransaction(Planted):
     async def send(self, outputs):
         async with open_producer(self.terms.connection) as producer:
             await send(producer, self.terms.topics, outputs)
         return await super().send([])
 
 
-class SkippedRestore(TrappedClaim):
+class SkippedRestore(Planted):
     """It trusts any disk that holds something."""
 
     async def restore(self, log):
@@ -40,7 +49,7 @@ class SkippedRestore(TrappedClaim):
             await super().restore(log)
 
 
-class UnloggedDeletions(TrappedClaim):
+class UnloggedDeletions(Planted):
     """No figure shows it while the disk lasts."""
 
     async def send(self, outputs):

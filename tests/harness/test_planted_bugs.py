@@ -1,5 +1,7 @@
 """A checker that has never failed proves nothing."""
 
+from dataclasses import replace
+
 import pytest
 
 from meterstream.harness.chaos import Plan, run_chaos, usual_network
@@ -20,19 +22,22 @@ BUGS = {
     planted.NoFencing: (Injury.PAUSE, Point.OFFSET_SENT, {"history"}),
     planted.StoreBeforeCommit: (Injury.KILL, Point.OFFSET_SENT, {"figures", "state"}),
     planted.OutputsOutsideTransaction: (Injury.KILL, Point.OFFSET_SENT, {"history"}),
-    planted.SkippedRestore: (Injury.STALE, None, {"history", "state"}),
+    planted.SkippedRestore: (Injury.KILL, Point.COMMITTED, {"history", "state"}),
     planted.UnloggedDeletions: (Injury.TERMINATE, None, {"state"}),
 }
 
 
 @pytest.fixture(scope="module")
 def verdict_on(request, connection):
-    inputs = usual_network(seed=1, faults=20).whole(SETTINGS.calendar)
+    # Few meters over many hours, so that windows keep closing when the readings are rationed.
+    inputs = replace(usual_network(seed=1, faults=300), meters=12).whole(SETTINGS.calendar)
 
     async def run(bug):
         injury, point, _ = BUGS[bug]
         schedule = [(Fault(injury, "worker-1", point),)] * 2
-        plan = Plan(inputs, SETTINGS, schedule, 2, program=planted.program(bug), session_s=3)
+        # A lone worker is sure to get its partition back, and with it the disk that the bug left.
+        workers = 2 if bug is planted.NoFencing else 1
+        plan = Plan(inputs, SETTINGS, schedule, workers, program=planted.program(bug), session_s=3)
         return await run_chaos(plan, connection, Watcher())
 
     return outcomes_of(request, run, at_once=5)
