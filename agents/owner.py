@@ -32,8 +32,9 @@ _UNWATCHED_S = 3.0
 # Who is fenced has most likely lost the partition, and the next heartbeats will say so.
 _FENCED_S = 1.5
 
-# Computing beside the event loop lets other partitions commit meanwhile.
-_computer = ThreadPoolExecutor(1, "compute")
+# Computing beside the event loop lets other partitions commit meanwhile. About half of a step
+# is spent outside the interpreter's lock, so a second thread pays and a third does not.
+_computer = ThreadPoolExecutor(2, "compute")
 
 
 async def compute(work: Callable[[], T]) -> T:

@@ -13,7 +13,7 @@ from meterstream.broker.internals import Record, dismiss, take_batches_whole, un
 
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
-_ASKING_LIMIT_S = 20
+_ASKING_LIMIT_S = 45
 
 
 class Log:
@@ -95,6 +95,7 @@ async def open_log(connection: Connection, *, committed_only: bool = True) -> As
         max_partition_fetch_bytes=2 << 20,
     )
     try:
+        await connection.wait_until_reachable(_ASKING_LIMIT_S)  # `start` would try only once
         await consumer.start()
         take_batches_whole(consumer)
         yield Log(consumer)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from meterstream.agents import ONE_COMPUTING_THREAD
+from meterstream.agents import WORKER_ENVIRONMENT
 from meterstream.broker.connection import Connection
 from meterstream.broker.ports import LOOPBACK
 from meterstream.cli.connecting import connection_options
@@ -98,7 +98,7 @@ def worker(
     connection: Connection,
 ) -> None:
     """Process readings until interrupted. Workers of one name share the partitions."""
-    for name, value in ONE_COMPUTING_THREAD.items():  # before polars is imported
+    for name, value in WORKER_ENVIRONMENT.items():  # before polars is imported
         os.environ.setdefault(name, value)
     from meterstream.agents.options import WorkerOptions
     from meterstream.agents.process import run_worker

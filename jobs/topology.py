@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from meterstream.agents import ONE_COMPUTING_THREAD
+from meterstream.agents import WORKER_ENVIRONMENT
 from meterstream.agents.options import WorkerOptions
 from meterstream.broker.children import Child
 from meterstream.broker.connection import Connection
@@ -62,7 +62,7 @@ class Topology:
         self.workers[name] = Child(
             [sys.executable, "-P", *program],
             log=self.options.state / f"{name}.log",
-            env={**ONE_COMPUTING_THREAD, **options.environment(), **(environment or {})},
+            env={**WORKER_ENVIRONMENT, **options.environment(), **(environment or {})},
         )
         return self.workers[name]
 

@@ -1,5 +1,6 @@
 """Computes the batch from the readings topic, and holds the stream's output against it."""
 
+import asyncio
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -40,7 +41,7 @@ async def verify(
                 log, source, progress.partitions, status.settled_offset, settings.calendar
             )
             late = snapshot.late.filter(pl.col("partition") == partition)
-            results, wrong = expected_of(logged, late, status, settings)
+            results, wrong = await asyncio.to_thread(expected_of, logged, late, status, settings)
             parts.append(results)
             miscounts.append(wrong)
             records += logged.records

@@ -40,7 +40,7 @@ def verdict_on(request, connection):
         plan = Plan(inputs, SETTINGS, schedule, workers, program=planted.program(bug), session_s=3)
         return await run_chaos(plan, connection, Watcher())
 
-    return outcomes_of(request, run, at_once=5)
+    return outcomes_of(request, run, at_once=3)
 
 
 @pytest.mark.parametrize("scenario", BUGS)
