@@ -14,10 +14,13 @@ from meterstream.tables.claim import Claim
 
 
 class Planted(TrappedClaim):
-    """A fault always strikes a commit with rows in it, however slow the machine."""
+    """However slow the machine, a fault strikes a commit that has rows and is not the first."""
 
-    at_stake = (Role.CONSUMPTION,)
     choosy_s = math.inf
+
+    @property
+    def at_stake(self):
+        return (Role.CONSUMPTION,) if self.position.last else ()
 
 
 class NoFencing(Planted):
