@@ -57,13 +57,13 @@ class Source:
         self.broker, self.topic = broker, f"feed-{uuid.uuid4().hex[:8]}"
         self.admin = AdminClient({"bootstrap.servers": broker, "log_level": 3})
         self.create(self.topic)
+        self.ends = [0] * PARTITIONS
         if feed:
             feed.publish(broker, self.topic)
-        with closing(
-            kafka.Consumer({"bootstrap.servers": broker, "group.id": "count"})
-        ) as consumer:
-            self.ends = [consumer.get_watermark_offsets(p, 30)[1] for p in self.partitions()]
-        assert sum(self.ends) == (feed.size if feed else 0)
+            settings = {"bootstrap.servers": broker, "group.id": "count"}
+            with closing(kafka.Consumer(settings)) as consumer:
+                self.ends = [consumer.get_watermark_offsets(p, 30)[1] for p in self.partitions()]
+            assert sum(self.ends) == feed.size
 
     def partitions(self) -> list[kafka.TopicPartition]:
         return [kafka.TopicPartition(self.topic, p) for p in range(PARTITIONS)]
