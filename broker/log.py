@@ -14,6 +14,7 @@ from meterstream.broker.internals import Record, dismiss, take_batches_whole, un
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
 _ASKING_LIMIT_S = 45
+_DOUBT_S = 10
 
 
 class Log:
@@ -36,6 +37,18 @@ class Log:
                 if time.monotonic() > deadline_s:
                     raise
         return {partition: range(starts[partition], ends[partition]) for partition in wanted}
+
+    async def extent(self, partition: TopicPartition, reaching: int = 0) -> range:
+        """The offsets that it holds. An end before `reaching` is believed only if it lasts.
+
+        A leader that wakes from a pause names its old end, until it hears that it was replaced.
+        """
+        deadline_s = time.monotonic() + _DOUBT_S
+        while True:
+            extent = (await self.extents([partition]))[partition]
+            if extent.stop >= reaching or time.monotonic() > deadline_s:
+                return extent
+            await asyncio.sleep(0.2)
 
     async def read(
         self, stretches: Mapping[TopicPartition, range]
@@ -74,7 +87,7 @@ class Log:
         return None
 
     async def last(self, partition: TopicPartition) -> Record | None:
-        extent, reach = (await self.extents([partition]))[partition], 8
+        extent, reach = await self.extent(partition), 8
         while True:
             found = [records[-1] async for _, records in self.read({partition: extent[-reach:]})]
             if found or reach >= len(extent):

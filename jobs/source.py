@@ -49,7 +49,7 @@ async def decoded_source(
 
     If it is wanted `whole`, it must still have its beginning.
     """
-    extent = (await log.extents([source]))[source]
+    extent = await log.extent(source)
     if whole and extent.start:
         raise MeterstreamError(
             f"{source.topic} has deleted the first {extent.start} records of partition "

@@ -90,7 +90,7 @@ class Claim:
     async def confirm_source(self) -> None:
         """Offsets alone do not tell a topic from one that has since taken its name."""
         async with open_log(self.terms.connection) as log:
-            extent = (await log.extents([self.source]))[self.source]
+            extent = await log.extent(self.source, reaching=self.position.next_offset)
             await self._require_same_source(self.position, log, extent)
 
     async def release(self) -> None:
@@ -103,13 +103,11 @@ class Claim:
             await self.producer.start()
 
     async def restore(self, log: Log) -> None:
-        for role, table in self.tables.items():
+        lives_s = {role: await self._tombstone_life_s(role) for role in self.tables}
+        for role, end in (await self._sound()).items():
             changelog = TopicPartition(self.terms.topics[role], self.source.partition)
-            try:
-                life_s = await tombstone_life_ms(self.terms.connection, changelog.topic) / 1000
-            except NoSuchTopicError:
-                raise MeterstreamError(f"{changelog.topic} has been deleted. {_WAYS_OUT}") from None
-            if await restore(table, changelog, log, life_s, partial(self.note_restored, role)):
+            on_progress = partial(self.note_restored, role)
+            if await restore(self.tables[role], changelog, end, log, lives_s[role], on_progress):
                 self._held.add(role)
 
     def note_restored(self, role: Role, offset: int) -> None:
@@ -117,17 +115,18 @@ class Claim:
 
     async def check(self, log: Log) -> Position:
         """Where to go on, if the stores, the changelogs and the source still belong together."""
-        extent = (await log.extents([self.source]))[self.source]
         position = (
             Position.read(self._main_table) if next(iter(self.tables)) in self._held else None
         )
         if position is None:
             offsets = await committed_offsets(self.terms.connection, self.terms.topics.name)
             done = offsets.get(self.source, 0)
+            extent = await log.extent(self.source, reaching=done)
             if done or self._held or any(table.sync for table in self.tables.values()):
                 return self._make_good(next(iter(self.tables)), None, done, extent)
             return self._start_afresh(extent.start)
         require_same_options(position.options, self._options)
+        extent = await log.extent(self.source, reaching=position.next_offset)
         await self._check_source(position, log, extent)
         for role, table in self.tables.items():
             if role not in self._held or position.identities[role] != _identity(table):
@@ -174,6 +173,26 @@ class Claim:
     @property
     def _options(self) -> dict[str, str]:
         return {**self.terms.options, "source topic": self.source.topic}
+
+    async def _tombstone_life_s(self, role: Role) -> float:
+        topic = self.terms.topics[role]
+        try:
+            return await tombstone_life_ms(self.terms.connection, topic) / 1000
+        except NoSuchTopicError:
+            raise MeterstreamError(f"{topic} has been deleted. {_WAYS_OUT}") from None
+
+    async def _sound(self) -> dict[Role, int]:
+        """Where each changelog ends, by the offset of a record that is written and aborted.
+
+        A broker that has not heard of its replacement would name an old end if it were asked.
+        It cannot get a write acknowledged.
+        """
+        probes = [Parcel(role, self.source.partition, [b"!probe"], [b""]) for role in self.tables]
+        async with asyncio.timeout(_STEP_LIMIT_S):
+            await self.producer.begin_transaction()
+            offsets = await send(self.producer, self.terms.topics, probes)
+            await self.producer.abort_transaction()
+        return dict(zip(self.tables, offsets, strict=True))
 
     async def _check_source(self, position: Position, log: Log, extent: range) -> None:
         where = f"{self.source.topic} partition {self.source.partition}"

@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 async def restore(
     table: Table,
     changelog: TopicPartition,
+    end: int,
     log: Log,
     tombstone_life_s: float,
     on_progress: Callable[[int], None],
@@ -25,7 +26,7 @@ async def restore(
     Call it only after fencing the last owner, or the changelog could still grow.
     """
     began_s = time.time()
-    extent = (await log.extents([changelog]))[changelog]
+    extent = range((await log.extent(changelog)).start, end)
     first = await log.first(changelog, extent)
     if first is None and extent.start == 0:
         return False

@@ -31,7 +31,8 @@ class NoFencing(Planted):
 class StoreBeforeCommit(Planted):
     async def send(self, outputs):
         ends = await super().send(outputs)
-        Claim.store(self, ends)
+        if self._has_outputs:  # not in a first commit, whose loss would only be refused
+            Claim.store(self, ends)
         return ends
 
 

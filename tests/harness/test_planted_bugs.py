@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 SETTINGS = Settings.of(Method(Calendar("hour")), retention=Duration(DAY_MS))
 # For each bug: the fault that brings it out, and the checks of which one must then fail.
 BUGS = {
-    planted.NoFencing: (Injury.PAUSE, Point.OFFSET_SENT, {"history"}),
+    planted.NoFencing: (Injury.PAUSE, Point.COMPUTED, {"history"}),
     planted.StoreBeforeCommit: (Injury.KILL, Point.OFFSET_SENT, {"figures", "state"}),
     planted.OutputsOutsideTransaction: (Injury.KILL, Point.OFFSET_SENT, {"history"}),
     planted.SkippedRestore: (Injury.KILL, Point.COMMITTED, {"history", "state"}),

@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
+from meterstream.broker.log import Log
 from meterstream.tables.claim import Claim
 
 logger = logging.getLogger("meterstream.tests")
@@ -48,6 +49,21 @@ def fail_the_first_join():
         return await join(*arguments)
 
     GroupCoordinator.ensure_active_group = join_or_fail
+
+
+def hear_old_ends():
+    """As from a leader that has been replaced: each client's first answer for a partition."""
+    extents, asked = Log.extents, set()
+
+    async def old_or_true(log, partitions):
+        found = await extents(log, partitions)
+        old = {
+            p: extent[: len(extent) // 2] for p, extent in found.items() if (log, p) not in asked
+        }
+        asked.update((log, partition) for partition in found)
+        return found | old
+
+    Log.extents = old_or_true
 
 
 def program(mishap):

@@ -98,7 +98,7 @@ async def expire(connection, topic):
     """Delete all that partition 0 holds, as its retention would."""
     partition = TopicPartition(topic, 0)
     async with open_log(connection) as log:
-        end = (await log.extents([partition]))[partition].stop
+        end = (await log.extent(partition)).stop
     admin = AIOKafkaAdminClient(**connection.client_options())
     try:
         await admin.start()

@@ -22,7 +22,13 @@ from meterstream.metering.calendar import Duration
 from meterstream.metering.comparison import differences
 from meterstream.metering.inputs import Inputs
 from tests.side_by_side import outcomes_of
-from tests.tables.odd_workers import LostAnswers, SlowRestore, fail_the_first_join, program
+from tests.tables.odd_workers import (
+    LostAnswers,
+    SlowRestore,
+    fail_the_first_join,
+    hear_old_ends,
+    program,
+)
 from tests.tables.rig import DAYS, SESSION_S, SETTINGS, expire, open_rig, recreate
 
 pytestmark = pytest.mark.slow
@@ -72,6 +78,16 @@ async def a_worker_whose_join_fails_starts_over(rig):
     worker = rig.start(program=program(fail_the_first_join))
     await rig.finish()
     assert "unexpected" in worker.log_tail(None)
+
+
+@scenario
+async def a_replaced_leader_shortens_neither_changelog_nor_source(rig):
+    rig.start()
+    for _ in range(4):
+        await rig.work()
+    await rig.topology.stop_worker()
+    rig.start("other", program=program(hear_old_ends))
+    await rig.finish()
 
 
 @scenario
