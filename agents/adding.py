@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import polars as pl
 
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.broker.progress import Figures, Progress, Status, Subtotal, TotalKey
 from meterstream.broker.row_records import row_parcels, withdrawal_parcels
 from meterstream.broker.sending import Parcel

@@ -1,9 +1,10 @@
 """How a partition's records get from Faust's consumer thread to its owner, a batch at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 
 
 @dataclass(eq=False)
@@ -14,7 +15,7 @@ class Request:
     is_continuation: bool  # the consumer has already fetched up to here, so it need not seek
     answered_s: float | None = None
 
-    def answer(self, records: list[Record] | None) -> "Batch":
+    def answer(self, records: Sequence[Record] | None) -> "Batch":
         self.answered_s = monotonic()
         return Batch(self, records)
 
@@ -24,4 +25,4 @@ class Batch:
     """Faust drops events around a rebalance. Naming the request shows which one this answers."""
 
     request: Request
-    records: list[Record] | None = field(repr=False)  # None: the source has no such offset
+    records: Sequence[Record] | None = field(repr=False)  # None: the source has no such offset

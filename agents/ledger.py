@@ -9,7 +9,7 @@ import polars as pl
 from meterstream.agents.lateness import news_among, reading_is_too_late
 from meterstream.agents.settling import Revision, Settling
 from meterstream.broker.decoding import Decoded, decode, place_prefix, quoted
-from meterstream.broker.internals import Record, count_before, record_at
+from meterstream.broker.fetched import Record, count_before, record_at
 from meterstream.broker.progress import Figures, Status, Subtotal, TotalKey
 from meterstream.broker.row_records import LATE, fact_rows, row_parcels, withdrawal_parcels
 from meterstream.broker.sending import Parcel, partition_of

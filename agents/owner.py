@@ -4,10 +4,10 @@ import asyncio
 import logging
 import random
 from abc import ABC, abstractmethod
-from bisect import bisect_left
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from math import ceil
 from time import monotonic
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from aiokafka import TopicPartition, errors
 
 from meterstream.agents.feed import Batch, Request
 from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSED, RETRIES
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record, count_before
 from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, Parcel
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# A step has a fixed cost of about 20,000 records. This bounds its memory.
+_MOST_RECORDS_A_STEP = 200_000
 _ATTEND_S = 0.1
 _LOST_EVENT_S = 3.0
 _DRAIN_S = 5.0
@@ -124,12 +126,12 @@ class Owner(ABC):
             if monotonic() - fetched_s > _UNWATCHED_S:
                 await claim.confirm_source()
             fetched_s = monotonic()
-            for stretch in _split(records or [], claim.position.replay_until):
+            for stretch in _steps(records or [], claim.position.replay_until):
                 await self._process(claim, stretch)
             self.next_offset = claim.position.next_offset
             await self.attend(claim, 0)
 
-    async def _fetch(self, claim: Claim, request: Request) -> list[Record] | None:
+    async def _fetch(self, claim: Claim, request: Request) -> Sequence[Record] | None:
         """None if Faust dropped the answer."""
         self._requests[self.source], asked_s = request, monotonic()
         while True:
@@ -160,6 +162,10 @@ class Owner(ABC):
         return f"{self.source.topic}-{self.source.partition}"
 
 
-def _split(records: Sequence[Record], offset: int) -> list[Sequence[Record]]:
-    cut = bisect_left(records, offset, key=lambda record: record.offset)
-    return [part for part in (records[:cut], records[cut:]) if part]
+def _steps(records: Sequence[Record], cut_offset: int) -> Iterator[Sequence[Record]]:
+    """Stretches of about equal length, of which none reaches across the offset."""
+    cut = count_before(records, cut_offset)
+    for start, end in ((0, cut), (cut, len(records))):
+        length = ceil((end - start) / max(1, ceil((end - start) / _MOST_RECORDS_A_STEP)))
+        for first in range(start, end, length or 1):
+            yield records[first : min(first + length, end)]

@@ -11,7 +11,7 @@ from meterstream.agents.ledger import Ledger
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.owner import Owner, compute
 from meterstream.agents.ticking import due_tick
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import read_progress
 from meterstream.broker.sending import Parcel, open_producer, send

@@ -34,7 +34,7 @@ from meterstream.broker.internals import take_batches_whole, unwrap
 logger = logging.getLogger("meterstream.tables")
 
 _REQUEST_TIMEOUT_S = 12.0
-_FETCH_BYTES = 1 << 20
+_FETCH_BYTES = 4 << 20
 _BUSY_POLL_MS, _IDLE_POLL_MS = 5, 100
 
 

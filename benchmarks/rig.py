@@ -23,7 +23,7 @@ from confluent_kafka.cimpl import NewTopic
 from benchmarks.feed import PARTITIONS, Feed
 from meterstream.broker.children import Child
 from meterstream.broker.connection import Connection
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log
 
 PROGRAM = shlex.quote(str(Path(sys.executable).with_name("meterstream")))

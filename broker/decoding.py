@@ -1,21 +1,20 @@
 """Turns a fetch from the readings topic into columns. Every record ends up in exactly one place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import attrgetter
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from meterstream.broker.internals import Record, record_at
+from meterstream.broker.fetched import Record, record_at
 from meterstream.broker.source_records import (
     RECORD_LIMIT_BYTES,
     CorrectionRecord,
     FactsRecord,
-    Name,
-    OptionalName,
     ReadingRecord,
     SetAsideRecord,
     TickRecord,
@@ -46,17 +45,21 @@ _FIELDS = pl.Schema(
     | {"index": pl.Float64(), "estimated": pl.Boolean()}
     | dict.fromkeys(("offset", "timestamp_ms"), pl.Int64())
 )
-_RECORDS_AT_A_TIME = 4096
-
-
-class _UsualReading(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """A `ReadingRecord` with nothing but the usual fields, which is quicker to take apart."""
-
-    meter: Name
-    index: float
-    unit: Name
-    at: str
-    region: OptionalName = None
+# Spelt out, since the interpreter then reads a field in a third of `attrgetter`'s time.
+_STATED: dict[str, Callable[[list[ReadingRecord]], list[Any]]] = {
+    "meter": lambda readings: [reading.meter for reading in readings],
+    "unit": lambda readings: [reading.unit for reading in readings],
+    "at": lambda readings: [reading.at for reading in readings],
+    "period": lambda readings: [reading.period for reading in readings],
+    "register": lambda readings: [reading.register for reading in readings],
+    "region": lambda readings: [reading.region for reading in readings],
+    "received_at": lambda readings: [reading.received_at for reading in readings],
+    "event": lambda readings: [reading.event for reading in readings],
+    "origin": lambda readings: [reading.origin for reading in readings],
+    "index": lambda readings: [reading.index for reading in readings],
+    "estimated": lambda readings: [reading.estimated for reading in readings],
+}
+_RECORDS_AT_A_TIME = 2048
 
 
 class _ExactIndex(msgspec.Struct):
@@ -77,7 +80,6 @@ class _RefusalError(Exception):
         self.reason, self.detail = reason, detail
 
 
-_decode_usual = msgspec.json.Decoder(_UsualReading).decode
 _decode_reading = msgspec.json.Decoder(ReadingRecord).decode
 
 
@@ -104,10 +106,9 @@ def decode(records: Sequence[Record], partition: int, calendar: Calendar) -> Dec
     """What a record becomes depends on that record alone, never on the rest of its fetch."""
     others = _Others(partition, calendar)
     # A few thousand at a time, the parsed objects stay in the processor's cache.
-    stretches = (
-        records[n : n + _RECORDS_AT_A_TIME] for n in range(0, len(records), _RECORDS_AT_A_TIME)
-    )
-    parts = [_fields(stretch, others) for stretch in stretches]
+    unread, parts = iter(records), []
+    while stretch := list(islice(unread, _RECORDS_AT_A_TIME)):
+        parts.append(_fields(stretch, others))
     fields = pl.concat(parts, how="diagonal", rechunk=True) if parts else _FIELDS.to_frame()
     readings, refused = _screened(conform(fields, _FIELDS), records, partition, calendar)
     facts = others.checked_facts()
@@ -117,11 +118,13 @@ def decode(records: Sequence[Record], partition: int, calendar: Calendar) -> Dec
 
 def _fields(records: Sequence[Record], others: "_Others") -> pl.DataFrame:
     """The readings' fields as they were sent. The other records go to `others`."""
-    if (columns := _usual_columns([record.value for record in records])) is None:
+    try:
+        names, parsed = _parse_alike([record.value for record in records])
+    except _FAILURES:
         pairs = [(record, reading) for record in records if (reading := others.sort_out(record))]
         records, parsed = [record for record, _ in pairs], [reading for _, reading in pairs]
-        stated = _FIELDS.keys() & ReadingRecord.__struct_fields__
-        columns = {name: list(map(attrgetter(name), parsed)) for name in stated}
+        names = tuple(_STATED)
+    columns = {name: _STATED[name](parsed) for name in names}
     columns["offset"] = [record.offset for record in records]
     columns["timestamp_ms"] = [record.timestamp for record in records]
     return pl.DataFrame(
@@ -129,20 +132,20 @@ def _fields(records: Sequence[Record], others: "_Others") -> pl.DataFrame:
     )
 
 
-def _usual_columns(values: list[Any]) -> dict[str, list[Any]] | None:
-    try:
-        if max(map(len, values)) > RECORD_LIMIT_BYTES:
-            return None
-        parsed = list(map(_decode_usual, values))
-    except _FAILURES:
-        return None
-    return {
-        "meter": [reading.meter for reading in parsed],
-        "index": [reading.index for reading in parsed],
-        "unit": [reading.unit for reading in parsed],
-        "at": [reading.at for reading in parsed],
-        "region": [reading.region for reading in parsed],
-    }
+def _parse_alike(values: list[Any]) -> tuple[tuple[str, ...], list[ReadingRecord]]:
+    """The fields that the first value states, and the readings. Fails if one states another."""
+    if max(map(len, values)) > RECORD_LIMIT_BYTES:
+        raise msgspec.DecodeError("too long")
+    first = _decode_reading(values[0])
+    names = tuple(name for name in _STATED if getattr(first, name) is not None)
+    return names, list(map(_decoder_of(names), values))
+
+
+@cache
+def _decoder_of(names: tuple[str, ...]) -> Callable[[bytes], Any]:
+    unstated = [(name, None, None) for name in _STATED if name not in names]
+    narrowed = msgspec.defstruct("Narrowed", unstated, bases=(ReadingRecord,))
+    return msgspec.json.Decoder(narrowed).decode
 
 
 def _screened(
@@ -242,11 +245,14 @@ class _Others:
 
     def sort_out(self, record: Record) -> ReadingRecord | None:
         """Return a reading, and keep anything else."""
+        value = record.value
+        if value and len(value) <= RECORD_LIMIT_BYTES:
+            try:
+                return _decode_reading(value)
+            except _FAILURES:
+                pass
         try:
-            if record.value and len(record.value) <= RECORD_LIMIT_BYTES:
-                with suppress(*_FAILURES):
-                    return _decode_reading(record.value)
-            self._keep(_parse_other(record.value), record)
+            self._keep(_parse_other(value), record)
         except _RefusalError as refusal:
             self._refuse(record, refusal.reason, refusal.detail)
         return None

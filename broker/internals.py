@@ -1,39 +1,17 @@
 """Every use of aiokafka's private names. A test fails when an upgrade moves one."""
 
 import asyncio
-from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
-from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.consumer import fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.memory_records import MemoryRecords
 
-
-class Record(Protocol):
-    """A Kafka record, as aiokafka's parser makes it."""
-
-    @property
-    def offset(self) -> int: ...
-    @property
-    def timestamp(self) -> int: ...
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
-
-
-def record_at(records: Sequence[Record], offset: int) -> Record:
-    return records[count_before(records, offset)]
-
-
-def count_before(records: Sequence[Record], offset: int) -> int:
-    return bisect_left(records, offset, key=attrgetter("offset"))
+from meterstream.broker.fetched import Fetched, PackedBatch, count_before
 
 
 def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
@@ -41,15 +19,13 @@ def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
 
     Handing records out one by one costs aiokafka three times what parsing them does.
     """
+    fetcher.MemoryRecords = _Batches
     consumer._fetcher._records = _Results(consumer._fetcher._records)
 
 
-def unwrap(batches: Sequence[ConsumerRecord], from_offset: int) -> list[Record]:
-    records: list[Record] = []
-    for batch in batches:
-        whole = batch.value[0].offset >= from_offset
-        records += batch.value if whole else [r for r in batch.value if r.offset >= from_offset]
-    return records
+def unwrap(batches: Sequence[ConsumerRecord], from_offset: int) -> Fetched:
+    records = Fetched(batch.value for batch in batches)
+    return records[count_before(records, from_offset) :]  # the first batch is sent whole
 
 
 def filled_batches(
@@ -91,32 +67,38 @@ async def dismiss(consumer: AIOKafkaConsumer) -> None:
 
 class _Results(OrderedDict[TopicPartition, Any]):
     def __setitem__(self, partition: TopicPartition, result: Any) -> None:
-        if isinstance(result, FetchResult) and result.has_more():
-            fetched = result._partition_records
-            if not isinstance(fetched._records, _Batches):
-                fetched._records = _Batches(fetched._records)
+        if isinstance(result, fetcher.FetchResult) and result.has_more():
+            result._partition_records._records.are_taken_whole = True
         super().__setitem__(partition, result)
 
 
 class _Batches:
-    def __init__(self, batches: Any) -> None:
-        self._batches, self.has_next = batches, batches.has_next
+    """aiokafka's own splitter, but that it knows each batch's bytes. Every consumer gets it."""
+
+    are_taken_whole = False
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._end, self._batches = content, 0, MemoryRecords(content)
+        self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
 
     def next_batch(self) -> Any:
-        batch = self._batches.next_batch()
-        return batch if batch.is_control_batch else _Batch(batch)
+        batch, start = self._batches.next_batch(), self._end
+        # A batch starts with its offset in eight bytes, and the length of the rest in four.
+        self._end = start + 12 + int.from_bytes(self._content[start + 8 : start + 12])
+        if not self.are_taken_whole or batch.is_control_batch:
+            return batch
+        return _Batch(batch, PackedBatch(self._content[start : self._end]))
 
 
 class _Batch:
     """Shows aiokafka one record. It still checks the checksum and skips aborted batches."""
 
-    def __init__(self, batch: Any) -> None:
-        self._batch = batch
+    def __init__(self, batch: Any, packed: PackedBatch) -> None:
+        self._batch, self._packed = batch, packed
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._batch, name)
 
     def __iter__(self) -> Iterator[SimpleNamespace]:
-        if records := list(self._batch):
-            blank = dict.fromkeys(("key", "timestamp", "timestamp_type", "checksum"))
-            yield SimpleNamespace(offset=records[-1].offset, value=records, headers=(), **blank)
+        blank = dict.fromkeys(("key", "timestamp", "timestamp_type", "checksum"))
+        yield SimpleNamespace(offset=self.next_offset - 1, value=self._packed, headers=(), **blank)

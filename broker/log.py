@@ -9,7 +9,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.internals import Record, dismiss, take_batches_whole, unwrap
+from meterstream.broker.fetched import Record
+from meterstream.broker.internals import dismiss, take_batches_whole, unwrap
 
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
@@ -68,7 +69,7 @@ class Log:
             for partition, offset in list(positions.items()):
                 # A log can end in markers and aborted records, so only the position tells its end.
                 position, end = await self._consumer.position(partition), stretches[partition].stop
-                records = unwrap(fetched.get(partition, ()), offset)
+                records = list(unwrap(fetched.get(partition, ()), offset))
                 positions[partition] = position
                 if position >= end:
                     del positions[partition]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.broker.sending import Parcel
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, Calendar

@@ -1,6 +1,7 @@
 """Times as records spell them."""
 
 from datetime import date, datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -33,7 +34,7 @@ def read_instants(texts: pl.Series, calendar: Calendar) -> tuple[pl.Series, dict
     """The instants, null where there is none, and the reason for each text that gives none."""
     if texts.null_count() == len(texts):
         return texts.cast(pl.Int64), {}
-    found = texts.str.to_datetime("%+", time_unit="ms", time_zone="UTC", strict=False).to_physical()
+    found = _zoned_ms(texts)
     found = found.set(~found.is_between(_FIRST_MS, _LAST_MS), None)
     if found.null_count() == texts.null_count():
         return found, {}
@@ -44,3 +45,13 @@ def read_instants(texts: pl.Series, calendar: Calendar) -> tuple[pl.Series, dict
     reasons = {text: reason.value for text, reason in others.items() if isinstance(reason, Reason)}
     rest = texts.replace_strict(instants, default=None, return_dtype=pl.Int64)
     return found.fill_null(rest), reasons
+
+
+def _zoned_ms(texts: pl.Series) -> pl.Series:
+    """The commonest spelling has a parser that agrees with the general one, in half the time."""
+    parse = partial(texts.str.to_datetime, time_unit="ms", strict=False)
+    if (texts.str.len_bytes() == len("2026-07-14T00:00:00Z")).all():
+        found = parse("%Y-%m-%dT%H:%M:%SZ")
+        if found.null_count() == texts.null_count():
+            return found.to_physical()
+    return parse("%+", time_zone="UTC").to_physical()

@@ -13,7 +13,7 @@ import msgspec
 
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.broker.sending import Parcel
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim

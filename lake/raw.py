@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import polars as pl
 
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.lake.location import Location
 from meterstream.lake.table import OvertakenError, Shape, Table, Traffic
 from meterstream.metering.inputs import conform

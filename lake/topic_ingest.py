@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import polars as pl
 from aiokafka import TopicPartition
 
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.broker.log import Log
 from meterstream.lake.raw import RAW, RECORDS_IN_AN_INGEST, Raw, fingerprint, raw_rows
 from meterstream.metering.errors import MeterstreamError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.broker.row_records import read_history
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, Calendar

@@ -13,7 +13,8 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.internals import Record, abandon
+from meterstream.broker.fetched import Record
+from meterstream.broker.internals import abandon
 from meterstream.broker.log import Log, open_log
 from meterstream.broker.sending import Parcel, new_producer, send
 from meterstream.broker.topics import (

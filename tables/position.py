@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from meterstream.broker.internals import Record
+from meterstream.broker.fetched import Record
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.rules import RULES_VERSION
 from meterstream.tables.table import Table

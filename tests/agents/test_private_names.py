@@ -45,6 +45,7 @@ def test_what_we_override_is_still_there(ours):
         (BatchBuilder, "self._builder ="),
         (BatchBuilder, "return self._relative_offset"),
         (Fetcher, "self._records[tp] = FetchResult("),
+        (Fetcher, "records = MemoryRecords(part_data[-1])"),
         (FetchResult, "self._partition_records ="),
         (PartitionRecords, "self._records ="),
         (Store, "def _db_for_partition("),

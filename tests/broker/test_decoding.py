@@ -172,3 +172,13 @@ def test_mangled_records_are_each_accounted_for_whatever_their_fetch(seed):
         for part in ("readings", "facts", "set_aside"):
             rows = getattr(whole, part)
             assert rows.filter(rows["offset"] == offset).rows() == getattr(alone, part).rows()
+
+
+def test_a_field_counts_though_the_first_record_of_its_fetch_lacks_it():
+    late = {"received_at": "2025-05-02T00:00:00Z", "estimated": True, "register": "T1"}
+    for values in ([reading(), reading(**late)], [reading(**late), reading()]):
+        rows = decoded(*values).readings.sort("register")
+        assert rows.select("register", "estimated", "received_ms").rows() == [
+            ("", False, None),
+            ("T1", True, 1_746_144_000_000),
+        ]

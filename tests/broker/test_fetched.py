@@ -1,0 +1,52 @@
+import pytest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+
+from meterstream.agents import owner
+from meterstream.broker.fetched import Fetched, PackedBatch, count_before, record_at
+
+# With an empty batch and gaps, as compaction and transaction markers leave them.
+BATCHES = [[0, 1, 2], [], [4], [6, 9, 10, 11]]
+OFFSETS = [offset for batch in BATCHES for offset in batch]
+
+
+def packed(offsets):
+    builder = DefaultRecordBatchBuilder(2, 3, 0, -1, -1, -1, 1 << 20)
+    for offset in offsets:
+        builder.append(offset, 0, None, b"value %d" % offset, [])
+    return PackedBatch(bytes(builder.build()))
+
+
+@pytest.fixture
+def records():
+    return Fetched(map(packed, BATCHES))
+
+
+def offsets(records):
+    return [record.offset for record in records]
+
+
+def test_it_can_be_read_again_and_from_either_end(records):
+    assert offsets(records) == offsets(records) == OFFSETS
+    assert [records[place].offset for place in range(-8, 8)] == OFFSETS * 2
+    assert record_at(records, 9).value == b"value 9"
+    with pytest.raises(IndexError):
+        records[8]
+
+
+def test_it_slices_as_a_list_does():
+    for start in range(10):
+        for stop in range(10):
+            part = Fetched(map(packed, BATCHES))[start:stop]
+            assert (offsets(part), len(part)) == (OFFSETS[start:stop], len(OFFSETS[start:stop]))
+
+
+def test_records_are_counted_up_to_any_offset(records):
+    for limit in range(14):
+        assert count_before(records, limit) == sum(offset < limit for offset in OFFSETS)
+
+
+def test_a_fetch_is_cut_into_bounded_steps_and_where_a_replay_ends(records, monkeypatch):
+    monkeypatch.setattr(owner, "_MOST_RECORDS_A_STEP", 4)
+    assert [offsets(step) for step in owner._steps(records, 0)] == [[0, 1, 2, 4], [6, 9, 10, 11]]
+    assert [offsets(step) for step in owner._steps(records, 2)] == [[0, 1], [2, 4, 6], [9, 10, 11]]
+    assert not list(owner._steps(records[:0], 2))
