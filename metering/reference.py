@@ -39,14 +39,21 @@ def evaluations(
     readings: pl.DataFrame, facts: pl.DataFrame, method: Method
 ) -> Iterator[Evaluation]:
     facts = without_repeats(facts)
+    names = list(readings.select(SERIES).iter_slices(_READINGS_AT_A_TIME))
+    if not names:
+        return
     series = (
-        readings.group_by(SERIES)
-        .len()
+        pl.concat(some.group_by(SERIES).len() for some in names)
+        .group_by(SERIES)
+        .sum()
         .sort(SERIES)
         .with_row_index("series")
         .with_columns(share=pl.col("len").cast(pl.Int64).cum_sum() // _READINGS_AT_A_TIME)
     )
-    numbers = readings.select(SERIES).join(series, on=SERIES, how="left", maintain_order="left")
+    numbers = pl.concat(
+        some.join(series, on=SERIES, how="left", maintain_order="left").select("series", "share")
+        for some in names
+    )
     numbered = readings.drop(*SERIES, "period").with_columns(numbers["series"])
     for (share,), some in series.group_by("share", maintain_order=True):
         theirs = numbered.filter(numbers["share"] == share)

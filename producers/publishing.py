@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 import polars as pl
@@ -33,7 +33,11 @@ _RETRY_S = 0.5
 
 
 def in_arrival_order(readings: pl.DataFrame) -> pl.DataFrame:
-    return readings.sort(ARRIVAL_MS, "at_ms", maintain_order=True)
+    return readings[_arrival_order(readings)]
+
+
+def _arrival_order(readings: pl.DataFrame) -> pl.Series:
+    return readings.select(pl.arg_sort_by(ARRIVAL_MS, "at_ms", maintain_order=True)).to_series()
 
 
 class Publisher:
@@ -46,43 +50,22 @@ class Publisher:
         self._connection, self._topics, self._partitions = connection, topics, partitions
         self._producer: AIOKafkaProducer | None = None
         self._closing, self._sending = AsyncExitStack(), asyncio.Lock()
-        self._homes: dict[str, int] = {}
+        self._homes = pl.Schema({"meter": pl.String, "home": pl.Int64}).to_frame()
         self.sent = 0
         self.encode_readings: Callable[[pl.DataFrame], pl.Series] = reading_values
 
     async def publish(self, inputs: Inputs, on_sent: Callable[[], None] = lambda: None) -> None:
         """Facts go first, so that they revise nothing. Readings go in order of arrival."""
-        for rows, encode in (
-            (inputs.facts, fact_values),
-            (inputs.set_aside, set_aside_values),
-            (in_arrival_order(inputs.readings), self.encode_readings),
-        ):
-            for some in rows.iter_slices(_RECORDS_AT_A_TIME):
-                await self.send(some["meter"], encode(some))
-                on_sent()
+        prepared = (self._parcels(*some) for some in self._encoded(inputs))
+        parcels = next(prepared, None)
+        while parcels:  # the next are prepared while these are on their way
+            following = asyncio.to_thread(next, prepared, None)
+            parcels, _ = await asyncio.gather(following, self._send_counted(parcels))
+            on_sent()
 
     async def send(self, meters: pl.Series, values: pl.Series) -> None:
         """Send records as they are, in this order, each to its meter's partition."""
-        distinct = meters.fill_null("").unique()
-        for meter in set(distinct) - self._homes.keys():
-            self._homes[meter] = partition_of(meter, self._partitions)
-        homes = meters.fill_null("").replace_strict(distinct, [self._homes[m] for m in distinct])
-        records = (
-            pl.DataFrame({"key": meters, "value": values}).cast(pl.Binary).with_columns(home=homes)
-        )
-        now_ms = time.time_ns() // 1_000_000
-        parcels = [
-            Parcel(
-                Role.READINGS,
-                home,
-                some["key"].to_list(),
-                some["value"].to_list(),
-                [now_ms] * len(some),
-            )
-            for (home,), some in records.partition_by("home", as_dict=True).items()
-        ]
-        await self._deliver(parcels)
-        self.sent += len(values)
+        await self._send_counted(self._parcels(meters, values))
 
     async def tick(self, clock_ms: int | None = None, *, flush: bool = False) -> list[int]:
         """Send a tick to every partition, and return their offsets."""
@@ -93,6 +76,37 @@ class Publisher:
     async def aclose(self) -> None:
         self._producer = None
         await self._closing.aclose()
+
+    def _encoded(self, inputs: Inputs) -> Iterator[tuple[pl.Series, pl.Series]]:
+        for rows, encode in ((inputs.facts, fact_values), (inputs.set_aside, set_aside_values)):
+            for some in rows.iter_slices(_RECORDS_AT_A_TIME):
+                yield some["meter"], encode(some)
+        order = _arrival_order(inputs.readings)
+        for start in range(0, len(order), _RECORDS_AT_A_TIME):
+            some = inputs.readings[order.slice(start, _RECORDS_AT_A_TIME)]
+            yield some["meter"], self.encode_readings(some)
+
+    def _parcels(self, meters: pl.Series, values: pl.Series) -> list[Parcel]:
+        records = pl.DataFrame({"key": meters, "value": values}).cast(pl.Binary)
+        records, now_ms = records.with_columns(self._homes_of(meters)), time.time_ns() // 1_000_000
+        return [
+            Parcel(Role.READINGS, home, keys.to_list(), texts.to_list(), [now_ms] * len(keys))
+            for (home,), (keys, texts, _) in records.partition_by("home", as_dict=True).items()
+        ]
+
+    def _homes_of(self, meters: pl.Series) -> pl.Series:
+        """Each meter's partition. The hash is slow, so it is remembered."""
+        named = meters.fill_null("").cast(pl.String).to_frame("meter")
+        known = self._homes.filter(pl.col("meter").is_in(named["meter"].implode()))
+        if len(new := named.join(known, on="meter", how="anti").unique()):
+            homes = [partition_of(meter, self._partitions) for meter in new["meter"]]
+            new = new.with_columns(home=pl.Series(homes))
+            known, self._homes = known.vstack(new), self._homes.vstack(new).rechunk()
+        return named.join(known, on="meter", how="left", maintain_order="left")["home"]
+
+    async def _send_counted(self, parcels: Sequence[Parcel]) -> None:
+        await self._deliver(parcels)
+        self.sent += sum(len(parcel.keys) for parcel in parcels)
 
     async def _deliver(self, parcels: Sequence[Parcel]) -> list[int]:
         deadline_s = time.monotonic() + _PATIENCE_S
