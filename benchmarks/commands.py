@@ -1,10 +1,11 @@
-"""`batch` against plain polars on ten million rows, `publish` of the same file, and `--help`."""
+"""`batch` against plain polars on ten million rows, `publish` against a worker, and `--help`."""
 
 import os
 import shlex
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -13,13 +14,13 @@ import click
 import polars as pl
 
 from benchmarks.feed import Feed
-from benchmarks.rig import PROGRAM
+from benchmarks.rig import PROGRAM, WORKER, Source, trial_on
 from meterstream.broker.embedded import EmbeddedKafka
 
 _PLAIN = """
 import sys, polars as pl
-rows = pl.read_csv(sys.argv[1], try_parse_dates=True).sort("meter", "at")
-rows.with_columns(used=pl.col("index").diff().over("meter"))
+rows = pl.read_csv(sys.argv[1]).with_columns(pl.col("at").str.to_datetime("%Y-%m-%dT%H:%M:%SZ"))
+rows.sort("meter", "at").with_columns(used=pl.col("index").diff().over("meter"))
 """
 
 
@@ -43,6 +44,16 @@ def _save(feed: Feed, path: Path) -> None:
             rows.write_csv(file, include_header=number == 0, float_precision=3)
 
 
+def _publish_and_work(file: Path, size: int, broker: str) -> tuple[float, float]:
+    """Readings a second for each."""
+    with closing(Source(broker)) as source, trial_on(source) as trial:
+        took_s, _ = _run(
+            f"{PROGRAM} publish {file} --broker {broker} --topic readings={source.topic}"
+        )
+        source.require_size(size)
+        return size / took_s, trial.watch(trial.start(WORKER)).per_s
+
+
 @click.command(help=__doc__)
 @click.option("--rounds", default=3, help="The median of so many is shown.")
 def main(rounds: int) -> None:
@@ -54,18 +65,19 @@ def main(rounds: int) -> None:
             "batch": f"{PROGRAM} batch {file} --out {folder}/out",
             "--help": f"{PROGRAM} --help",
         }
+        turns = [[_run(command) for command in commands.values()] for _ in range(rounds)]
         seconds = {}
-        for name, command in commands.items():
-            seconds[name], peak_mb = map(
-                median, zip(*(_run(command) for _ in range(rounds)), strict=True)
-            )
+        for name, runs in zip(commands, zip(*turns, strict=True), strict=True):
+            seconds[name], peak_mb = map(median, zip(*runs, strict=True))
             click.echo(f"{name:<13}{seconds[name]:>6.2f} s {peak_mb:>6,.0f} MB")
         ratio = seconds["batch"] / seconds["plain polars"]
         click.echo(f"batch / plain polars, on {feed.size:,} rows: {ratio:.2f}")
         with EmbeddedKafka() as kafka:
-            took_s, peak_mb = _run(f"{PROGRAM} publish {file} --broker {kafka.address}")
+            turns = [_publish_and_work(file, feed.size, kafka.address) for _ in range(rounds)]
+        sent_per_s, worked_per_s = map(median, zip(*turns, strict=True))
         click.echo(
-            f"publish, reading included: {feed.size / took_s:,.0f} readings/s, {peak_mb:,.0f} MB"
+            f"publish, reading included: {sent_per_s:,.0f}/s; a worker: {worked_per_s:,.0f}/s; "
+            f"ratio {sent_per_s / worked_per_s:.2f}"
         )
 
 

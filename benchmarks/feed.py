@@ -93,7 +93,7 @@ class Feed:
 
     def publish(self, broker: str, topic: str) -> None:
         settings = {"partitioner": "murmur2_random", "compression.type": "lz4", "linger.ms": 50}
-        settings |= {"batch.size": 256 << 10, "enable.idempotence": True}
+        settings |= {"batch.size": 256 << 10, "enable.idempotence": True, "log_level": 3}
         producer = Producer(
             {"bootstrap.servers": broker, "delivery.report.only.error": True, **settings}
         )

@@ -113,7 +113,7 @@ async def _measure(trial: Trial) -> None:
 if __name__ == "__main__":
     with (
         EmbeddedKafka() as kafka,
-        closing(Source(kafka.address, None)) as source,
+        closing(Source(kafka.address)) as source,
         trial_on(source) as trial,
     ):
         asyncio.run(_measure(trial))

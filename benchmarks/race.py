@@ -4,7 +4,8 @@ import os
 import shlex
 import subprocess
 from collections.abc import Callable
-from contextlib import closing
+from functools import cache
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -12,7 +13,7 @@ import click
 import jgo
 
 from benchmarks.feed import Feed
-from benchmarks.rig import PROGRAM, TOPOLOGY, WORKER, Source, Trial, trial_on
+from benchmarks.rig import PROGRAM, TOPOLOGY, WORKER, Result, Source, Trial, trial_on
 from meterstream.broker.embedded import EmbeddedKafka
 
 _PEERS = Path(__file__).with_name("peers")
@@ -38,13 +39,12 @@ def _python(name: str, *arguments: str) -> str:
 
 _COMMANDS: dict[str, Callable[[], str]] = {
     "kafka-streams": _java,
+    "meterstream": lambda: WORKER,
+    "rough": lambda: WORKER,
+    "hourly": lambda: f"{WORKER} --window hour",
     "quix": lambda: _python("quix_job.py"),
     # At its default log level, Faust builds every debug record to turn a spinner.
     "faust": lambda: _python("faust_job.py", "--loop=uvloop", "worker", "-linfo"),
-    # Last, since the peers would trip over its ticks.
-    "meterstream": lambda: WORKER,
-    "hourly": lambda: f"{WORKER} --window hour",
-    "rough": lambda: WORKER,
 }
 
 
@@ -55,34 +55,24 @@ def _verify(trial: Trial) -> None:
         raise RuntimeError(check.log_tail())
 
 
-def _race(name: str, source: Source, feed: Feed, rounds: int) -> tuple[float, str]:
-    """The first round's output is checked: against the generator, or for a rough feed the batch."""
-    command, results = _COMMANDS[name](), []
-    for number in range(rounds):
-        with trial_on(source) as trial:
-            child = trial.start(command)
-            results.append(
-                trial.watch(child, _SLOW_PEER_CAP_S if name in ("quix", "faust") else 600)
-            )
-            if number > 0:
-                continue
-            changelog_bytes = trial.value_sizes("changelog").sum() / min(
-                feed.size, sum(trial.committed())
-            )
-            if feed.rough:
-                _verify(trial)
-            else:
-                expected = feed.expected(1 if name == "hourly" else 24)
-                trial.require_rows(expected, all_of_them=results[0].finished)
+def _check(name: str, trial: Trial, feed: Feed, result: Result) -> float:
+    """Compare the output with the generator or the batch. Returns changelog bytes a reading."""
+    readings = min(feed.size, sum(trial.committed()))
+    changelog_bytes = trial.value_sizes("changelog").sum()
+    if feed.rough:
+        _verify(trial)
+    else:
+        expected = feed.expected(1 if name == "hourly" else 24)
+        trial.require_rows(expected, all_of_them=result.finished)
+    return changelog_bytes / readings
+
+
+def _line(results: list[Result]) -> str:
     per_s, per_cpu_s, rss_mb = (
         median(getattr(r, f) for r in results) for f in ("per_s", "per_cpu_s", "peak_rss_mb")
     )
     spread = " ".join(f"{r.per_s:,.0f}" for r in results)
-    return (
-        per_s,
-        f"{per_s:>9,.0f}/s {per_cpu_s:>9,.0f}/CPU-s {rss_mb:>5,.0f} MB "
-        f"{changelog_bytes:>5.1f} B/reading  ({spread})",
-    )
+    return f"{per_s:>9,.0f}/s {per_cpu_s:>9,.0f}/CPU-s {rss_mb:>5,.0f} MB  ({spread})"
 
 
 @click.command(help=__doc__)
@@ -91,20 +81,26 @@ def _race(name: str, source: Source, feed: Feed, rounds: int) -> tuple[float, st
 @click.option("--rounds", default=3, help="The median of so many is shown.")
 @click.option("--only", multiple=True, type=click.Choice(list(_COMMANDS)))
 def main(meters: int, days: int, rounds: int, only: tuple[str, ...]) -> None:
-    rates = {}
+    commands = {name: command() for name, command in _COMMANDS.items() if name in only or not only}
+    results, changelog_bytes = {name: list[Result]() for name in commands}, {}
     with EmbeddedKafka() as kafka:
-        for rough in (False, True):
-            if not (
-                names := [
-                    n for n in _COMMANDS if n in (only or _COMMANDS) and (n == "rough") == rough
-                ]
-            ):
-                continue
-            feed = Feed(meters, days, rough)
-            with closing(Source(kafka.address, feed)) as source:
-                for name in names:
-                    rates[name], line = _race(name, source, feed, rounds)
-                    click.echo(f"{name:<14}{line}")
+
+        @cache
+        def filled(feed: Feed, for_peers: bool) -> Source:
+            """Peers get a topic of their own, since they would trip over our ticks."""
+            return Source(kafka.address, feed)
+
+        # In turns, so that a machine whose speed drifts treats all alike.
+        for number, (name, command) in product(range(rounds), commands.items()):
+            feed = Feed(meters, days, rough=name == "rough")
+            with trial_on(filled(feed, not command.startswith(WORKER))) as trial:
+                cap_s = _SLOW_PEER_CAP_S if name in ("quix", "faust") else 600
+                results[name].append(trial.watch(trial.start(command), cap_s))
+                if number == 0:
+                    changelog_bytes[name] = _check(name, trial, feed, results[name][0])
+    for name in commands:
+        click.echo(f"{name:<14}{changelog_bytes[name]:>6.1f} B/reading {_line(results[name])}")
+    rates = {name: median(r.per_s for r in results[name]) for name in commands}
     for one, other in (
         ("meterstream", "kafka-streams"),
         ("rough", "meterstream"),

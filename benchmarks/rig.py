@@ -51,19 +51,23 @@ class Result:
 
 
 class Source:
-    """A filled topic."""
+    """A topic of readings."""
 
-    def __init__(self, broker: str, feed: Feed | None) -> None:
+    def __init__(self, broker: str, feed: Feed | None = None) -> None:
         self.broker, self.topic = broker, f"feed-{uuid.uuid4().hex[:8]}"
-        self.admin = AdminClient({"bootstrap.servers": broker, "log_level": 3})
+        self.admin = AdminClient({"bootstrap.servers": broker, "log_level": 0})
         self.create(self.topic)
         self.ends = [0] * PARTITIONS
         if feed:
             feed.publish(broker, self.topic)
-            settings = {"bootstrap.servers": broker, "group.id": "count"}
-            with closing(kafka.Consumer(settings)) as consumer:
-                self.ends = [consumer.get_watermark_offsets(p, 30)[1] for p in self.partitions()]
-            assert sum(self.ends) == feed.size
+            self.require_size(feed.size)
+
+    def require_size(self, size: int) -> None:
+        """Note where the partitions end, now that they are filled."""
+        settings = {"bootstrap.servers": self.broker, "group.id": "count"}
+        with closing(kafka.Consumer(settings)) as consumer:
+            self.ends = [consumer.get_watermark_offsets(p, 30)[1] for p in self.partitions()]
+        assert sum(self.ends) == size
 
     def partitions(self) -> list[kafka.TopicPartition]:
         return [kafka.TopicPartition(self.topic, p) for p in range(PARTITIONS)]

@@ -2,19 +2,21 @@
 
 import json
 import time
-from contextlib import closing
 from datetime import datetime
+from itertools import product
+from statistics import median
 
 import click
 
 from benchmarks.feed import PARTITIONS, Feed
-from benchmarks.rig import WORKER, Source, Trial, trial_on
+from benchmarks.rig import WORKER, Result, Source, Trial, trial_on
+from meterstream.broker.children import Child
 from meterstream.broker.embedded import EmbeddedKafka
 
 _FEEDS = {
-    "base": Feed(20_000, 4),
-    "meters": Feed(200_000, 4),
-    "days": Feed(20_000, 40),
+    "base": Feed(20_000, 6),
+    "meters": Feed(200_000, 6),
+    "days": Feed(20_000, 60),
     "million": Feed(1_000_000, 2, every_hours=12),
 }
 
@@ -30,34 +32,47 @@ def _restore_s(trial: Trial) -> float:
         if worker.exit_status is not None:
             raise RuntimeError(worker.log_tail())
         time.sleep(0.05)
+    worker.stop(15)
     ends_s = [datetime.fromisoformat(json.loads(line)["time"]).timestamp() for line in claims]
     took_s = [json.loads(line)["claim_s"] for line in claims]
     return max(ends_s) - min(end - took for end, took in zip(ends_s, took_s, strict=True))
 
 
+def _examine(trial: Trial, feed: Feed, worker: Child, result: Result) -> str:
+    """Check the output, and describe the state."""
+    worker.stop(15)
+    claims = worker.log_tail(None).count(f"claimed {trial.source.topic}")
+    restore_s = median(_restore_s(trial) for _ in range(3))
+    trial.require_rows(feed.expected(24), all_of_them=True)
+    sizes = trial.value_sizes("changelog")
+    return (
+        f"changelog {sizes.sum() / feed.size:.1f} B/reading, largest value {sizes.max():,} B, "
+        f"restore {restore_s:.2f} s or {feed.size / result.per_s / restore_s:.0f} times faster, "
+        f"{claims - PARTITIONS} claims lost"
+    )
+
+
 @click.command(help=__doc__)
+@click.option("--rounds", default=3, help="The median of so many is shown.")
 @click.option("--only", multiple=True, type=click.Choice(list(_FEEDS)))
-def main(only: tuple[str, ...]) -> None:
-    base_per_s = None
+def main(rounds: int, only: tuple[str, ...]) -> None:
+    feeds = [_FEEDS[name] for name in only or _FEEDS]
+    results, states = {feed: list[Result]() for feed in feeds}, {}
     with EmbeddedKafka() as kafka:
-        for name in only or _FEEDS:
-            feed = _FEEDS[name]
-            with closing(Source(kafka.address, feed)) as source, trial_on(source) as trial:
+        sources = {feed: Source(kafka.address, feed) for feed in feeds}
+        for number, feed in product(range(rounds), feeds):
+            with trial_on(sources[feed]) as trial:
                 worker = trial.start(WORKER)
-                result = trial.watch(worker)
-                worker.stop(15)
-                claims = worker.log_tail(None).count(f"claimed {source.topic}")
-                speedup = feed.size / result.per_s / _restore_s(trial)
-                trial.require_rows(feed.expected(24), all_of_them=True)
-                sizes, base_per_s = trial.value_sizes("changelog"), base_per_s or result.per_s
-                click.echo(
-                    f"{feed.meters:>9,} meters, {feed.days:>2} days: {result.per_s:>7,.0f}/s "
-                    f"(cost {base_per_s / result.per_s:.2f} of the first), "
-                    f"{result.peak_rss_mb:,.0f} MB, "
-                    f"changelog {sizes.sum() / feed.size:.1f} B/reading, "
-                    f"largest value {sizes.max():,} B, "
-                    f"restore {speedup:.0f} times faster, {claims - PARTITIONS} claims lost"
-                )
+                results[feed].append(trial.watch(worker))
+                if number == 0:
+                    states[feed] = _examine(trial, feed, worker, results[feed][0])
+    rates = {feed: median(r.per_s for r in results[feed]) for feed in feeds}
+    for feed in feeds:
+        click.echo(
+            f"{feed.meters:>9,} meters, {feed.days:>2} days: {rates[feed]:>7,.0f}/s "
+            f"(cost {rates[feeds[0]] / rates[feed]:.2f} of the first), "
+            f"{median(r.peak_rss_mb for r in results[feed]):,.0f} MB, {states[feed]}"
+        )
 
 
 if __name__ == "__main__":
