@@ -1,4 +1,8 @@
 """The Faust app and its agents."""
 
-# A batch's frames are too small to share out: more threads only cost more. Add workers instead.
-WORKER_ENVIRONMENT = {"POLARS_MAX_THREADS": "2"}
+WORKER_ENVIRONMENT = {
+    # A step's frames are too small to share out: more threads only cost more. Add workers instead.
+    "POLARS_MAX_THREADS": "2",
+    # Polars' allocator keeps one step's memory for the next, or the kernel would clear it again.
+    "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:3000",
+}

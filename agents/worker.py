@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -55,6 +56,8 @@ async def _live(
     # A batch makes tens of thousands of objects that form no cycles.
     gc.freeze()
     gc.set_threshold(500_000)
+    # After each of a step's many calls to polars, a thread waits this long for one that parses.
+    sys.setswitchinterval(0.0001)
     try:
         await _work(topology)
     finally:

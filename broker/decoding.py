@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from threading import Lock
 from typing import Any
 
 import msgspec
@@ -59,7 +60,7 @@ _STATED: dict[str, Callable[[list[ReadingRecord]], list[Any]]] = {
     "index": lambda readings: [reading.index for reading in readings],
     "estimated": lambda readings: [reading.estimated for reading in readings],
 }
-_RECORDS_AT_A_TIME = 2048
+_RECORDS_AT_A_TIME = 1024
 
 
 class _ExactIndex(msgspec.Struct):
@@ -80,6 +81,9 @@ class _RefusalError(Exception):
         self.reason, self.detail = reason, detail
 
 
+# Parsing holds the interpreter's lock. Two threads that did it together would both crawl, and
+# then both compute together. Taking turns lets one compute while the other parses.
+_parsing = Lock()
 _decode_reading = msgspec.json.Decoder(ReadingRecord).decode
 
 
@@ -107,8 +111,9 @@ def decode(records: Sequence[Record], partition: int, calendar: Calendar) -> Dec
     others = _Others(partition, calendar)
     # A few thousand at a time, the parsed objects stay in the processor's cache.
     unread, parts = iter(records), []
-    while stretch := list(islice(unread, _RECORDS_AT_A_TIME)):
-        parts.append(_fields(stretch, others))
+    with _parsing:
+        while stretch := list(islice(unread, _RECORDS_AT_A_TIME)):
+            parts.append(_fields(stretch, others))
     fields = pl.concat(parts, how="diagonal", rechunk=True) if parts else _FIELDS.to_frame()
     readings, refused = _screened(conform(fields, _FIELDS), records, partition, calendar)
     facts = others.checked_facts()

@@ -17,13 +17,14 @@ from meterstream.metering.rules import (
 
 Judge = Callable[[Reading, Sequence[Reading], Standing], tuple[Verdict, int]]
 
+_FIRST_REJECTION = Verdict.CONFLICT.value
 _FINDINGS = pl.Schema(
     {"position": pl.UInt32, "verdict": pl.Int8, "step_micro": pl.Int64, "speed": pl.Float64}
 )
 
 
 def is_kept() -> pl.Expr:
-    return pl.col("verdict") < Verdict.CONFLICT.value
+    return pl.col("verdict") < _FIRST_REJECTION
 
 
 def with_verdicts(rows: pl.DataFrame, resumed: pl.DataFrame, judge: Judge) -> pl.DataFrame:
@@ -66,8 +67,10 @@ def with_verdicts(rows: pl.DataFrame, resumed: pl.DataFrame, judge: Judge) -> pl
         irregular = rows.filter(
             pl.col("series").is_in(rows["series"].filter(rows["odd"]).implode())
         )
-        findings = pl.DataFrame(list(_Walk(irregular, judge)), _FINDINGS, orient="row")
-        rows = _overwritten(rows, findings)
+        columns = list(zip(*_Walk(irregular, judge), strict=True))
+        findings = pl.DataFrame(columns, _FINDINGS, orient="col")
+        places = irregular["position"].gather(findings["position"])
+        rows = _overwritten(rows, findings.with_columns(places))
     return rows.drop("starts", "span_ms", "odd")
 
 
@@ -97,9 +100,9 @@ class _Walk:
 
     def __init__(self, rows: pl.DataFrame, judge: Judge) -> None:
         self._judge = judge
-        self._fields = [rows[name].to_list() for name in Reading.__struct_fields__]
-        self._positions, self._speeds = rows["position"], rows["speed"].to_list()
-        self._is_first = rows["is_first"]
+        fields = (rows[name].to_list() for name in Reading.__struct_fields__)
+        self._readings, self._speeds = list(map(Reading, *fields)), rows["speed"].to_list()
+        self._is_first = set(rows["is_first"].arg_true())
         self._starts = [*rows["starts"].arg_true(), len(rows)]
         suspect = (pl.col("odd") | _may_meet_objection()) & ~pl.col("starts")
         self._suspects = rows.select(suspect.arg_true()).to_series().to_list()[::-1]
@@ -114,16 +117,13 @@ class _Walk:
             if (suspect := self._suspects.pop()) < unjudged:
                 continue
             pace = max([pace, *self._speeds[unjudged:suspect]])
-            (good,) = self._readings(suspect - 1, suspect)
-            past = Standing(good, suspect - 1 == start and self._is_first[start], pace)
+            good = self._readings[suspect - 1]
+            past = Standing(good, suspect - 1 in self._is_first, pace)
             for row in range(suspect, end):
-                reading, *following = self._readings(row, min(row + 1 + WITNESSES, end))
+                reading, *following = self._readings[row : min(row + 1 + WITNESSES, end)]
                 verdict, step_micro = self._judge(reading, following, past)
                 speed = speed_micro_per_hour(step_micro, reading.at_ms - good.at_ms)
-                yield self._positions[row], verdict.value, step_micro, speed
+                yield row, verdict, step_micro, speed
                 pace, unjudged = max(pace, speed), row + 1
-                if verdict < Verdict.CONFLICT:
+                if verdict < _FIRST_REJECTION:
                     break
-
-    def _readings(self, start: int, end: int) -> list[Reading]:
-        return list(map(Reading, *(field[start:end] for field in self._fields)))

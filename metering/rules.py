@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from itertools import accumulate, pairwise, takewhile
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -66,7 +66,7 @@ def judge(reading: Reading, following: Sequence[Reading], past: Standing) -> tup
         return declared, 0
     level_micro = past.good.index_micro
     judged = _unwrapped(reading, reading.modulus_micro, past)
-    witnesses = [later for later in takewhile(_same_register, following) if not later.estimated]
+    witnesses = _witnesses(following)
     if reading.modulus_micro:
         witnesses = [_unwrapped(later, reading.modulus_micro, past) for later in witnesses]
     step_micro = judged.index_micro - level_micro
@@ -97,8 +97,15 @@ def declared_verdict(reading: Reading, good: Reading) -> Verdict | None:
     return Verdict.RULED if reading.ruling == Ruling.BASELINE else None
 
 
-def _same_register(reading: Reading) -> bool:
-    return not reading.installed and reading.ruling != Ruling.BASELINE
+def _witnesses(following: Sequence[Reading]) -> list[Reading]:
+    """The actual readings on the same register."""
+    witnesses = []
+    for later in following:
+        if later.installed or (later.ruling and later.ruling == Ruling.BASELINE):
+            break
+        if not later.estimated:
+            witnesses.append(later)
+    return witnesses
 
 
 def _unwrapped(reading: Reading, modulus_micro: int | None, past: Standing) -> Reading:

@@ -20,6 +20,8 @@ class _Packed(msgspec.Struct, array_like=True):
     constants: dict[str, Any] = {}  # columns with one value throughout
     # Integer columns held as differences from the row before, in multiples of this unit.
     units: dict[str, int] = {}
+    # Text columns, by the text of each run. Their place in `arrow` marks where a run starts.
+    runs: dict[str, list[str | None]] = {}
     # Columns of lists of structs, flattened. Their place in `arrow` has the lists' lengths.
     lists: dict[str, "_Packed"] = {}
     arrow: bytes = b""  # an Arrow IPC stream
@@ -44,22 +46,26 @@ def decode(value: bytes, schema: pl.Schema) -> pl.DataFrame:
 
 
 def _pack(frame: pl.DataFrame) -> _Packed:
-    packed, columns = _Packed(len(frame)), {}
-    for name, dtype in frame.schema.items():
-        column, values = frame[name], pl.col(name)
-        if isinstance(dtype, pl.List):
-            packed.lists[name] = _pack(column.drop_nulls().explode().struct.unnest())
-            columns[name] = values.list.len()
+    packed, columns = _Packed(len(frame)), []
+    for column in frame:
+        if isinstance(column.dtype, pl.List):
+            packed.lists[column.name] = _pack(column.drop_nulls().explode().struct.unnest())
+            columns.append(column.list.len())
         elif _is_constant(column):
-            packed.constants[name] = column.first()
-        elif dtype == pl.Int64 and not column.has_nulls():
-            unit = packed.units[name] = 1000 if (column % 1000 == 0).all() else 1
-            columns[name] = (values - values.shift(fill_value=0)) // unit
+            packed.constants[column.name] = column.first()
+        elif column.dtype in (pl.Int64, pl.UInt32) and not column.has_nulls():
+            whole = column.cast(pl.Int64)
+            unit = packed.units[column.name] = 1000 if (whole % 1000 == 0).all() else 1
+            columns.append((whole // unit).diff().scatter(0, whole[0] // unit).shrink_dtype())
+        elif column.dtype == pl.String:
+            starts = column.ne_missing(column.shift()).scatter(0, True)
+            packed.runs[column.name] = column.filter(starts).to_list()
+            columns.append(starts)
         else:
-            columns[name] = values
+            columns.append(column)
     if columns:
         buffer = io.BytesIO()
-        frame.select(**columns).write_ipc_stream(buffer, compat_level=pl.CompatLevel.oldest())
+        pl.DataFrame(columns).write_ipc_stream(buffer, compat_level=pl.CompatLevel.oldest())
         packed.arrow = buffer.getvalue()
     return packed
 
@@ -74,11 +80,18 @@ def _unpack(packed: _Packed, schema: pl.Schema) -> pl.DataFrame:
     stored = (
         pl.read_ipc_stream(packed.arrow) if packed.arrow else pl.DataFrame(height=packed.height)
     )
-    return stored.with_columns(
+    return stored.with_columns_seq(
         *(pl.lit(value, schema[name]).alias(name) for name, value in packed.constants.items()),
-        *(pl.col(name).cum_sum() * unit for name, unit in packed.units.items()),
+        *(
+            (pl.col(name).cast(pl.Int64).cum_sum() * unit).cast(schema[name])
+            for name, unit in packed.units.items()
+        ),
+        *(
+            pl.lit(pl.Series(name, texts, pl.String)).gather(pl.col(name).cum_sum() - 1)
+            for name, texts in packed.runs.items()
+        ),
         *(_lists(stored[name], flat, schema[name]) for name, flat in packed.lists.items()),
-    ).select(schema.names())
+    )[schema.names()]
 
 
 def _lists(lengths: pl.Series, flat: _Packed, dtype: Any) -> pl.Series:

@@ -55,6 +55,7 @@ def test_a_trickle_does_not_pile_up_values(table):
         {"a": [5, 5, 5], "b": ["x", "x", "x"]},
         {"a": [5, None, 5], "b": ["x", "y", "x"]},
         {"a": [-(2**61), 2**61, 0], "b": [True, False, None]},
+        {"a": pl.Series([2**32 - 1, 0, 200, 7], dtype=pl.UInt32), "b": [None, None, "", None]},
         {"a": [3000, -2000, 1000], "b": [0.1, 0.1, 0.1]},
         {"a": [[{"n": 1, "s": "x"}, {"n": 2, "s": None}], None, [{"n": 7, "s": "x"}]]},
     ],
