@@ -1,7 +1,12 @@
 import asyncio
 import json
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from urllib.error import HTTPError
+from urllib.parse import urljoin
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -114,6 +119,12 @@ def test_no_child_outlives_the_demo(shell, number):
     assert "Traceback" not in demo.log_tail(None)
 
 
+def meters_shown(url):
+    with suppress(HTTPError), urlopen(urljoin(url, "api/search?text=0")) as answer:
+        return answer.read().decode()
+    return ""
+
+
 @pytest.mark.slow
 def test_every_command_under_each_kind_of_security(secured, tmp_path):
     def use(way):
@@ -124,15 +135,19 @@ def test_every_command_under_each_kind_of_security(secured, tmp_path):
         lines = ["publish r.csv", "export --out live", "verify"]
         if way == "mutual-tls":
             lines += ["run r.csv --out run", "explain 007 2025-03-30", "advise"]
-            lines += ["correct 007 void --at 2025-09-01 --by desk --why test"]
+            lines += ["correct 007 void --at 2025-09-01 --by desk --why test", "lake ingest"]
         worker = shell.start("worker --partitions 1")
+        dashboard = shell.start("dashboard --port 0")
         try:
             wait_until(lambda: "claimed" in worker.log_tail(None), 180)
             said = [shell.run(line) for line in lines]
+            url = wait_until(lambda: re.search(r"http://\S+", dashboard.log_tail(None)), 180)[0]
+            wait_until(lambda: "007" in meters_shown(url), 180)
         finally:
             shell.close()
         assert shell.rows("live/consumption.csv", "meter")
-        return "".join(done.stdout + done.stderr for done in said) + worker.log_tail(None)
+        logs = worker.log_tail(None) + dashboard.log_tail(None)
+        return "".join(done.stdout + done.stderr for done in said) + logs
 
     with ThreadPoolExecutor(3) as pool:
         assert secured.password not in "".join(pool.map(use, WAYS))
