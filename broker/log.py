@@ -15,7 +15,8 @@ from meterstream.broker.internals import dismiss, take_batches_whole, unwrap
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
 _ASKING_LIMIT_S = 45
-_DOUBT_S = 10
+# A leader that wakes from a pause names its old end, until it hears that it was replaced.
+DOUBT_S = 10
 
 
 class Log:
@@ -40,11 +41,8 @@ class Log:
         return {partition: range(starts[partition], ends[partition]) for partition in wanted}
 
     async def extent(self, partition: TopicPartition, reaching: int = 0) -> range:
-        """The offsets that it holds. An end before `reaching` is believed only if it lasts.
-
-        A leader that wakes from a pause names its old end, until it hears that it was replaced.
-        """
-        deadline_s = time.monotonic() + _DOUBT_S
+        """The offsets that it holds. An end before `reaching` is believed only if it lasts."""
+        deadline_s = time.monotonic() + DOUBT_S
         while True:
             extent = (await self.extents([partition]))[partition]
             if extent.stop >= reaching or time.monotonic() > deadline_s:

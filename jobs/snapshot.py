@@ -1,5 +1,7 @@
 """The output topics as they stood at one progress report, however far the workers now are."""
 
+import asyncio
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,12 +9,13 @@ import polars as pl
 from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.log import open_log
+from meterstream.broker.log import DOUBT_S, open_log
 from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import LATE, output_schemas, read_history, stated_facts
 from meterstream.broker.topics import Role, Topics
-from meterstream.metering.results import Results, schemas
+from meterstream.metering.results import KEYS, Results, schemas
 from meterstream.metering.settings import Settings
+from meterstream.metering.totals import totals_of
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,11 @@ class Snapshot:
             **{n: self.rows[Role(n)].select(s.names()) for n, s in tables.items()}
         ).ordered()
 
+    def adds_up(self) -> bool:
+        """Whether the totals are those of the rows."""
+        sums, keys = totals_of(self.rows[Role.CONSUMPTION]), KEYS["totals"]
+        return sums.sort(keys).equals(self.rows[Role.TOTALS].select(sums.columns).sort(keys))
+
     @property
     def homes(self) -> pl.DataFrame:
         """The `partition` of each `meter` that has a row."""
@@ -48,6 +56,19 @@ class Snapshot:
 
 
 async def read_snapshot(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
+    """A replaced leader can cut a topic short, so figures that do not add up are read again.
+
+    If that lasts, they stand: an accepted loss leaves them so.
+    """
+    snapshot = await _read(connection, topics, progress)
+    deadline_s = time.monotonic() + DOUBT_S
+    while not snapshot.adds_up() and time.monotonic() < deadline_s:
+        await asyncio.sleep(0.5)
+        snapshot = await _read(connection, topics, progress)
+    return snapshot
+
+
+async def _read(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
     settled = {partition: status.settled_offset for partition, status in progress.statuses.items()}
     bound = pl.col("partition").replace_strict(settled, default=-1, return_dtype=pl.Int64)
     revision = pl.col("revision")

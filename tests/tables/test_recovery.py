@@ -6,17 +6,19 @@ import shutil
 import signal
 import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import polars as pl
 import pytest
 from aiokafka import TopicPartition
 
-from meterstream.broker.log import open_log
+from meterstream.broker.log import Log, open_log
 from meterstream.broker.sending import Parcel, new_producer, send
 from meterstream.broker.topics import Role, delete_topics
 from meterstream.harness.disks import CHANGELOGS, stores
 from meterstream.jobs.batch import batch
 from meterstream.jobs.live import current_snapshot
+from meterstream.jobs.snapshot import read_snapshot
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Duration
 from meterstream.metering.comparison import differences
@@ -88,6 +90,25 @@ async def a_replaced_leader_shortens_neither_changelog_nor_source(rig):
     await rig.topology.stop_worker()
     rig.start("other", program=program(hear_old_ends))
     await rig.finish()
+
+
+@scenario
+async def a_replaced_leader_shortens_no_export(rig):
+    rig.start()
+    await rig.work()
+    await rig.send()
+    whole = await rig.topology.drain()
+    assert whole.adds_up()
+    extents, lies = Log.extents, [TopicPartition(rig.topics[Role.CONSUMPTION], 0)] * 2
+
+    async def old_or_true(log, partitions):
+        found = await extents(log, partitions)
+        return found | {lies.pop(): range(10)} if lies and lies[0] in found else found
+
+    with patch.object(Log, "extents", old_or_true):
+        again = await read_snapshot(rig.connection, rig.topics, whole.progress)
+    assert not lies
+    assert again.results().consumption.equals(whole.results().consumption)
 
 
 @scenario
