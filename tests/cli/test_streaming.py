@@ -36,18 +36,22 @@ meter;at;index;unit;received_at
 ZONE = "--timezone Europe/Paris"
 
 
+def topic_names(connection):
+    """Less Kafka's own, which appear with whichever test first needs them."""
+    layout = asyncio.run(administer(connection, "list", Admin.layout))
+    return {name for name in layout.partitions if not name.startswith("__")}
+
+
 def test_run_gives_the_batchs_files_twice_and_leaves_no_topics(shell, connection):
     shell.save("r.csv", READINGS)
     shell.run(f"batch r.csv --out batch {ZONE}")
-    before = asyncio.run(administer(connection, "list", Admin.layout)).partitions
+    before = topic_names(connection)
 
     for out in ("first", "second"):
         shell.run(f"run r.csv --out {out} {ZONE} --broker {connection.address} --partitions 2")
         assert shell.csv_files(out) == shell.csv_files("batch")
     assert len(shell.rows("first/rejected.csv", "reason")) == 3
-    assert (
-        asyncio.run(administer(connection, "list", Admin.layout)).partitions.keys() <= before.keys()
-    )
+    assert topic_names(connection) <= before
 
 
 @needs_shared
