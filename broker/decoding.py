@@ -22,10 +22,18 @@ from meterstream.broker.source_records import (
 )
 from meterstream.broker.times import read_instant, read_instants
 from meterstream.metering.amounts import MICRO, micro_from_text
-from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.clock import Tick
 from meterstream.metering.facts import STATED_FACTS, fact_problem
-from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Fact, Reason, conform
+from meterstream.metering.inputs import (
+    METER_FACTS,
+    NAME_LIMIT,
+    READINGS,
+    REJECTED,
+    Fact,
+    Reason,
+    conform,
+)
 from meterstream.metering.screening import as_rejected, index_problem, with_date_problems
 from meterstream.metering.units import canonical_unit
 
@@ -161,7 +169,7 @@ def _screened(
     readings = fields.with_columns(
         **_origin(fields["origin"], partition),
         register=pl.col("register").fill_null(""),
-        unit=_canonical(fields["unit"]),
+        unit=canonical_unit(pl.col("unit")),
         region=pl.when(pl.col("region") != "").then("region"),
         at_ms=at_ms,
         received_ms=received_ms,
@@ -179,6 +187,7 @@ def _screened(
     ]
     reason = pl.coalesce(
         pl.when(undated).then(pl.lit(Reason.MISSING_FIELD.value)),
+        pl.when(pl.col("unit") == "").then(pl.lit(Reason.MISSING_FIELD.value)),
         *unread,
         index_problem(pl.col("index_micro")),
         "reason",
@@ -190,12 +199,6 @@ def _screened(
         refused = _refused(readings.filter(bad), records, calendar)
         readings = readings.filter(~bad)
     return readings.select(LOGGED_READINGS.names()).cast(LOGGED_READINGS), refused
-
-
-def _canonical(units: pl.Series) -> pl.Series:
-    distinct = units.unique()
-    usual = distinct.to_frame().select(canonical_unit(pl.col("unit"))).to_series()
-    return units if usual.equals(distinct) else units.replace(distinct, usual)
 
 
 def _origin(origins: pl.Series, partition: int) -> dict[str, pl.Expr]:
@@ -227,10 +230,10 @@ def _index_micro(fields: pl.DataFrame, records: Sequence[Record]) -> pl.Series:
 
 def _refused(readings: pl.DataFrame, records: Sequence[Record], calendar: Calendar) -> pl.DataFrame:
     stated_at = pl.coalesce("at", "period").str.head(NAME_LIMIT).alias("stated_at")
-    is_undated = pl.col("reason") == Reason.MISSING_FIELD.value
+    lacks_field = pl.col("reason") == Reason.MISSING_FIELD.value
     return as_rejected(readings, calendar).with_columns(
         at=pl.col("at").fill_null(readings.select(stated_at).to_series()),
-        detail=pl.when(is_undated).then(pl.lit("a reading needs `at` or `period`")),
+        detail=pl.when(lacks_field).then(pl.lit("a reading needs `unit`, and `at` or `period`")),
         record=pl.Series(
             [quoted(record_at(records, offset).value) for offset in readings["offset"]]
         ),
@@ -286,11 +289,11 @@ class _Others:
             case CorrectionRecord():
                 ruling = {"register": parsed.register, "by": parsed.by, "why": parsed.why}
                 ruling |= {"fact": Fact.RULING.value, "value": parsed.ruling.value}
-                self._state(record, parsed.meter, self._instant(parsed.at), [ruling])
+                self._state(record, parsed.meter, self._instant(parsed.at), END_MS, [ruling])
             case FactsRecord():
                 stated = [
-                    {"fact": fact.value, "value": str(value)}
-                    for fact in (Fact.REGION, Fact.MODULUS, Fact.MULTIPLIER)
+                    {"fact": fact.value, "value": str(value), "register": parsed.register or None}
+                    for fact in METER_FACTS
                     if (value := getattr(parsed, fact)) not in (None, "")
                 ]
                 if not stated:
@@ -298,14 +301,16 @@ class _Others:
                         Reason.MISSING_FIELD, "it has neither an `index` nor a fact"
                     )
                 since_ms = self._instant(parsed.valid_from) if parsed.valid_from else BEGINNING_MS
-                self._state(record, parsed.meter, since_ms, stated)
+                until_ms = self._instant(parsed.valid_to) if parsed.valid_to else END_MS
+                self._state(record, parsed.meter, since_ms, until_ms, stated)
 
     def _state(
-        self, record: Record, meter: str, since_ms: int, facts: list[dict[str, Any]]
+        self, record: Record, meter: str, since_ms: int, until_ms: int, facts: list[dict[str, Any]]
     ) -> None:
         self._stated_by[record.offset] = record
-        shared = {"meter": meter, "valid_from_ms": since_ms, "applies_from_ms": BEGINNING_MS}
+        shared = {"meter": meter, "valid_from_ms": since_ms, "valid_to_ms": until_ms}
         shared |= {"stated_ms": record.timestamp, "offset": record.offset}
+        shared |= {"applies_from_ms": BEGINNING_MS}
         self._facts += [shared | fact for fact in facts]
 
     def _instant(self, text: str) -> int:

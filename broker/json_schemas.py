@@ -9,6 +9,7 @@ import polars as pl
 
 from meterstream.broker import source_records as source
 from meterstream.broker.row_records import FORMAT_VERSION, output_schemas
+from meterstream.metering.inputs import NUMERIC_FACTS
 
 FOLDER = Path(__file__).resolve().with_name("schemas")
 
@@ -42,7 +43,7 @@ def json_schemas() -> dict[str, dict[str, Any]]:
         "minimum": 0,
         "exclusiveMaximum": 10**12,
     }
-    for name in ("modulus", "multiplier"):
+    for name in NUMERIC_FACTS:
         definitions["FactsRecord"]["properties"][name] = {
             "type": ["number", "null"],
             "exclusiveMinimum": 0,

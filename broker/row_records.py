@@ -10,7 +10,7 @@ from meterstream.broker.sending import Parcel
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.errors import MeterstreamError
-from meterstream.metering.facts import STATED_FACTS
+from meterstream.metering.facts import STATED_FACTS, validity_moments, validity_ms
 from meterstream.metering.results import KEYS, as_text, from_text, schemas
 
 FORMAT_VERSION = 1
@@ -31,9 +31,9 @@ _REVISION = "revision"
 
 
 def fact_schema(timezone: str) -> pl.Schema:
-    """A fact or a correction that a worker has taken in. A null time means always."""
+    """A fact or a correction that a worker has taken in. A null time is no limit."""
     texts = dict.fromkeys(("meter", "register", "fact", "value", "by", "why"), pl.String())
-    moments = dict.fromkeys(("valid_from", "applies_from"), pl.Datetime("ms", timezone))
+    moments = dict.fromkeys(("valid_from", "valid_to", "applies_from"), pl.Datetime("ms", timezone))
     return pl.Schema(texts | moments | {"stated_ms": pl.Int64(), "offset": pl.Int64()})
 
 
@@ -45,17 +45,17 @@ def output_schemas(timezone: str) -> dict[Role, pl.Schema]:
 
 def fact_rows(facts: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     """`STATED_FACTS` in the shape of `fact_schema`."""
-    moments = {
-        name: calendar.moment(pl.col(f"{name}_ms").replace(BEGINNING_MS, None))
-        for name in ("valid_from", "applies_from")
-    }
-    return facts.with_columns(**moments).select(fact_schema(calendar.timezone).names())
+    applies_from = calendar.moment(pl.col("applies_from_ms").replace(BEGINNING_MS, None))
+    rows = facts.with_columns(validity_moments(calendar), applies_from=applies_from)
+    return rows.select(fact_schema(calendar.timezone).names())
 
 
 def stated_facts(rows: pl.DataFrame) -> pl.DataFrame:
     """The inverse of `fact_rows`."""
-    instants = pl.col("valid_from", "applies_from").to_physical().fill_null(BEGINNING_MS)
-    return rows.with_columns(instants.name.suffix("_ms")).select(STATED_FACTS.names())
+    applies_from_ms = pl.col("applies_from").to_physical().fill_null(BEGINNING_MS)
+    return rows.with_columns(validity_ms(), applies_from_ms=applies_from_ms).select(
+        STATED_FACTS.names()
+    )
 
 
 def row_parcels(

@@ -9,12 +9,20 @@ from msgspec import Meta, Struct
 
 from meterstream.broker.times import instant_text
 from meterstream.metering.amounts import amount_from_micro, amount_text
-from meterstream.metering.calendar import BEGINNING_MS
-from meterstream.metering.inputs import NAME_LIMIT, Fact, Reason, Ruling, origin_text
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
+from meterstream.metering.inputs import (
+    NAME_LIMIT,
+    NUMERIC_FACTS,
+    Direction,
+    Fact,
+    Reason,
+    Ruling,
+    origin_text,
+)
 
 RECORD_LIMIT_BYTES = 64 << 10
 
-FormatVersion = Literal[1]
+FormatVersion = Literal[1, 2]
 Name = Annotated[str, Meta(min_length=1, max_length=NAME_LIMIT)]
 OptionalName = Annotated[str, Meta(max_length=NAME_LIMIT)] | None
 Origin = Annotated[str, Meta(max_length=NAME_LIMIT + 20)] | None
@@ -35,20 +43,26 @@ class ReadingRecord(Struct, gc=False):
     event: Literal["removed", "installed", ""] | None = None
     origin: Origin = None
     record: Literal["reading"] = "reading"
-    format_version: FormatVersion = 1
+    format_version: FormatVersion = 2
 
 
 class FactsRecord(Struct, forbid_unknown_fields=True):
-    """What holds for a meter from `valid_from`, or always. Facts left out stay as they are."""
+    """What holds for a meter, or one register, from `valid_from` until just before `valid_to`.
+
+    Facts left out stay as they are.
+    """
 
     meter: Name
+    register: OptionalName = None
     region: OptionalName = None
     modulus: Decimal | None = None
     multiplier: Decimal | None = None
+    direction: Direction | None = None
     valid_from: str | None = None
+    valid_to: str | None = None
     origin: Origin = None
     record: Literal["facts"] = "facts"
-    format_version: FormatVersion = 1
+    format_version: FormatVersion = 2
 
 
 class CorrectionRecord(Struct, forbid_unknown_fields=True):
@@ -62,7 +76,7 @@ class CorrectionRecord(Struct, forbid_unknown_fields=True):
     why: str
     register: OptionalName = None
     origin: Origin = None
-    format_version: FormatVersion = 1
+    format_version: FormatVersion = 2
 
 
 class TickRecord(Struct, omit_defaults=True):
@@ -71,7 +85,7 @@ class TickRecord(Struct, omit_defaults=True):
     record: Literal["tick"]
     clock: str | None = None
     flush: bool = False
-    format_version: FormatVersion = 1
+    format_version: FormatVersion = 2
 
 
 class SetAsideRecord(Struct):
@@ -87,7 +101,7 @@ class SetAsideRecord(Struct):
     origin: str | None = None
     detail: str | None = None
     text: str | None = None
-    format_version: FormatVersion = 1
+    format_version: FormatVersion = 2
 
 
 def tick_value(clock_ms: int | None = None, *, flush: bool = False) -> bytes:
@@ -127,15 +141,17 @@ def reading_values(readings: pl.DataFrame) -> pl.Series:
 
 def fact_values(facts: pl.DataFrame) -> pl.Series:
     """`FACTS` as JSON, a record for each."""
-    dated = pl.when(pl.col("valid_from_ms") != BEGINNING_MS).then("valid_from_ms")
+    since = instant_text(pl.col("valid_from_ms").replace(BEGINNING_MS, None))
+    until = instant_text(pl.col("valid_to_ms").replace(END_MS, None))
     values = []
-    for row in facts.with_columns(since=instant_text(dated)).iter_rows(named=True):
+    for row in facts.with_columns(since=since, valid_to=until).iter_rows(named=True):
         if row["fact"] == Fact.RULING:
             fields = {"record": "correction", "at": row["since"], "ruling": row["value"]}
             fields |= {name: row[name] for name in ("register", "by", "why")}
         else:
-            value = row["value"] if row["fact"] == Fact.REGION else Decimal(row["value"])
+            value = Decimal(row["value"]) if row["fact"] in NUMERIC_FACTS else row["value"]
             fields = {"record": "facts", row["fact"]: value, "valid_from": row["since"]}
+            fields |= {name: row[name] for name in ("register", "valid_to") if row[name]}
         values.append(_EXACT.encode({"meter": row["meter"], **fields}).decode())
     return pl.Series(values, dtype=pl.String)
 

@@ -175,7 +175,7 @@ fact_files_options = gathered(
         "meters": click.option(
             "--meters",
             type=FILE,
-            help="A file of facts: meter, region, modulus, multiplier, valid_from.",
+            help="A file of facts about meters: region, modulus, multiplier, direction.",
         ),
         "corrections": click.option(
             "--corrections",

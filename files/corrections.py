@@ -12,7 +12,7 @@ from meterstream.files.options import ReadOptions
 from meterstream.files.rows import joined_cell, name_text
 from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
 from meterstream.files.sources import find_sources
-from meterstream.metering.calendar import Calendar
+from meterstream.metering.calendar import END_MS, Calendar
 from meterstream.metering.facts import fact_problem
 from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, origin_text
 
@@ -37,6 +37,7 @@ def read_corrections(path: Path, options: ReadOptions, calendar: Calendar) -> pl
         fact=pl.lit(Fact.RULING.value),
         value=pl.col("ruling").str.to_lowercase().fill_null(""),
         valid_from_ms=times["at_ms"],
+        valid_to_ms=pl.lit(END_MS, pl.Int64),
     )
     at = excerpt(pl.col("at").fill_null(""))
     refuse_first(

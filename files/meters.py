@@ -1,4 +1,4 @@
-"""The meters file: each meter's region, modulus and multiplier, and since when."""
+"""The meters file: facts about each meter or register, and when they hold."""
 
 from dataclasses import replace
 from itertools import groupby
@@ -16,64 +16,98 @@ from meterstream.files.rows import joined_cell, name_text
 from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
 from meterstream.files.sources import find_sources
 from meterstream.metering.amounts import amount_text
-from meterstream.metering.calendar import BEGINNING_MS, Calendar
-from meterstream.metering.facts import fact_problem
-from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, origin_text
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
+from meterstream.metering.facts import SUBJECT, fact_problem, scope_problem
+from meterstream.metering.inputs import (
+    FACTS,
+    METER_FACTS,
+    NAME_LIMIT,
+    NUMERIC_FACTS,
+    Fact,
+    origin_text,
+)
 
-_FACTS = [fact.value for fact in Fact if fact is not Fact.RULING]
-_STATEMENT = ("meter", "fact", "valid_from_ms")
+_FACTS = [fact.value for fact in METER_FACTS]
+_LIMITS = ("valid_from", "valid_to")
+# Billing systems write the last day of 9999 for "no end".
+_NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
 
 
 def read_meters(path: Path, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
     """Rows of `FACTS`. One bad or contradictory row refuses the file: it would skew a bill."""
     options = replace(options, format=None, sheets=())  # those describe the readings
-    given = {key: heading for key, heading in options.columns.items() if key in METER_KEYS}
-    # A heading given for the meter or the region may be meant for the readings alone.
-    vocabulary = Vocabulary(METER_KEYS, given, (("meter",), _FACTS), optional=("meter", "region"))
+    vocabulary = _vocabulary(options)
     facts = pl.concat(
         _facts(list(sheets), vocabulary, options, calendar)
         for source in find_sources([path])
         for _, sheets in groupby(sheets_of(source, vocabulary, options), lambda sheet: sheet.name)
     )
-    first = pl.first("origin").over(_STATEMENT)
+    first = pl.first("origin").over(SUBJECT)
     refuse_first(
         facts,
-        pl.when(pl.col("value") != pl.first("value").over(_STATEMENT)).then(
+        pl.when(pl.col("value") != pl.first("value").over(SUBJECT))
+        .then(
             pl.format("meter '{}' has another {} for the same time at {}", "meter", "fact", first)
+        )
+        .when(pl.col("valid_to_ms") != pl.first("valid_to_ms").over(SUBJECT))
+        .then(
+            pl.format("meter '{}' has another valid_to for this {} at {}", "meter", "fact", first)
         ),
     )
-    return facts.unique(_STATEMENT, maintain_order=True).select(FACTS.names())
+    return facts.unique(SUBJECT, maintain_order=True).select(FACTS.names())
+
+
+def _vocabulary(options: ReadOptions) -> Vocabulary:
+    """A heading given for the meter, register or region may be meant for the readings alone."""
+    given = {key: heading for key, heading in options.columns.items() if key in METER_KEYS}
+    usual = Vocabulary(METER_KEYS, {}, ())
+    # Readings often name their register under "Direction", which here is a fact of its own.
+    if usual.keys_of(given.get("register", "")) - given.keys():
+        del given["register"]
+    optional = ("meter", "register", "region")
+    return Vocabulary(METER_KEYS, given, (("meter",), _FACTS), optional)
 
 
 def _facts(
     sheets: list[Sheet], vocabulary: Vocabulary, options: ReadOptions, calendar: Calendar
 ) -> pl.DataFrame:
     rows = pl.concat(_keyed_cells(sheet, vocabulary) for sheet in sheets)
+    rows = rows.with_columns(
+        valid_to=pl.when(~pl.col("valid_to").str.contains(_NEVER)).then("valid_to")
+    )
     prefix = sheets[0].origin_prefix
     dates, decimal = date_convention(options), decimal_convention(options)
-    dotted = learn_date_order(dates, rows.select(LINE, text="valid_from"), prefix)
-    for fact in (Fact.MODULUS, Fact.MULTIPLIER):
+    stated_times = pl.concat(rows.select(LINE, text=name) for name in _LIMITS)
+    dotted = learn_date_order(dates, stated_times, prefix)
+    for fact in NUMERIC_FACTS:
         learn_decimal(decimal, rows.select(LINE, text=fact.value), sheets[0], dotted)
-    starts = instants(clock_times(rows["valid_from"], dates.settled()), calendar)["at_ms"]
+    limits_ms = {
+        f"{name}_ms": instants(clock_times(rows[name], dates.settled()), calendar)["at_ms"]
+        for name in _LIMITS
+    }
 
-    text, start = pl.col("text"), pl.col("valid_from")
+    text, start, end = pl.col("text"), pl.col("valid_from"), pl.col("valid_to")
     number = plain_number(text, decimal.settled()).cast(pl.Decimal(38, 24), strict=False)
     facts = (
-        rows.with_columns(valid_from_ms=starts, origin_prefix=pl.lit(prefix))
+        rows.with_columns(**limits_ms, origin_prefix=pl.lit(prefix))
         .with_columns(origin=origin_text())
         .unpivot(
             _FACTS,
-            index=["meter", "valid_from", "valid_from_ms", "origin", LINE],
+            index=["meter", "register", *_LIMITS, *limits_ms, "origin", LINE],
             variable_name="fact",
             value_name="text",
         )
         .drop_nulls("text")
         .sort(LINE, maintain_order=True)
         .with_columns(
-            value=pl.when(pl.col("fact") == Fact.REGION).then(text).otherwise(amount_text(number))
+            value=pl.when(pl.col("fact").is_in(NUMERIC_FACTS))
+            .then(amount_text(number))
+            .when(pl.col("fact") == Fact.DIRECTION)
+            .then(text.str.to_lowercase())
+            .otherwise(text)
         )
     )
-    facts = facts.with_columns(pl.lit(None, pl.String).alias(n) for n in ("register", "by", "why"))
+    facts = facts.with_columns(pl.lit(None, pl.String).alias(n) for n in ("by", "why"))
     refuse_first(
         facts,
         pl.when(pl.col("meter").is_null())
@@ -82,9 +116,14 @@ def _facts(
         .then(pl.lit(f"a meter has at most {NAME_LIMIT} characters"))
         .when(start.is_not_null() & pl.col("valid_from_ms").is_null())
         .then(pl.format("valid_from '{}' is not a date", excerpt(start)))
-        .otherwise(pl.format("{}, not '{}'", fact_problem(), excerpt(text))),
+        .when(end.is_not_null() & pl.col("valid_to_ms").is_null())
+        .then(pl.format("valid_to '{}' is not a date", excerpt(end)))
+        .otherwise(scope_problem())
+        .fill_null(pl.format("{}, not '{}'", fact_problem(), excerpt(text))),
     )
-    return facts.with_columns(pl.col("valid_from_ms").fill_null(BEGINNING_MS))
+    return facts.with_columns(
+        pl.col("valid_from_ms").fill_null(BEGINNING_MS), pl.col("valid_to_ms").fill_null(END_MS)
+    )
 
 
 def _keyed_cells(sheet: Sheet, vocabulary: Vocabulary) -> pl.DataFrame:

@@ -23,7 +23,16 @@ READING_KEYS = (
     "estimated",
     "event",
 )
-METER_KEYS = ("meter", "region", "modulus", "multiplier", "valid_from")
+METER_KEYS = (
+    "meter",
+    "register",
+    "region",
+    "modulus",
+    "multiplier",
+    "direction",
+    "valid_from",
+    "valid_to",
+)
 
 
 @dataclass(frozen=True)

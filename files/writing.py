@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import BinaryIO, Literal, get_args
@@ -53,19 +54,26 @@ def write_tables(
                 Path(scratch, name).replace(folder / name)
 
 
-def read_table(folder: Path, name: str, schema: pl.Schema) -> pl.DataFrame:
+def read_table(
+    folder: Path, name: str, schema: pl.Schema, optional: Collection[str] = ()
+) -> pl.DataFrame:
     """A table that `write_tables` wrote, from the newer file if there is one in each format.
 
     CSV has one spelling for empty and unknown: it is read as "" for a register, otherwise null.
+    The `optional` columns are null if the file lacks them, as one from an older release may.
     """
     paths = [path for kind in get_args(OutFormat) if (path := folder / f"{name}.{kind}").is_file()]
     if not paths:
         raise BadInputError(f"{folder} holds neither {name}.csv nor {name}.parquet")
     path = max(paths, key=lambda path: path.stat().st_mtime_ns)
     try:
-        if path.suffix == ".parquet":
-            return pl.read_parquet(path, glob=False).select(schema.names()).cast(schema)
-        rows = pl.read_csv(path, infer_schema=False, glob=False)
+        is_parquet = path.suffix == ".parquet"
+        read = pl.read_parquet if is_parquet else partial(pl.read_csv, infer_schema=False)
+        rows = read(path, glob=False)
+        absent = [column for column in optional if column not in rows.columns]
+        rows = rows.with_columns(pl.lit(None, pl.String).alias(column) for column in absent)
+        if is_parquet:
+            return rows.select(schema.names()).cast(schema)
         texts = [name for name, dtype in schema.items() if dtype == pl.String]
         return from_text(rows.with_columns(_unguarded(name) for name in texts), schema)
     except (OSError, pl.exceptions.PolarsError) as error:

@@ -8,7 +8,7 @@ from meterstream.broker.topics import Role, Topics, partition_count
 from meterstream.jobs.explain import instant_of, read_meter
 from meterstream.jobs.live import feeding, last_progress
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.calendar import Calendar, moment_text
+from meterstream.metering.calendar import END_MS, Calendar, moment_text
 from meterstream.metering.clock import horizon_ms
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import fact_problem, unmatched_rulings
@@ -23,9 +23,8 @@ def ruling_of(
     month_ms = calendar.period(at) if len(at) == len("2026-07") else None
     row = {"meter": meter, "register": register, "fact": Fact.RULING.value, "value": ruling}
     at_ms = month_ms[1] if month_ms else instant_of(at, calendar)
-    facts = pl.DataFrame(
-        [{**row, "valid_from_ms": at_ms, "by": by.strip(), "why": why.strip()}], FACTS
-    )
+    times = {"valid_from_ms": at_ms, "valid_to_ms": END_MS}
+    facts = pl.DataFrame([{**row, **times, "by": by.strip(), "why": why.strip()}], FACTS)
     if problem := facts.select(fact_problem()).item():
         raise BadInputError(problem)
     return facts

@@ -15,7 +15,7 @@ from meterstream.jobs.outcome import Outcome
 from meterstream.metering.attendance import take_attendance
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.facts import standing
+from meterstream.metering.facts import standing, validity_moments, validity_ms
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.restatement import restatements
 from meterstream.metering.results import Results, schemas
@@ -102,7 +102,7 @@ def prepare(outcome: Outcome, destination: Destination) -> Delivery:
         replace(outcome.results, totals=results.totals), outcome.facts, calendar, judged_ms
     )
     facts = standing(outcome.facts)
-    dated = calendar.moment(pl.col("valid_from_ms").replace(BEGINNING_MS, None))
+    valid_from, valid_to = validity_moments(calendar)
     tables = {
         "consumption": results.consumption,
         "totals": attendance.totals,
@@ -110,7 +110,7 @@ def prepare(outcome: Outcome, destination: Destination) -> Delivery:
         "breaks": results.breaks,
         "missing": attendance.missing,
         "late": outcome.late,
-        "facts": facts.select(*_FACT_TEXTS[:4], dated.alias("valid_from"), *_FACT_TEXTS[4:]),
+        "facts": facts.select(*_FACT_TEXTS[:4], valid_from, *_FACT_TEXTS[4:], valid_to),
     }
     if destination.since:
         tables["changes"] = _changes(destination.since, outcome, results, facts, limits_ms)
@@ -181,11 +181,10 @@ def _changes(
     )
     stored = pl.Schema(
         dict.fromkeys(_FACT_TEXTS, pl.String())
-        | {"valid_from": pl.Datetime("ms", calendar.timezone)}
+        | dict.fromkeys(("valid_from", "valid_to"), pl.Datetime("ms", calendar.timezone))
     )
-    old_facts = read_table(since, "facts", stored).with_columns(
-        pl.col("register").replace("", None),
-        valid_from_ms=pl.col("valid_from").to_physical().fill_null(BEGINNING_MS),
+    old_facts = read_table(since, "facts", stored, optional=["valid_to"]).with_columns(
+        pl.col("register").replace("", None), *validity_ms()
     )
     return restatements(
         old.filter(inside),

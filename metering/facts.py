@@ -3,16 +3,18 @@
 import polars as pl
 
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, NANO, micro_from_text
-from meterstream.metering.calendar import BEGINNING_MS
-from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, Ruling
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
+from meterstream.metering.inputs import FACTS, NAME_LIMIT, Direction, Fact, Ruling
 
 # Facts as a log holds them. Of two about the same thing, the later `stated_ms` wins, then the
 # later offset. One that came too late has no effect before `applies_from_ms`.
 STATED_FACTS = pl.Schema(
     FACTS | dict.fromkeys(("stated_ms", "offset", "applies_from_ms"), pl.Int64())
 )
+# A later statement on a subject replaces both the value and the end of an earlier one.
 SUBJECT = ("meter", "register", "fact", "valid_from_ms")
 
+_NO_LIMIT_MS = {"valid_from": BEGINNING_MS, "valid_to": END_MS}
 _MULTIPLIER_LIMIT = 10**6
 _REASON_LIMIT = 2_000
 _NO_CHANGES = pl.DataFrame(schema={"series": pl.UInt32, "from_ms": pl.Int64, "value": pl.String})
@@ -37,11 +39,40 @@ def fact_problem() -> pl.Expr:
         .then(pl.lit("a modulus is a number above 0 and up to 10^12"))
         .when((fact == Fact.MULTIPLIER) & ~multiplier_fits.fill_null(False))
         .then(pl.lit("a multiplier is a number above 0 and up to 10^6, with at most 9 decimals"))
+        .when((fact == Fact.DIRECTION) & ~value.is_in([way.value for way in Direction]))
+        .then(pl.lit("a direction is forward, both or resetting"))
         .when((fact == Fact.RULING) & ~value.is_in([ruling.value for ruling in Ruling]))
         .then(pl.lit("a ruling is accept, void or baseline"))
         .when((fact == Fact.RULING) & ~(signed & explained).fill_null(False))
         .then(pl.lit(f"a ruling says by whom and why, in at most {_REASON_LIMIT} characters"))
+        .otherwise(scope_problem())
     )
+
+
+def scope_problem() -> pl.Expr:
+    """The part of `fact_problem` that is about where and when a fact holds, not its value."""
+    return (
+        pl.when(pl.col("register").str.len_chars() > NAME_LIMIT)
+        .then(pl.lit(f"a register has at most {NAME_LIMIT} characters"))
+        .when(pl.col("valid_to_ms") <= pl.col("valid_from_ms"))
+        .then(pl.lit("valid_to is exclusive, and must be after valid_from"))
+    )
+
+
+def validity_moments(calendar: Calendar) -> list[pl.Expr]:
+    """`valid_from` and `valid_to` as results show them: null where a fact has no such limit."""
+    return [
+        calendar.moment(pl.col(f"{name}_ms").replace(no_limit_ms, None)).alias(name)
+        for name, no_limit_ms in _NO_LIMIT_MS.items()
+    ]
+
+
+def validity_ms() -> list[pl.Expr]:
+    """The inverse of `validity_moments`."""
+    return [
+        pl.col(name).to_physical().fill_null(no_limit_ms).alias(f"{name}_ms")
+        for name, no_limit_ms in _NO_LIMIT_MS.items()
+    ]
 
 
 def stated_in_order(facts: pl.DataFrame) -> pl.DataFrame:
@@ -57,7 +88,7 @@ def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
     """Drop each fact that only repeats all that was said on its subject, so it outranks nothing."""
     if facts.is_empty():
         return facts
-    said = pl.struct("value", "applies_from_ms").rle_id()
+    said = pl.struct("value", "valid_to_ms", "applies_from_ms").rle_id()
     is_news = (pl.int_range(pl.len()) == 0) | (said > 0)
     return facts.sort("offset").filter(is_news.over(SUBJECT))
 
@@ -79,11 +110,15 @@ def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFr
 
 
 def standing(facts: pl.DataFrame) -> pl.DataFrame:
-    """The last word on each subject, as ordered `FACTS`. A late ruling never took effect."""
+    """The last word on each subject, as ordered `FACTS`.
+
+    A late ruling never took effect, and neither did a late fact that had ended when it came.
+    """
     is_void = (pl.col("fact") == Fact.RULING) & (pl.col("applies_from_ms") != BEGINNING_MS)
     latest = facts.filter(~is_void).sort("stated_ms", "offset").unique(SUBJECT, keep="last")
     since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms")
-    return latest.with_columns(valid_from_ms=since_ms).select(FACTS.names()).sort(FACTS.names())
+    held = latest.with_columns(valid_from_ms=since_ms).filter(since_ms < pl.col("valid_to_ms"))
+    return held.select(FACTS.names()).sort(FACTS.names())
 
 
 def in_force(rows: pl.DataFrame, changes: pl.DataFrame, at: str) -> pl.Series:

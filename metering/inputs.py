@@ -37,7 +37,21 @@ class Fact(StrEnum):
     REGION = "region"
     MODULUS = "modulus"
     MULTIPLIER = "multiplier"
+    DIRECTION = "direction"
     RULING = "ruling"  # an operator's correction. It holds at its instant only
+
+
+# What the meters file and a facts record can state, each in a column or field of its name.
+METER_FACTS = tuple(fact for fact in Fact if fact is not Fact.RULING)
+NUMERIC_FACTS = (Fact.MODULUS, Fact.MULTIPLIER)
+
+
+class Direction(StrEnum):
+    """Which way a register counts."""
+
+    FORWARD = "forward"  # only up, so a fall is a fault
+    BOTH = "both"  # up and down, as a net register does
+    RESETTING = "resetting"  # up, and from zero again each day, session or year
 
 
 class Ruling(StrEnum):
@@ -53,8 +67,9 @@ FACTS = pl.Schema(
         "fact": pl.String(),
         "value": pl.String(),  # checked by `facts.fact_problem`
         "valid_from_ms": pl.Int64(),  # BEGINNING_MS for always
-        # These three belong to rulings. A null register means every register of the meter.
-        "register": pl.String(),
+        "valid_to_ms": pl.Int64(),  # exclusive. END_MS for no end, and in every ruling
+        "register": pl.String(),  # null for every register of the meter
+        # These two belong to rulings.
         "by": pl.String(),
         "why": pl.String(),
     }

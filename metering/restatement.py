@@ -23,7 +23,7 @@ def restatements(
     news = pl.concat(
         one.join(
             other,
-            on=("meter", "register", "fact", "value", "valid_from_ms"),
+            on=("meter", "register", "fact", "value", "valid_from_ms", "valid_to_ms"),
             how="anti",
             nulls_equal=True,
         )

@@ -19,6 +19,18 @@ _SPELLINGS = {
 _UNIT_BY_SPELLING = {spelling: unit for unit, known in _SPELLINGS.items() for spelling in known}
 
 
+def canonical(text: str) -> str:
+    """The usual spelling of a known unit. Any other only loses the white space around it."""
+    unit = text.strip()
+    return _UNIT_BY_SPELLING.get(unit.lower(), unit)
+
+
 def canonical_unit(unit: pl.Expr) -> pl.Expr:
-    """The usual spelling of a known unit. Any other is left as it is."""
-    return unit.str.to_lowercase().replace_strict(_UNIT_BY_SPELLING, default=unit)
+    """`canonical` for a column."""
+    return unit.map_batches(_canonical_units, pl.String, is_elementwise=True)
+
+
+def _canonical_units(units: pl.Series) -> pl.Series:
+    distinct = units.unique().drop_nulls()
+    changed = {text: usual for text in distinct if (usual := canonical(text)) != text}
+    return units.replace(changed) if changed else units

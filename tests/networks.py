@@ -9,7 +9,7 @@ from fractions import Fraction
 import polars as pl
 from hypothesis import strategies as st
 
-from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import stated_in_order
 from meterstream.metering.inputs import FACTS, READINGS, Inputs, conform
@@ -119,6 +119,7 @@ def as_inputs(readings, facts):
             "fact": f.name,
             "value": f.value,
             "valid_from_ms": f.since * 1000 if f.since else BEGINNING_MS,
+            "valid_to_ms": END_MS,
             **({"by": "operator", "why": "checked"} if f.name == "ruling" else {}),
         }
         for f in facts

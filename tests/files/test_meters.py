@@ -2,7 +2,7 @@ import pytest
 
 from meterstream.files.meters import read_meters
 from meterstream.files.options import ReadOptions
-from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import FACTS
 from tests.files.samples import BERLIN, workbook
@@ -34,6 +34,56 @@ def test_the_meter_column_is_named_as_usual_or_as_in_the_readings(facts, heading
     content = workbook(Meters=[[heading, "multiplier"], ["m", 40]])
     found = facts(content, columns={"meter": "Zähler", "index": "Stand"}, format="rtlamr")
     assert found[STATED].rows() == [("m", "multiplier", "40", BEGINNING_MS)]
+
+
+def test_a_fact_can_be_limited_to_a_register_and_a_time(facts):
+    found = facts(
+        "meter,register,direction,multiplier,valid_from,Valid to\n"
+        "m,net,BOTH,,,\nm,,Forward,10,01/05/2025,13/05/2025\nm,net,,20,01/05/2025,\n"
+    )
+    assert found["register", "fact", "value", "valid_from_ms", "valid_to_ms"].rows() == [
+        ("net", "direction", "both", BEGINNING_MS, END_MS),
+        (None, "multiplier", "10", 1746050400000, 1747087200000),
+        (None, "direction", "forward", 1746050400000, 1747087200000),
+        ("net", "multiplier", "20", 1746050400000, END_MS),
+    ]
+
+
+@pytest.mark.parametrize("end", ["9999-12-31", "99991231", "31.12.9999", "9999-12-31T23:59:59Z"])
+def test_the_last_day_of_9999_is_no_end(facts, end):
+    assert facts(f"meter,multiplier,valid_to\nm,10,{end}\n")["valid_to_ms"].item() == END_MS
+
+
+@pytest.mark.parametrize(
+    ("given", "heading", "register"),
+    [
+        ("OBIS", "OBIS", "T1"),
+        ("OBIS", "register", "T1"),
+        ("OBIS", "note", None),
+        ("Direction", "register", "T1"),
+        ("Direction", "note", None),
+    ],
+)
+def test_a_heading_given_for_the_register_may_be_the_readings_alone(
+    facts, given, heading, register
+):
+    found = facts(f"meter,{heading},direction\nm,T1,both\n", columns={"register": given})
+    assert found["register", "fact", "value"].rows() == [(register, "direction", "both")]
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("b,,up,,", "a direction is forward, both or resetting, not 'up'"),
+        ("b,,both,,soon", "valid_to 'soon' is not a date"),
+        ("b,,both,2025-05-01,2025-05-01", "valid_to is exclusive, and must be after valid_from$"),
+        (f"b,{'r' * 257},both,,", "a register has at most 256 characters$"),
+        ("a,T1,both,,2025-05-01", "meter 'a' has another valid_to for this direction at .*:2"),
+    ],
+)
+def test_a_bad_direction_or_limit_refuses_the_file(facts, row, words):
+    with pytest.raises(BadInputError, match=f"r.csv:3: {words}"):
+        facts(f"meter,register,direction,valid_from,valid_to\na,T1,both,,\n{row}\n")
 
 
 def test_headings_alone_state_nothing(facts):
