@@ -17,7 +17,7 @@ from tests.secured import start_secured_kafka
 # The tests start hundreds of processes, and each would compile every module again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-pytest_plugins = ["tests.postgres"]
+pytest_plugins = ["tests.postgres", "tests.released.fixtures"]
 
 # The same examples in every run. `--hypothesis-profile thorough` draws many more, and new ones.
 settings.register_profile(
