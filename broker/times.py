@@ -2,7 +2,6 @@
 
 from datetime import date, datetime
 from functools import partial
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -24,7 +23,7 @@ def read_instant(text: str, calendar: Calendar) -> int | Reason:
         moment = datetime.fromisoformat(text)
         if moment.tzinfo:
             return epoch_ms(moment)
-        first, second = (moment.replace(tzinfo=ZoneInfo(calendar.timezone), fold=n) for n in (0, 1))
+        first, second = (moment.replace(tzinfo=calendar.zone.tzinfo, fold=n) for n in (0, 1))
         return Reason.AMBIGUOUS_TIME if epoch_ms(first) < epoch_ms(second) else epoch_ms(first)
     except (ValueError, OverflowError):
         return Reason.UNREADABLE

@@ -6,6 +6,7 @@ import polars as pl
 from meterstream.cli.summary import echo_differences
 from meterstream.cli.terminal import echo_table
 from meterstream.harness.demo import Demonstration
+from meterstream.metering.calendar import moment_text
 from meterstream.metering.results import as_text
 
 
@@ -13,7 +14,7 @@ def echo_demonstration(shown: Demonstration) -> None:
     stream, batch = (
         as_text(
             results.totals.select(
-                "region", "consumption", month=pl.col("window_start").dt.to_string("%Y-%m")
+                "region", "consumption", month=moment_text(pl.col("window_start")).str.head(7)
             )
         )
         for results in (shown.stream, shown.batch)

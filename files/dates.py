@@ -80,7 +80,7 @@ def periods(text: pl.Series, order: str | None) -> pl.Series:
             r"[A-Z]+-[0-9]{2}-01": "%B-%y-%d",
         },
     )
-    spelt = pl.coalesce(first_day.dt.to_string("%Y-%m"), _date(name, order).dt.to_string())
+    spelt = pl.coalesce(first_day.cast(pl.String).str.head(7), _date(name, order).cast(pl.String))
     names = distinct.to_frame("text").select(spelt).to_series()
     return text.replace_strict(distinct, names, default=None, return_dtype=pl.String)
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS, QUARTER_HOUR_MS, Calendar
+from meterstream.metering.calendar import DAY_MS, HOUR_MS, QUARTER_HOUR_MS, Calendar
 from meterstream.metering.inputs import READINGS, SERIES
 
 # A reading at a clock change. `repeat_ms` is how much later the clock shows that time again,
@@ -19,31 +19,13 @@ def instants(times: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     clock_ms, bare = pl.col("clock_ms"), pl.col("bare")
     if (calendar.timezone == "UTC" and not times["bare"].any()) or times["utc"].all():
         return times.select(at_ms=clock_ms, repeat_ms=pl.lit(None, pl.Int64))
-    start_ms = calendar.day_start.hour * HOUR_MS + calendar.day_start.minute * MINUTE_MS
-    times = times.with_columns(clock_ms + bare.cast(pl.Int64) * start_ms)
-
-    def zoned(clock_ms: pl.Expr, which: str) -> pl.Expr:
-        naive = clock_ms.cast(pl.Datetime("ms")).dt
-        return naive.replace_time_zone(
-            calendar.timezone, ambiguous=pl.lit(which), non_existent="null"
-        ).to_physical()
-
-    # Offsets change only on the minute, and minutes are fewer than rows.
-    minute_ms = clock_ms // MINUTE_MS * MINUTE_MS
-    first, last = pl.col("first"), pl.col("last")
-    minutes = (
-        times.select(minute_ms.unique())
-        .with_columns(first=zoned(clock_ms, "earliest"), last=zoned(clock_ms, "latest"))
-        .select(
-            minute_ms=clock_ms,
-            offset_ms=clock_ms - first.fill_null(zoned(clock_ms - DAY_MS, "latest") + DAY_MS),
-            repeat_ms=pl.when(first.is_null()).then(0).when(last > first).then(last - first),
-        )
-    )
-    rows = times.with_columns(minute_ms=minute_ms)
-    return rows.join(minutes, on="minute_ms", how="left", maintain_order="left").select(
-        at_ms=pl.when("utc").then(clock_ms).otherwise(clock_ms - pl.col("offset_ms")),
-        repeat_ms=pl.when(~pl.col("utc") & ~bare & clock_ms.is_not_null()).then("repeat_ms"),
+    times = times.with_columns(clock_ms + bare.cast(pl.Int64) * calendar.day_start_ms)
+    first_ms, second_ms = calendar.zone.instants(times["clock_ms"].fill_null(0).to_numpy())
+    first, second = pl.col("first_ms"), pl.col("second_ms")
+    is_local = ~pl.col("utc") & clock_ms.is_not_null()
+    return times.with_columns(first_ms=first_ms, second_ms=second_ms).select(
+        at_ms=pl.when(is_local).then(first).otherwise(clock_ms),
+        repeat_ms=pl.when(is_local & ~bare & (first != second)).then((second - first).clip(0)),
     )
 
 
@@ -85,7 +67,6 @@ def decided(undecided: pl.DataFrame, others: pl.DataFrame, calendar: Calendar) -
 
 
 def _change_ms(near_ms: int, calendar: Calendar) -> int:
-    """The first quarter hour on the new offset, for a change within a day of this quarter hour."""
-    quarters = range(near_ms - DAY_MS, near_ms + DAY_MS, QUARTER_HOUR_MS)
-    old = calendar.local(quarters[0]).utcoffset()
-    return next((at for at in quarters if calendar.local(at).utcoffset() != old), near_ms)
+    """When the offset changes, within a day of this instant."""
+    starts_ms, _ = calendar.zone.offsets(near_ms - DAY_MS, near_ms + DAY_MS)
+    return int(starts_ms[1]) if len(starts_ms) > 1 else near_ms

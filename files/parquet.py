@@ -37,6 +37,8 @@ def parquet_sheets(name: str, file: BinaryIO, vocabulary: Vocabulary) -> Iterato
 
 
 def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:  # an instant needs no zone rules
+        column = column.cast(pl.Datetime(dtype.time_unit, "UTC"))
     text = column.cast(pl.String)
     if dtype.is_float() or dtype.is_decimal():  # as `typed_number_text` does
         return text.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0").str.replace(r"\.0+$", "")

@@ -16,6 +16,7 @@ from meterstream.jobs.batch import batch
 from meterstream.jobs.watcher import Watcher
 from meterstream.lake import declaration as declared
 from meterstream.lake.curated import curated_shape
+from meterstream.lake.dates import Dates
 from meterstream.lake.location import Location
 from meterstream.lake.raw import Raw
 from meterstream.lake.table import Table, Traffic, on
@@ -113,7 +114,7 @@ def study_lakehouse(network: Network, folder: Path, watcher: Watcher) -> Study:
 def _declaration(readings: pl.DataFrame) -> declared.Declaration:
     """Here, unlike on real data, what is to be expected is known: the clean input's figures."""
     totals = batch(Inputs(readings), METHOD).results.totals
-    baseline = totals.select(pl.col("window_start").dt.date(), "region", "consumption")
+    baseline = Dates(METHOD.calendar).dated(totals).select("date", "region", "consumption")
     regions = declared.RegionsCheck(expected=tuple(readings["region"].unique().sort()))
     return declared.Declaration(
         schema=declared.SchemaCheck(needs_region=True),

@@ -181,7 +181,7 @@ def _changes(
     )
     stored = pl.Schema(
         dict.fromkeys(_FACT_TEXTS, pl.String())
-        | dict.fromkeys(("valid_from", "valid_to"), pl.Datetime("ms", calendar.timezone))
+        | dict.fromkeys(("valid_from", "valid_to"), calendar.zone.dtype)
     )
     old_facts = read_table(since, "facts", stored, optional=["valid_to"]).with_columns(
         pl.col("register").replace("", None), *validity_ms()

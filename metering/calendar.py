@@ -1,16 +1,23 @@
 """Calendar windows in a time zone. Instants are milliseconds since the Unix epoch."""
 
 import re
-from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Literal, Self, cast
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+import numpy as np
 import polars as pl
 
 from meterstream.metering.errors import BadInputError
+from meterstream.metering.zones import (
+    YEAR_MS,
+    Int64s,
+    Zone,
+    moment_texts,
+    years_between,
+    zone_named,
+)
 
 Window = Literal["15min", "hour", "day", "month"]
 
@@ -33,6 +40,7 @@ END_MS = 2**61
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIT_MS = {"s": SECOND_MS, "min": MINUTE_MS, "h": HOUR_MS, "d": DAY_MS, "w": 7 * DAY_MS}
 _LONGEST_DURATION_MS = 300 * 366 * DAY_MS
+_USUAL_YEARS = range(7, 234)  # 1977 to 2204, as `years_between` counts
 
 
 def epoch_ms(moment: datetime) -> int:
@@ -77,18 +85,33 @@ class Calendar:
     day_start: time = time(0)
 
     def __post_init__(self) -> None:
-        try:
-            pl.Series(dtype=pl.Datetime("ms", ZoneInfo(self.timezone).key))
-        except (ZoneInfoNotFoundError, ValueError, OSError, pl.exceptions.PolarsError):
-            raise BadInputError(
-                f"{self.timezone!r} is not a time zone; use a name such as Europe/Madrid or UTC"
-            ) from None
+        zone_named(self.timezone)  # refuses an unknown name
         if self.day_start.minute % 15 or self.day_start.second or self.day_start.tzinfo:
             raise BadInputError(f"a day must start on a local quarter hour, not {self.day_start}")
 
+    @property
+    def zone(self) -> Zone:
+        return zone_named(self.timezone)
+
+    @property
+    def day_start_ms(self) -> int:
+        """What the clock shows when a day starts, counted from midnight."""
+        return self.day_start.hour * HOUR_MS + self.day_start.minute * MINUTE_MS
+
+    def boundaries_ms(self, from_ms: int, to_ms: int) -> Int64s:
+        """Ascending boundaries, from the last before `from_ms` to the first after `to_ms`.
+
+        The array is part of a cached one: do not write to it.
+        """
+        reach_ms = LONGEST_MS[self.window] + DAY_MS  # some clocks have changed by hours
+        years = years_between(min(from_ms, to_ms) - reach_ms, max(from_ms, to_ms) + reach_ms)
+        known_ms = _boundaries_covering(self, years)
+        first, last = known_ms.searchsorted(from_ms) - 1, known_ms.searchsorted(to_ms, "right")
+        return known_ms[first : last + 1]
+
     def boundaries(self, from_ms: int, to_ms: int) -> pl.Series:
-        """Ascending boundaries, from the last before `from_ms` to the first after `to_ms`."""
-        return pl.Series(self._boundaries(from_ms, to_ms), dtype=pl.Int64)
+        """`boundaries_ms` as a column."""
+        return pl.Series(self.boundaries_ms(from_ms, to_ms))
 
     def spanning(self, instants_ms: pl.Series) -> pl.Series:
         """The `boundaries` around some instants, of which there must be at least one."""
@@ -96,24 +119,14 @@ class Calendar:
 
     def floor(self, at_ms: int) -> int:
         """The last boundary at or before an instant."""
-        return self._boundaries(at_ms, at_ms)[-2]
+        return int(self.boundaries_ms(at_ms, at_ms)[-2])
 
     def ceiling(self, at_ms: int) -> int:
         """The first boundary at or after an instant."""
-        return self._boundaries(at_ms, at_ms)[1]
-
-    def _boundaries(self, from_ms: int, to_ms: int) -> list[int]:
-        first, last = self.day_of(from_ms - 1), self.day_of(to_ms)
-        if self.window == "month":
-            months = range(_month_number(first), _month_number(last) + 2)
-            found = [self.start_of(_first_day(month)) for month in months]
-        else:
-            days = (first + timedelta(n) for n in range((last - first).days + 3))
-            found = [boundary for day in days for boundary in _boundaries_in_day(self, day)]
-        return found[bisect_left(found, from_ms) - 1 : bisect_right(found, to_ms) + 1]
+        return int(self.boundaries_ms(at_ms, at_ms)[1])
 
     def start_of(self, day: date) -> int:
-        return epoch_ms(datetime.combine(day, self.day_start, ZoneInfo(self.timezone)))
+        return epoch_ms(datetime.combine(day, self.day_start, self.zone.tzinfo))
 
     def day_of(self, at_ms: int) -> date:
         """The day that holds an instant, which before `day_start` is the previous date."""
@@ -123,7 +136,7 @@ class Calendar:
         return day
 
     def local(self, at_ms: int) -> datetime:
-        return (_EPOCH + timedelta(milliseconds=at_ms)).astimezone(ZoneInfo(self.timezone))
+        return (_EPOCH + timedelta(milliseconds=at_ms)).astimezone(self.zone.tzinfo)
 
     def later(self, at_ms: int, duration: Duration) -> int:
         """An instant moved on by a duration. The order of instants is kept."""
@@ -149,13 +162,13 @@ class Calendar:
             return None
 
     def moment(self, at_ms: pl.Expr) -> pl.Expr:
-        """Instants as datetimes in this zone."""
-        return at_ms.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(self.timezone)
+        """Instants as datetimes that are labelled with this zone. Spell them with `moment_text`."""
+        return at_ms.cast(pl.Int64).cast(self.zone.dtype)
 
 
 def moment_text(moment: pl.Expr) -> pl.Expr:
     """ISO 8601 with the zone's offset, and a fraction only where there is one."""
-    return moment.dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")
+    return moment.map_batches(moment_texts, pl.String, is_elementwise=True)
 
 
 def _month_number(day: date) -> int:
@@ -166,16 +179,54 @@ def _first_day(month_number: int) -> date:
     return date(month_number // 12, month_number % 12 + 1, 1)
 
 
-@lru_cache(maxsize=4096)
-def _boundaries_in_day(calendar: Calendar, day: date) -> tuple[int, ...]:
-    start_ms, end_ms = calendar.start_of(day), calendar.start_of(day + timedelta(1))
-    if calendar.window == "day":
-        return (start_ms,) if start_ms < end_ms else ()  # Samoa skipped a whole day
-    if calendar.window == "15min" or end_ms - start_ms == DAY_MS:
-        return tuple(range(start_ms, end_ms, LONGEST_MS[calendar.window]))
-    # Some clocks change by half an hour, and their hours must still start on the hour.
-    return tuple(
-        at_ms
-        for at_ms in range(start_ms, end_ms, QUARTER_HOUR_MS)
-        if at_ms == start_ms or calendar.local(at_ms).minute == calendar.day_start.minute
-    )
+# The longest span that each calendar was asked for. An entry is replaced and never changed, so
+# threads need no lock: at worst two of them do the same work.
+_longest: dict[Calendar, tuple[range, Int64s]] = {}
+
+
+def _boundaries_covering(calendar: Calendar, years: range) -> Int64s:
+    """The boundaries in these years, and perhaps in others around them."""
+    # Short spans are cached apart, or one look at 1980 and one at 2199 would list all between.
+    if len(years) <= 2 or years[0] not in _USUAL_YEARS or years[-1] not in _USUAL_YEARS:
+        return _recent_boundaries_in(calendar, years)
+    known, known_ms = _longest.get(calendar) or (years[:0], np.empty(0, np.int64))
+    if years.start < known.start or years.stop > known.stop:
+        wanted = range(min(years.start, known.start), max(years.stop, known.stop))
+        before = [_boundaries_in(calendar, range(n, n + 1)) for n in wanted if n < known.start]
+        after = [_boundaries_in(calendar, range(n, n + 1)) for n in wanted if n >= known.stop]
+        known_ms = np.concatenate([*before, known_ms, *after])
+        _longest[calendar] = wanted, known_ms
+    return known_ms
+
+
+def _boundaries_in(calendar: Calendar, years: range) -> Int64s:
+    from_ms, to_ms = years.start * YEAR_MS, years.stop * YEAR_MS
+    if max(-from_ms, to_ms) > 10_000 * YEAR_MS:
+        raise OverflowError("date value out of range")
+    days = np.arange(from_ms // DAY_MS - 3, to_ms // DAY_MS + 3)
+    if calendar.window == "month":
+        dates = days.view("datetime64[D]")
+        days = days[dates == dates.astype("datetime64[M]")]
+    starts_ms, _ = calendar.zone.instants(days * DAY_MS + calendar.day_start_ms)
+    found_ms = np.unique(starts_ms)  # Samoa skipped a whole day
+    if calendar.window in ("15min", "hour"):
+        found_ms = _split_days(calendar, found_ms)
+    return found_ms[found_ms.searchsorted(from_ms) : found_ms.searchsorted(to_ms)]
+
+
+_recent_boundaries_in = lru_cache(maxsize=64)(_boundaries_in)
+
+
+def _split_days(calendar: Calendar, edges_ms: Int64s) -> Int64s:
+    """The starts of the hours or quarter hours in the days between these edges."""
+    lengths_ms = np.diff(edges_ms)[:, None]
+    into_day_ms = np.arange(0, lengths_ms.max(), QUARTER_HOUR_MS)
+    quarters_ms = edges_ms[:-1, None] + into_day_ms  # a row for each day
+    is_start = into_day_ms < lengths_ms
+    if calendar.window == "hour":
+        # Some clocks change by half an hour, and their hours must still start on the hour.
+        clocks_ms = quarters_ms + calendar.zone.offsets_at(quarters_ms) - calendar.day_start_ms
+        by_clock = (clocks_ms % HOUR_MS < MINUTE_MS) | (into_day_ms == 0)
+        is_start &= np.where(lengths_ms == DAY_MS, into_day_ms % HOUR_MS == 0, by_clock)
+    starts_ms: Int64s = quarters_ms[is_start]
+    return starts_ms

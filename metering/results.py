@@ -8,8 +8,8 @@ from typing import Self
 import polars as pl
 
 from meterstream.metering.amounts import AMOUNT, amount_text
-from meterstream.metering.calendar import moment_text
 from meterstream.metering.inputs import REJECTED, SERIES
+from meterstream.metering.zones import moment_texts, zone_named
 
 # The columns that identify a row. They are its key on a topic and its order in a file.
 KEYS = {
@@ -23,7 +23,7 @@ KEYS = {
 
 @cache
 def schemas(timezone: str) -> Mapping[str, pl.Schema]:
-    text, count, moment = pl.String(), pl.Int64(), pl.Datetime("ms", timezone)
+    text, count, moment = pl.String(), pl.Int64(), zone_named(timezone).dtype
     window = {"window_start": moment, "window_end": moment, "consumption": AMOUNT}
     return {
         "consumption": pl.Schema(
@@ -80,17 +80,12 @@ class Results:
 
 def as_text(rows: pl.DataFrame) -> pl.DataFrame:
     """Times and amounts spelt as in every file and topic. Other columns stay as they are."""
-    spelt = {}
+    spelt: dict[str, pl.Expr | pl.Series] = {}
     for name, dtype in rows.schema.items():
         if isinstance(dtype, pl.Decimal):
             spelt[name] = amount_text(pl.col(name))
         elif isinstance(dtype, pl.Datetime):
-            distinct = rows[name].unique().drop_nulls()  # few, and formatting is slow
-            texts = distinct.to_frame().select(moment_text(pl.col(name))).to_series()
-            instants = pl.col(name).to_physical()
-            spelt[name] = instants.replace_strict(distinct.to_physical(), texts, default=None).cast(
-                pl.String
-            )
+            spelt[name] = moment_texts(rows[name])
     return rows.with_columns(**spelt)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, Self
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -98,7 +97,7 @@ class Spell:
         try:
             start, length = text.split("/")
             moment = datetime.fromisoformat(start)
-            moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(calendar.timezone))
+            moment = moment.replace(tzinfo=moment.tzinfo or calendar.zone.tzinfo)
             return cls(epoch_ms(moment), calendar.later(epoch_ms(moment), Duration.parse(length)))
         except (ValueError, OverflowError):
             raise BadInputError(

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import uuid
+import zoneinfo
 from contextlib import closing
 
 import pytest
@@ -16,6 +17,9 @@ from tests.secured import start_secured_kafka
 
 # The tests start hundreds of processes, and each would compile every module again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# The model must read the pinned tzdata package too, and not the system's older or newer files.
+zoneinfo.reset_tzpath([])
 
 pytest_plugins = ["tests.postgres", "tests.released.fixtures"]
 
