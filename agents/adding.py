@@ -13,7 +13,7 @@ from meterstream.broker.topics import Role
 from meterstream.metering.amounts import amount_from_micro
 from meterstream.metering.results import KEYS
 from meterstream.metering.settings import Settings
-from meterstream.metering.totals import QUALITIES
+from meterstream.metering.results import QUALITIES
 from meterstream.tables.position import require_same_options
 from meterstream.tables.table import Table
 from meterstream.tables.totals import Totals

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 
 from meterstream.metering.calendar import BEGINNING_MS, SECOND_MS, Duration
-from meterstream.metering.tardiness import bin_edges
+from meterstream.metering.lateness import bin_edges
 from meterstream.tables.windows import Head
 
 _SOURCE = ("topic", "partition")

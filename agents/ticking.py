@@ -2,7 +2,7 @@
 
 from meterstream.broker.source_records import tick_value
 from meterstream.metering.calendar import BEGINNING_MS, SECOND_MS
-from meterstream.metering.clock import next_close_ms
+from meterstream.metering.watermark import next_close_ms
 from meterstream.metering.settings import Settings
 from meterstream.tables.windows import Head
 

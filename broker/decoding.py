@@ -23,7 +23,7 @@ from meterstream.broker.source_records import (
 from meterstream.broker.times import read_instant, read_instants
 from meterstream.metering.amounts import MICRO, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
-from meterstream.metering.clock import Tick
+from meterstream.metering.watermark import Tick
 from meterstream.metering.facts import STATED_FACTS, fact_problem
 from meterstream.metering.inputs import (
     METER_FACTS,

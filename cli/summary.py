@@ -9,7 +9,7 @@ from meterstream.cli.terminal import echo_table, printable
 from meterstream.jobs.delivery import Delivery
 from meterstream.metering.calendar import moment_text
 from meterstream.metering.results import as_text
-from meterstream.metering.totals import QUALITIES
+from meterstream.metering.results import QUALITIES
 
 _MOST_LISTED = 50
 

@@ -9,7 +9,6 @@ from itertools import chain
 import polars as pl
 
 from meterstream.files import limits
-from meterstream.files.conversion import TARGETS, converted, with_new_targets
 from meterstream.files.formats import is_line_by_line, text_table
 from meterstream.files.intervals import refuse_interval_consumption
 from meterstream.files.local_times import UNDECIDED, decided
@@ -46,7 +45,6 @@ def stream_readings(
         return
     reader = TableReader(options, calendar)
     earlier = UNDECIDED.to_frame()  # a repeated hour's first pass tells its second apart
-    targets = TARGETS.to_frame()
     for count, sheet in enumerate(_sheets(_arrivals(start, pipe, options), options)):
         reader.add(sheet)
         rows = Rows.joined(reader.take(now_ms()))
@@ -58,10 +56,8 @@ def stream_readings(
             readings = pl.concat([readings, placed])
         if count == 0 and not options.trust_index:
             refuse_interval_consumption(readings, STDIN_NAME)
-        targets = with_new_targets(targets, readings)
-        readings, unfit = converted(readings, targets, calendar)
-        if len(set_aside := pl.concat([rows.set_aside, unfit])) or len(readings):
-            yield Inputs(readings=readings, set_aside=set_aside)
+        if len(rows.set_aside) or len(readings):
+            yield Inputs(readings=readings, set_aside=rows.set_aside)
 
 
 def _sheets(arrivals: Iterator[tuple[Block, list[Flaw]]], options: ReadOptions) -> Iterator[Sheet]:

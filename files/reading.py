@@ -7,7 +7,6 @@ from pathlib import Path
 
 import polars as pl
 
-from meterstream.files.conversion import converted, may_change_unit, target_units
 from meterstream.files.formats import sheets_of
 from meterstream.files.intervals import refuse_interval_consumption
 from meterstream.files.local_times import decided
@@ -58,13 +57,10 @@ def inputs_of(tables: Sequence[Table], calendar: Calendar) -> Inputs:
     if not tables:
         return Inputs()
     rows = Rows.joined([table.rows for table in tables])
-    readings, set_aside = rows.readings, rows.set_aside
+    readings = rows.readings
     if len(rows.undecided):
         readings = pl.concat([readings, decided(rows.undecided, readings, calendar)])
-    if may_change_unit(readings):
-        readings, unfit = converted(readings, target_units(readings), calendar)
-        set_aside = pl.concat([set_aside, unfit])
-    return Inputs(readings=readings, set_aside=set_aside)
+    return Inputs(readings=readings, set_aside=rows.set_aside)
 
 
 def _table(

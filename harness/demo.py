@@ -10,7 +10,7 @@ from meterstream.jobs.batch import batch
 from meterstream.jobs.topology import open_topology
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import SECOND_MS, Calendar, Duration
-from meterstream.metering.comparison import differences
+from meterstream.metering.derived.comparison import differences
 from meterstream.metering.evaluation import Method
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.results import Results

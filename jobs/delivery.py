@@ -12,14 +12,14 @@ import polars as pl
 
 from meterstream.files.writing import OutFormat, check_writable, read_table, write_tables
 from meterstream.jobs.outcome import Outcome
-from meterstream.metering.attendance import take_attendance
+from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import standing, validity_moments, validity_ms
 from meterstream.metering.inputs import SERIES
-from meterstream.metering.restatement import restatements
+from meterstream.metering.derived.changes import restatements
 from meterstream.metering.results import Results, schemas
-from meterstream.metering.rules import RULES_VERSION
+from meterstream.metering.core.records import RULES_VERSION
 
 FOLDER_VERSION = 1
 MANIFEST = "manifest.json"
@@ -98,17 +98,18 @@ def prepare(outcome: Outcome, destination: Destination) -> Delivery:
     results = _within(outcome.results, limits_ms)
     span_ms = _span_ms(results.consumption, limits_ms)
     judged_ms = range(span_ms.start, max(span_ms.start, min(span_ms.stop, outcome.complete_ms)))
-    attendance = take_attendance(
+    completeness = completeness_of(
         replace(outcome.results, totals=results.totals), outcome.facts, calendar, judged_ms
     )
     facts = standing(outcome.facts)
     valid_from, valid_to = validity_moments(calendar)
     tables = {
         "consumption": results.consumption,
-        "totals": attendance.totals,
+        "totals": completeness.totals,
         "rejected": results.rejected,
         "breaks": results.breaks,
-        "missing": attendance.missing,
+        "alerts": results.alerts,
+        "missing": completeness.missing,
         "late": outcome.late,
         "facts": facts.select(*_FACT_TEXTS[:4], valid_from, *_FACT_TEXTS[4:], valid_to),
     }
@@ -127,12 +128,14 @@ def _within(results: Results, limits_ms: range) -> Results:
     # A rejection with no readable time may belong to any range.
     rejected = at.to_physical().is_between(limits_ms.start, limits_ms.stop).fill_null(True)
     before_ms, after_ms = (pl.col(name).to_physical() for name in ("at_before", "at_after"))
+    since_ms, until_ms = pl.col("since").to_physical(), pl.col("until").to_physical().fill_null(END_MS)
     return replace(
         results,
         consumption=results.consumption.filter(inside),
         totals=results.totals.filter(inside),
         rejected=results.rejected.filter(rejected),
         breaks=results.breaks.filter(before_ms < limits_ms.stop, after_ms > limits_ms.start),
+        alerts=results.alerts.filter(since_ms < limits_ms.stop, until_ms >= limits_ms.start),
     )
 
 
@@ -145,7 +148,7 @@ def _span_ms(rows: pl.DataFrame, limits_ms: range) -> range:
 
 
 def _uncovered(rows: pl.DataFrame, span_ms: range) -> int:
-    is_whole = pl.col("quality") != "partial"
+    is_whole = pl.col("covered_seconds").to_physical() == (_END_MS - _START_MS) * 1000
     edges = rows.group_by(SERIES).agg(
         covered=(is_whole & (span_ms.start == _START_MS)).any()
         & (is_whole & (span_ms.stop == _END_MS)).any()

@@ -16,9 +16,9 @@ from meterstream.jobs.snapshot import read_output
 from meterstream.jobs.source import Logged, at_home, decoded_source
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
-from meterstream.metering.clock import Passage
+from meterstream.metering.watermark import Passage
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.explanation import Explanation, explain
+from meterstream.metering.derived.explain import Explanation, explain
 from meterstream.metering.facts import standing, stated_in_order
 from meterstream.metering.inputs import Inputs, Reason
 from meterstream.metering.settings import Settings

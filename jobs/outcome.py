@@ -13,8 +13,8 @@ from meterstream.metering.calendar import BEGINNING_MS, END_MS, Window
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method, Tally
 from meterstream.metering.results import Results
-from meterstream.metering.rollup import is_coarser, roll_up
-from meterstream.metering.totals import totals_of
+from meterstream.metering.derived.rollup import is_coarser, roll_up
+from meterstream.metering.derived.totals import totals_of
 
 
 @dataclass(frozen=True)

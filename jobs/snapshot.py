@@ -15,7 +15,7 @@ from meterstream.broker.row_records import LATE, output_schemas, read_history, s
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.results import KEYS, Results, schemas
 from meterstream.metering.settings import Settings
-from meterstream.metering.totals import totals_of
+from meterstream.metering.derived.totals import totals_of
 
 
 @dataclass(frozen=True)

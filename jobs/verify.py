@@ -13,11 +13,11 @@ from meterstream.broker.topics import Role, Topics
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.source import Logged, read_source
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.comparison import DIFFERENCES, differences
+from meterstream.metering.derived.comparison import DIFFERENCES, differences
 from meterstream.metering.reference import compute
 from meterstream.metering.results import KEYS, Results
 from meterstream.metering.settings import Settings
-from meterstream.metering.totals import totals_of
+from meterstream.metering.derived.totals import totals_of
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from meterstream.lake.publication import attended
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.totals import QUALITIES
+from meterstream.metering.results import QUALITIES
 
 _GROUP = ("region", "register", "unit")
 

@@ -26,7 +26,7 @@ from meterstream.lake.workspace import DAILY_CARRY, Workspace
 from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.evaluation import Method
-from meterstream.metering.rules import RULES_VERSION
+from meterstream.metering.core.records import RULES_VERSION
 
 Show = Callable[[str, int, int | None], None]
 

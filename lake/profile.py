@@ -9,7 +9,7 @@ from meterstream.lake.workspace import Workspace
 from meterstream.metering.amounts import MICRO
 from meterstream.metering.facts import in_force, timeline
 from meterstream.metering.inputs import Fact
-from meterstream.metering.rows import UNASSIGNED
+from meterstream.metering.results import UNASSIGNED
 
 PROFILE = pl.Schema(
     {"date": pl.Date()}

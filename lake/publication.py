@@ -11,13 +11,13 @@ from meterstream.lake.replay import Revision, applied
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.attendance import take_attendance
+from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.changes import Change
 from meterstream.metering.facts import standing
-from meterstream.metering.restatement import restatements
+from meterstream.metering.derived.changes import restatements
 from meterstream.metering.results import KEYS, Results
-from meterstream.metering.totals import totals_of
+from meterstream.metering.derived.totals import totals_of
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def attended(
     )
     empty = Results.joined([], calendar.timezone)
     results = replace(empty, consumption=firsts, totals=totals, silences=silences)
-    return take_attendance(results, facts, calendar, span_ms).totals
+    return completeness_of(results, facts, calendar, span_ms).totals
 
 
 def _among(days: Set[date]) -> pl.Expr:

@@ -6,7 +6,7 @@ import polars as pl
 
 from meterstream.metering.calendar import Calendar, Duration
 from meterstream.metering.inputs import SERIES
-from meterstream.metering.rules import LONGEST_SPAN_MS
+from meterstream.metering.core.order import LONGEST_SPAN_MS
 
 _GRACES = (
     "0",

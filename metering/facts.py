@@ -1,9 +1,13 @@
 """Dated facts about a meter, and which of them is in force when."""
 
+import numpy as np
 import polars as pl
 
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, NANO, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
+from meterstream.metering.core.records import DirectionCode, FactKind, RulingCode, SeriesFact
+from meterstream.metering.native import Records
+from meterstream.metering.numbering import TextNumbers
 from meterstream.metering.inputs import FACTS, NAME_LIMIT, Direction, Fact, Ruling
 
 # Facts as a log holds them. Of two about the same thing, the later `stated_ms` wins, then the
@@ -17,7 +21,8 @@ SUBJECT = ("meter", "register", "fact", "valid_from_ms")
 _NO_LIMIT_MS = {"valid_from": BEGINNING_MS, "valid_to": END_MS}
 _MULTIPLIER_LIMIT = 10**6
 _REASON_LIMIT = 2_000
-_NO_CHANGES = pl.DataFrame(schema={"series": pl.UInt32, "from_ms": pl.Int64, "value": pl.String})
+_KINDS = {kind.name.lower(): kind.value for kind in FactKind}
+_CODES = {code.name.lower(): code.value for code in (*DirectionCode, *RulingCode)}
 
 
 def multiplier_nano(value: pl.Expr) -> pl.Expr:
@@ -93,19 +98,72 @@ def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
     return facts.sort("offset").filter(is_news.over(SUBJECT))
 
 
+def series_facts(facts: pl.DataFrame, series: pl.DataFrame, texts: TextNumbers) -> Records:
+    """`STATED_FACTS` for the core. `series` gives the `meter` and `register` of each `series`."""
+    if facts.is_empty() or (theirs := facts.join(series, on="meter", how="semi")).is_empty():
+        return SeriesFact.none()
+    rows = _ranked(theirs, series)
+    fact, value = pl.col("fact"), pl.col("value")
+    regions = rows.select(pl.when(fact == Fact.REGION).then(value)).to_series()
+    numbers = rows.select(
+        "series",
+        "kind",
+        "from_ms",
+        "until_ms",
+        value=pl.when(fact == Fact.REGION)
+        .then(pl.Series(texts.numbers(regions)))
+        .when(fact == Fact.MODULUS)
+        .then(micro_from_text(value))
+        .when(fact == Fact.MULTIPLIER)
+        .then(multiplier_nano(value))
+        .otherwise(value.replace_strict(_CODES, default=1)),
+    )
+    matrix = np.ascontiguousarray(numbers.cast(pl.Int64).to_numpy(order="c"))
+    return matrix.reshape(-1).view(SeriesFact.dtype)
+
+
 def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFrame:
-    """When one fact changes: `series`, `from_ms` and `value`, in that order."""
-    if facts.is_empty() or (stated := facts.filter(pl.col("fact") == fact)).is_empty():
-        return _NO_CHANGES
-    rank = pl.col("rank")
+    """When one fact changes: `series`, `from_ms` and `value`, which is null where none holds."""
+    rows = _ranked(facts.filter(pl.col("fact") == fact), series)
+    changes = pl.concat(rows.select("series", at_ms=edge) for edge in ("from_ms", "until_ms"))
+    holds = pl.col("at_ms").is_between("from_ms", "until_ms", closed="left")
     return (
-        stated.sort("valid_from_ms", "stated_ms", "offset")
-        .with_row_index("rank")
-        .join(series.select("series", "meter"), on="meter")
-        .with_columns(from_ms=pl.max_horizontal("valid_from_ms", "applies_from_ms"))
-        .sort("series", "from_ms", "rank", descending=[False, False, True])
-        .filter(rank == rank.cum_max().over("series"))
-        .select("series", "from_ms", "value")
+        changes.filter(pl.col("at_ms") != END_MS)
+        .unique()
+        .join(rows, on="series", maintain_order="right")
+        .group_by("series", from_ms="at_ms")
+        .agg(pl.col("value").filter(holds).last())
+        .sort("series", "from_ms")
+    )
+
+
+def _ranked(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
+    """Each series' facts with the `from_ms` and `until_ms` of their effect, the weakest first.
+
+    A fact for the register outranks one for the whole meter, and then a later start an earlier.
+    """
+    is_instant, applies_ms = pl.col("kind") >= FactKind.RULING, pl.col("applies_from_ms")
+    replaced_ms = applies_ms.cum_min(reverse=True).shift(-1, fill_value=END_MS).over(SUBJECT)
+    return (
+        without_repeats(facts)
+        .with_columns(kind=pl.col("fact").replace_strict(_KINDS, return_dtype=pl.Int64))
+        .filter(~is_instant | (applies_ms == BEGINNING_MS))  # a late ruling has no effect
+        .sort("stated_ms", "offset")
+        .with_columns(
+            from_ms=pl.max_horizontal("valid_from_ms", applies_ms),
+            until_ms=pl.min_horizontal("valid_to_ms", replaced_ms),
+        )
+        .filter(pl.col("from_ms") < pl.col("until_ms"))
+        .join(series.select("series", "meter", own="register"), on="meter")
+        .filter(pl.col("register").is_null() | (pl.col("register") == pl.col("own")))
+        .sort(
+            "series",
+            "kind",
+            pl.col("register").is_not_null() & ~is_instant,
+            "valid_from_ms",
+            "stated_ms",
+            "offset",
+        )
     )
 
 
@@ -119,28 +177,6 @@ def standing(facts: pl.DataFrame) -> pl.DataFrame:
     since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms")
     held = latest.with_columns(valid_from_ms=since_ms).filter(since_ms < pl.col("valid_to_ms"))
     return held.select(FACTS.names()).sort(FACTS.names())
-
-
-def in_force(rows: pl.DataFrame, changes: pl.DataFrame, at: str) -> pl.Series:
-    """A timeline's value for each row. The rows of a series must ascend in `at`."""
-    found = rows.select("series", at).join_asof(
-        changes, left_on=at, right_on="from_ms", by="series", check_sortedness=False
-    )
-    return found["value"]
-
-
-def rulings(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
-    """The last `ruling` for each `series` and `at_ms`. One that came too late has no effect."""
-    if facts.is_empty():
-        return facts
-    return (
-        facts.filter(pl.col("fact") == Fact.RULING, pl.col("applies_from_ms") == BEGINNING_MS)
-        .join(series, on="meter", suffix="_of_series")
-        .filter(pl.col("register").is_null() | (pl.col("register") == pl.col("register_of_series")))
-        .sort("stated_ms", "offset")
-        .unique(["series", "valid_from_ms"], keep="last")
-        .select("series", at_ms="valid_from_ms", ruling="value")
-    )
 
 
 def unmatched_rulings(facts: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:

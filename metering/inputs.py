@@ -94,7 +94,8 @@ class Reason(StrEnum):
     CONFLICT = "conflict"
     TOO_LOW = "too_low"
     TOO_HIGH = "too_high"
-    JUMP = "jump"
+    JUMP = "jump"  # only in what release 0.1 stored
+    SLIP = "slip"
     VOIDED = "voided"
 
 

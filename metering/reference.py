@@ -1,20 +1,28 @@
-"""The batch: every reading at once, with no clock and no carry."""
+"""The batch: every reading at once, with no watermark and no snapshot."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from meterstream.metering.calendar import END_MS
-from meterstream.metering.carry import CARRY
-from meterstream.metering.evaluation import Evaluation, Method, Tally
-from meterstream.metering.facts import without_repeats
+from meterstream.metering.core.advance import Advanced, advance
+from meterstream.metering.core.run import Known
+from meterstream.metering.core.snapshot import Snapshots
+from meterstream.metering.core.sorting import by_series, order_by
+from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.evaluation import Method, Tally, number_series, reading_records, work_on
+from meterstream.metering.facts import series_facts
 from meterstream.metering.inputs import SERIES
+from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers, TextNumbers
+from meterstream.metering.outputs import Outputs
 from meterstream.metering.results import KEYS, Results
-from meterstream.metering.totals import totals_of
 
 # Series are independent, so taking them a share at a time only bounds the memory.
-_READINGS_AT_A_TIME = 500_000
+_READINGS_AT_A_TIME = 250_000
+_NAMES_AT_A_TIME = 1_000_000
 
 
 def compute(
@@ -25,36 +33,65 @@ def compute(
     until_ms: int = END_MS,
 ) -> tuple[Results, Tally]:
     """The results of screened `READINGS` under `STATED_FACTS`, in order."""
-    parts, tally = [], Tally(rejected=len(set_aside))
-    for evaluation in evaluations(readings, facts, method):
-        parts.append(evaluation.results(until_ms))
-        tally += evaluation.tally()
-    results = Results.joined(parts, method.calendar.timezone)
+    names, numbered = _numbered(readings)
+
+    def compute_share(share: tuple[pl.DataFrame, np.ndarray]) -> tuple[Results, Tally]:
+        series, rows = share
+        advanced, outputs = _advance(series, numbered[rows], facts, method, until_ms, False)
+        counts = (advanced.outcomes[name].sum().item() for name in ("used", "repeated", "rejected"))
+        return outputs.results(advanced.rows, advanced.findings), Tally(*counts)
+
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        parts = list(pool.map(compute_share, _shares(names, numbered)))
+    results = Results.joined([results for results, _ in parts], method.calendar.timezone)
     rejected = pl.concat([results.rejected, set_aside]).unique(KEYS["rejected"], keep="last")
-    totals = totals_of(results.consumption)
-    return replace(results, totals=totals, rejected=rejected).ordered(), tally
+    results = replace(results, totals=totals_of(results.consumption), rejected=rejected)
+    return results.ordered(), sum((tally for _, tally in parts), Tally(rejected=len(set_aside)))
 
 
-def evaluations(
-    readings: pl.DataFrame, facts: pl.DataFrame, method: Method
-) -> Iterator[Evaluation]:
-    facts = without_repeats(facts)
-    names = list(readings.select(SERIES).iter_slices(_READINGS_AT_A_TIME))
-    if not names:
-        return
-    series = (
-        pl.concat(some.group_by(SERIES).len() for some in names)
-        .group_by(SERIES)
-        .sum()
-        .sort(SERIES)
-        .with_row_index("series")
-        .with_columns(share=pl.col("len").cast(pl.Int64).cum_sum() // _READINGS_AT_A_TIME)
-    )
+def trace(readings: pl.DataFrame, facts: pl.DataFrame, method: Method) -> tuple[Advanced, Outputs]:
+    """The core's own result for a few series, whose findings also list each reading it kept."""
+    return _advance(*_numbered(readings), facts, method, END_MS, True)
+
+
+def _numbered(readings: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The series with their counts of readings, and the readings with `series` for their names."""
+    slices = list(readings.select(SERIES).iter_slices(_NAMES_AT_A_TIME)) or [readings]
+    counted = pl.concat(some.group_by(SERIES).len() for some in slices).group_by(SERIES).sum()
+    names = number_series(counted).cast({"series": pl.UInt32, "power": pl.UInt8})
     numbers = pl.concat(
-        some.join(series, on=SERIES, how="left", maintain_order="left").select("series", "share")
-        for some in names
+        some.join(names, on=SERIES, how="left", maintain_order="left").select("series", "power")
+        for some in slices
     )
-    numbered = readings.drop(*SERIES, "period").with_columns(numbers["series"])
-    for (share,), some in series.group_by("share", maintain_order=True):
-        theirs = numbered.filter(numbers["share"] == share)
-        yield Evaluation(some, theirs, facts, CARRY.to_frame(), method)
+    series = names.group_by("series", *SERIES_NAMES, maintain_order=True).agg(pl.sum("len"))
+    return series, readings.drop(*SERIES, "period").hstack(numbers)
+
+
+def _shares(
+    series: pl.DataFrame, readings: pl.DataFrame
+) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """Some series at a time, and the places of their readings."""
+    shares = series["len"].cast(pl.Int64).cum_sum() // _READINGS_AT_A_TIME
+    order, start = order_by(shares.to_numpy()[readings["series"].to_numpy()]), 0
+    for some in series.with_columns(share=shares).partition_by("share"):
+        end = start + int(some["len"].sum())
+        yield some, order[start:end]
+        start = end
+
+
+def _advance(
+    series: pl.DataFrame,
+    readings: pl.DataFrame,
+    facts: pl.DataFrame,
+    method: Method,
+    until_ms: int,
+    lists_kept: bool,
+) -> tuple[Advanced, Outputs]:
+    """The series' numbers must follow on each other. Here they are counted from 0."""
+    from_zero, texts = pl.col("series") - (series["series"].first() or 0), TextNumbers()
+    records = by_series(reading_records(readings.with_columns(from_zero), texts))
+    known = Known(series_facts(facts, series.with_columns(from_zero), texts), until_ms=until_ms)
+    work = work_on(np.arange(len(series)), Snapshots(), records, texts, method)
+    numbers = SeriesNumbers(series.select(*SERIES_NAMES).iter_rows())
+    advanced = advance(work, known, np.empty(0, np.int64), lists_kept=lists_kept)
+    return advanced, Outputs(numbers, texts, method.calendar)

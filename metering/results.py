@@ -18,7 +18,10 @@ KEYS = {
     "rejected": (*SERIES, "at", "index", "origin", "reason"),
     "breaks": (*SERIES, "at_after"),
     "silences": (*SERIES, "last_at"),
+    "alerts": (*SERIES, "kind", "since"),
 }
+QUALITIES = ("measured", "estimated", "partial", "doubtful")
+UNASSIGNED = "unassigned"  # the region of a meter that has none
 
 
 @cache
@@ -36,7 +39,7 @@ def schemas(timezone: str) -> Mapping[str, pl.Schema]:
         "totals": pl.Schema(
             dict.fromkeys(("region", "register", "unit"), text)
             | window
-            | dict.fromkeys(("measured", "estimated", "partial"), count)
+            | dict.fromkeys(QUALITIES, count)
         ),
         "rejected": REJECTED,
         "breaks": pl.Schema(
@@ -50,6 +53,9 @@ def schemas(timezone: str) -> Mapping[str, pl.Schema]:
             | {"last_at": moment, "last_index": AMOUNT}
             | {"resumed_at": moment, "removed": pl.Boolean()}
         ),
+        "alerts": pl.Schema(
+            dict.fromkeys((*SERIES, "kind"), text) | {"since": moment, "until": moment, "detail": text}
+        ),
     }
 
 
@@ -60,6 +66,7 @@ class Results:
     rejected: pl.DataFrame
     breaks: pl.DataFrame
     silences: pl.DataFrame
+    alerts: pl.DataFrame
 
     @classmethod
     def joined(cls, parts: Sequence[Self], timezone: str) -> Self:

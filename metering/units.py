@@ -34,3 +34,20 @@ def _canonical_units(units: pl.Series) -> pl.Series:
     distinct = units.unique().drop_nulls()
     changed = {text: usual for text in distinct if (usual := canonical(text)) != text}
     return units.replace(changed) if changed else units
+
+
+# Units that convert into each other. Each is a thousand times the one before.
+_LADDERS = (("l", "m3"), ("Wh", "kWh", "MWh"))
+_PLACES = {unit: (ladder[0], power) for ladder in _LADDERS for power, unit in enumerate(ladder)}
+POWERS = 3
+
+
+def base_and_power(unit: str) -> tuple[str, int]:
+    """A canonical unit as a power of 1,000 times a base: kWh is ("Wh", 1), and gal is ("gal", 0)."""
+    return _PLACES.get(unit, (unit, 0))
+
+
+def units_of(base: str) -> list[str]:
+    """The unit for each of the `POWERS`. One that does not exist is spelt as the base."""
+    ladder = next((ladder for ladder in _LADDERS if ladder[0] == base), ())
+    return [*ladder, *[base] * (POWERS - len(ladder))]

@@ -7,7 +7,7 @@ import polars as pl
 from meterstream.metering.calendar import LONGEST_MS, Calendar, moment_text
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.results import as_text
-from meterstream.metering.totals import QUALITIES
+from meterstream.metering.results import QUALITIES
 
 View = dict[str, Any]
 

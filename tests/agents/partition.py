@@ -14,7 +14,7 @@ from meterstream.broker.topics import Role
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.source import at_home
 from meterstream.jobs.verify import expected_of
-from meterstream.metering.comparison import differences
+from meterstream.metering.derived.comparison import differences
 from meterstream.tables.table import Sync, Table
 
 NOW_MS = 1_800_000_000_000

@@ -6,7 +6,7 @@ import pytest
 from meterstream.metering.calendar import Calendar, Duration
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
-from meterstream.metering.tardiness import bin_edges
+from meterstream.metering.lateness import bin_edges
 from tests.agents.partition import Partition
 
 SETTINGS = Settings.of(Method(Calendar("hour")), Duration.parse("90min"))

@@ -6,7 +6,7 @@ import pytest
 from meterstream.broker.decoding import decode
 from meterstream.broker.source_records import RECORD_LIMIT_BYTES, tick_value
 from meterstream.metering.calendar import Calendar
-from meterstream.metering.clock import Tick
+from meterstream.metering.watermark import Tick
 from tests.agents.partition import NOW_MS, Record
 
 MADRID = Calendar("day", "Europe/Madrid")

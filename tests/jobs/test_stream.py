@@ -21,7 +21,7 @@ from meterstream.jobs.topology import open_topology
 from meterstream.jobs.verify import verify
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
-from meterstream.metering.comparison import differences
+from meterstream.metering.derived.comparison import differences
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 from tests.model import HOUR, Fact, Reading

@@ -16,7 +16,7 @@ from meterstream.lake.curated import open_curated
 from meterstream.lake.declaration import Declaration
 from meterstream.lake.location import Location
 from meterstream.lake.raw import Raw, raw_rows
-from meterstream.metering.attendance import take_attendance
+from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.evaluation import Method
 from meterstream.metering.reference import compute
 
@@ -90,7 +90,7 @@ class Lake:
             start_ms = pl.col("window_start").to_physical()
             inside = start_ms.is_between(span_ms.start, span_ms.stop, "left")
             within = replace(results, totals=results.totals.filter(inside))
-            attendance = take_attendance(within, decoded.facts, calendar, span_ms)
+            attendance = completeness_of(within, decoded.facts, calendar, span_ms)
             found = curated.consumption(first, end), curated.totals(first, end)
             assert_frame_equal(found[0], results.consumption.filter(inside))
             assert_frame_equal(found[1], attendance.totals)

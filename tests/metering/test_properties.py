@@ -4,11 +4,11 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meterstream.metering.attendance import take_attendance
+from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.calendar import Calendar
-from meterstream.metering.comparison import differences
+from meterstream.metering.derived.comparison import differences
 from meterstream.metering.facts import stated_in_order
-from meterstream.metering.rollup import roll_up
+from meterstream.metering.derived.rollup import roll_up
 from tests import model
 from tests.networks import as_inputs, as_outcome, batch, networks
 
@@ -59,7 +59,7 @@ def test_each_expected_meter_has_a_row_or_is_named_as_missing(network, zone):
     )
     days_ms = calendar.boundaries(network[0][0].at * 1000, network[0][-1].at * 1000)
 
-    found = take_attendance(results, facts, calendar, range(days_ms[0], days_ms[-1]))
+    found = completeness_of(results, facts, calendar, range(days_ms[0], days_ms[-1]))
 
     for total in found.totals.iter_rows(named=True):
         start = total["window_start"]

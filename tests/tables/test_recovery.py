@@ -21,7 +21,7 @@ from meterstream.jobs.live import current_snapshot
 from meterstream.jobs.snapshot import read_snapshot
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Duration
-from meterstream.metering.comparison import differences
+from meterstream.metering.derived.comparison import differences
 from meterstream.metering.inputs import Inputs
 from tests.side_by_side import outcomes_of
 from tests.tables.odd_workers import (

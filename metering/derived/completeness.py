@@ -8,8 +8,8 @@ from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.facts import timeline
 from meterstream.metering.inputs import SERIES, Fact
 from meterstream.metering.results import Results
-from meterstream.metering.rows import UNASSIGNED
-from meterstream.metering.totals import QUALITIES
+from meterstream.metering.results import UNASSIGNED
+from meterstream.metering.results import QUALITIES
 
 MISSING_COLUMNS = (*SERIES, "region", "missing_from", "missing_until", "last_at", "last_index")
 
@@ -17,15 +17,15 @@ _FROM, _UNTIL = pl.col("from_ms"), pl.col("until_ms")
 
 
 @dataclass(frozen=True)
-class Attendance:
+class Completeness:
     totals: pl.DataFrame  # with `reported` and `expected`
     missing: pl.DataFrame  # a row for each run of windows
 
 
-def take_attendance(
+def completeness_of(
     results: Results, facts: pl.DataFrame, calendar: Calendar, span_ms: range
-) -> Attendance:
-    """Attendance for the windows of a span, which starts and ends on boundaries.
+) -> Completeness:
+    """Completeness in the windows of a span, which starts and ends on boundaries.
 
     A series is expected once it has reported, unless it was removed. A meter with `STATED_FACTS`
     is expected from when they hold. Until it reports, its unit is unknown, so it counts in
@@ -43,7 +43,7 @@ def take_attendance(
     missing = runs.with_columns(
         missing_from=calendar.moment(_FROM), missing_until=calendar.moment(_UNTIL)
     )
-    return Attendance(
+    return Completeness(
         totals.with_columns(expected=pl.col("reported") + absent),
         missing.select(MISSING_COLUMNS).sort(*SERIES, "missing_from"),
     )
@@ -88,7 +88,7 @@ def _by_region(runs: pl.DataFrame, facts: pl.DataFrame, boundaries: pl.Series) -
         .with_columns(
             from_ms=pl.max_horizontal(_FROM, "since_ms"),
             until_ms=pl.min_horizontal(_UNTIL, "till_ms"),
-            region=pl.col("value").fill_null(UNASSIGNED),
+            region=pl.coalesce("value", "region", pl.lit(UNASSIGNED)),
         )
         .filter(_FROM < _UNTIL)
     )

@@ -1,0 +1,1 @@
+"""Build-time only: turns the modules written with `metering/native.py` into C extensions."""

@@ -1,0 +1,102 @@
+"""Result rows as plain arrays. A frame is made from these, and so are the records for a topic."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from meterstream.metering.amounts import amount_from_micro
+from meterstream.metering.calendar import END_MS
+from meterstream.metering.native import Numbers
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Row n holds `values[codes[n]]`."""
+
+    codes: Numbers
+    values: Sequence[Any]  # texts, booleans or None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def series(self, dtype: Any = pl.String) -> pl.Series:
+        first, last = (self.codes.min(), self.codes.max()) if len(self) else (0, -1)
+        return pl.Series(self.values[first : last + 1], dtype=dtype).gather(self.codes - first)
+
+
+@dataclass(frozen=True)
+class Counts:
+    values: Numbers
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def series(self, dtype: Any = pl.Int64) -> pl.Series:
+        return pl.Series(np.ascontiguousarray(self.values), dtype=dtype)
+
+
+@dataclass(frozen=True)
+class Instants:
+    values_ms: Numbers  # END_MS where there is none
+
+    def __len__(self) -> int:
+        return len(self.values_ms)
+
+    def series(self, dtype: Any) -> pl.Series:
+        instants_ms = pl.Series(np.ascontiguousarray(self.values_ms))
+        return instants_ms.scatter(np.flatnonzero(self.values_ms == END_MS), None).cast(dtype)
+
+
+@dataclass(frozen=True)
+class Amounts:
+    """Millionths, as the low and the high 64 bits."""
+
+    low: Numbers
+    high: Numbers
+
+    @classmethod
+    def of(cls, micro: Numbers) -> "Amounts":
+        return cls(micro, micro >> 63)
+
+    def __len__(self) -> int:
+        return len(self.low)
+
+    def series(self, _: Any = None) -> pl.Series:
+        # The low bits are read as signed, so one that is negative has borrowed from the high ones.
+        micro, high = pl.Series(np.ascontiguousarray(self.low)), self.high - (self.low >> 63)
+        if high.any():
+            micro = micro.cast(pl.Int128) + pl.Series(high).cast(pl.Int128) * 2**64
+        return pl.select(amount_from_micro(pl.lit(micro))).to_series()
+
+
+Column = Texts | Counts | Instants | Amounts
+Columns = Mapping[str, Column]
+
+
+def height(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def as_frame(columns: Columns, schema: Mapping[str, Any]) -> pl.DataFrame:
+    return pl.DataFrame([columns[name].series(dtype).alias(name) for name, dtype in schema.items()])
+
+
+def as_columns(rows: pl.DataFrame) -> dict[str, Column]:
+    """The inverse of `as_frame`. Only texts, booleans and instants may be null."""
+    columns: dict[str, Column] = {}
+    for column in rows:
+        if isinstance(column.dtype, pl.Datetime):
+            columns[column.name] = Instants(column.to_physical().fill_null(END_MS).to_numpy())
+        elif isinstance(column.dtype, pl.Decimal):
+            micro = column.to_physical()
+            high = micro // 2**64
+            low = (micro - high * 2**64).cast(pl.UInt64).to_numpy().view(np.int64)
+            columns[column.name] = Amounts(low, high.cast(pl.Int64).to_numpy())
+        elif column.dtype.is_integer():
+            columns[column.name] = Counts(column.cast(pl.Int64).to_numpy())
+        else:
+            columns[column.name] = Texts(np.arange(len(column)), column.to_list())
+    return columns

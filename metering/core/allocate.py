@@ -1,0 +1,138 @@
+"""Shares a span between two good readings out over the windows that it reaches."""
+
+from meterstream.metering.amounts import NANO
+from meterstream.metering.calendar import HOUR_MS
+from meterstream.metering.core.arithmetic import share
+from meterstream.metering.core.facts import look_up_facts
+from meterstream.metering.core.profile import (
+    LEARNING_MS,
+    learn_profile,
+    learn_recent_speed,
+    weighted_ms,
+)
+from meterstream.metering.core.records import DirectionCode, Quality, Verdict
+from meterstream.metering.core.run import Entry, Run, last_at_or_before, reading_of
+from meterstream.metering.core.snapshot import State
+from meterstream.metering.native import Wide, kernel
+
+_LONGEST_MEASURED_MS = 2 * HOUR_MS
+
+
+@kernel
+def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) -> None:
+    """Book `run.step_micro`, from the last good reading to this entry.
+
+    A window gets the share up to its end less the share up to its start. Neither depends on the
+    size of the windows, so hours add up to days exactly.
+    """
+    step_micro, start_ms, span_ms = run.step_micro, s.good_ms, entry.at_ms - s.good_ms
+    is_guess = span_ms > _LONGEST_MEASURED_MS or s.good_estimated or entry.estimated
+    has_profile = run.judging and run.direction != DirectionCode.BOTH
+    is_shaped = has_profile and span_ms > _LONGEST_MEASURED_MS and s.profile_learnt_ms >= LEARNING_MS
+    if run.carries_gaps:
+        start_ms, is_shaped = max(start_ms, run.boundaries_ms[_window_at(run, entry.at_ms - 1)]), False
+    whole = _weight(run, s, start_ms, entry.at_ms, is_shaped)
+    at_ms, done = start_ms, Wide(0)
+    while at_ms < entry.at_ms:
+        look_up_facts(run, at_ms)
+        if at_ms >= s.window_end_ms:
+            _open_window(run, s, at_ms)
+            s.window_region = run.region or s.region or reading_of(run, entry).region
+            is_inside = at_ms > start_ms
+            s.window_index_start_micro = (
+                _index_at(s, entry, step_micro, done, whole) if is_inside else s.level_micro
+            )
+            is_moved = at_ms > s.good_ms
+            s.window_start_estimated = is_guess if is_inside else s.good_estimated or is_moved
+        to_ms = min(entry.at_ms, s.window_end_ms, run.facts_until_ms)
+        is_last = to_ms == entry.at_ms
+        reached = whole if is_last else done + _weight(run, s, at_ms, to_ms, is_shaped)
+        amount_micro = _multiplied(run, s.level_micro, step_micro)
+        s.window_micro += share(amount_micro, reached, whole) - share(amount_micro, done, whole)
+        s.window_covered_ms += to_ms - at_ms
+        s.window_readings += is_last
+        s.window_index_end_micro = _index_at(s, entry, step_micro, reached, whole)
+        s.window_end_estimated = entry.estimated if is_last else is_guess
+        s.window_has_return |= verdict == Verdict.RETURN
+        s.window_doubtful |= is_doubtful
+        at_ms, done = to_ms, reached
+    if has_profile and verdict == Verdict.GOOD and not run.is_surge:
+        learn_recent_speed(s, span_ms, step_micro)
+        if not is_guess:
+            learn_profile(run, s, s.good_ms, entry.at_ms, step_micro)
+
+
+@kernel
+def doubt_last_span(run: Run, s: State, from_ms: int, first_row: int) -> None:
+    """Cast doubt on the span that was just booked. `rows[first_row:]` were written meanwhile."""
+    s.window_doubtful = True
+    for number in range(first_row, len(run.rows)):
+        if run.rows[number].end_ms > from_ms:
+            run.rows[number].quality = Quality.DOUBTFUL
+
+
+@kernel
+def _weight(run: Run, s: State, from_ms: int, until_ms: int, is_shaped: bool) -> Wide:
+    return weighted_ms(run, s, from_ms, until_ms) if is_shaped else Wide(until_ms - from_ms)
+
+
+@kernel
+def _multiplied(run: Run, start_micro: int, step_micro: int) -> Wide:
+    """Rounding the two indexes, not the step, keeps a run of spans equal to the whole movement."""
+    if run.multiplier_nano == NANO:
+        return step_micro
+    end = (Wide(start_micro + step_micro) * run.multiplier_nano + NANO // 2) // NANO
+    return end - (Wide(start_micro) * run.multiplier_nano + NANO // 2) // NANO
+
+
+@kernel
+def _index_at(s: State, entry: Entry, step_micro: int, part: Wide, whole: Wide) -> int:
+    """What the register showed inside a span.
+
+    Counting on from the start and counting back from the end give the same, unless the dial
+    wrapped in between. From 998 to 3 on a dial of 1,000, they give 999 and -1, or 1,002 and 2.
+    """
+    if part == whole:
+        return entry.index_micro
+    counted_micro = int(share(step_micro, part, whole))
+    on_micro = s.level_micro + counted_micro
+    back_micro = entry.index_micro - (step_micro - counted_micro)
+    if step_micro >= 0:
+        return back_micro if back_micro >= 0 else on_micro
+    return on_micro if on_micro >= 0 else back_micro
+
+
+@kernel
+def _window_at(run: Run, at_ms: int) -> int:
+    run.boundary = last_at_or_before(run.boundaries_ms, at_ms, run.boundary)
+    return run.boundary
+
+
+@kernel
+def _open_window(run: Run, s: State, at_ms: int) -> None:
+    list_window(run, s)
+    window = _window_at(run, at_ms)
+    s.window_start_ms, s.window_end_ms = run.boundaries_ms[window], run.boundaries_ms[window + 1]
+    s.window_micro = 0
+    s.window_covered_ms = s.window_readings = 0
+    s.window_has_return = s.window_doubtful = False
+
+
+@kernel
+def list_window(run: Run, s: State) -> None:
+    """Write the row of the window in hand, if there is one and it is due."""
+    if not s.window_end_ms or s.window_end_ms > run.until_ms:
+        return
+    row = run.rows.add()
+    row.series, row.unit, row.region = run.series, s.unit, s.window_region
+    row.start_ms, row.end_ms = s.window_start_ms, s.window_end_ms
+    row.consumption_micro, row.readings = s.window_micro, s.window_readings
+    row.index_start_micro = s.window_index_start_micro
+    row.index_end_micro, row.covered_ms = s.window_index_end_micro, s.window_covered_ms
+    row.estimated_edges = s.window_start_estimated + 2 * s.window_end_estimated
+    if s.window_doubtful:
+        row.quality = Quality.DOUBTFUL
+    elif row.covered_ms < row.end_ms - row.start_ms:
+        row.quality = Quality.PARTIAL
+    elif row.estimated_edges or s.window_has_return:
+        row.quality = Quality.ESTIMATED

@@ -1,0 +1,43 @@
+"""Speeds and shares in whole numbers. Divisions round down unless they say otherwise."""
+
+from meterstream.metering.calendar import HOUR_MS
+from meterstream.metering.native import Wide, kernel
+
+MOST = 2**62  # sums stop here
+_LOW_BITS = 2**32 - 1
+
+
+@kernel
+def divide(dividend: Wide, divisor: int) -> Wide:
+    """The same as `//`, which on 128 bits takes ten times as long even for small numbers."""
+    if -MOST < dividend < MOST:
+        return int(dividend) // divisor
+    return dividend // divisor
+
+
+@kernel
+def speed(step_micro: int, span_ms: int) -> int:
+    """Millionths an hour. A span under an hour counts as an hour, so that jitter is no sprint."""
+    if span_ms <= HOUR_MS:
+        return step_micro
+    return int(divide(Wide(step_micro) * HOUR_MS, span_ms))
+
+
+@kernel
+def covers(speed_micro_per_hour: int, span_ms: int) -> Wide:
+    """The inverse of `speed`."""
+    return divide(Wide(speed_micro_per_hour) * max(span_ms, HOUR_MS), HOUR_MS)
+
+
+@kernel
+def share(total: Wide, part: Wide, whole: Wide) -> Wide:
+    """`total * part / whole`, with halves rounded up.
+
+    The product can pass 128 bits (a total of 80, a weight of 70), so it is divided in two halves.
+    """
+    if part == whole:
+        return total
+    high = total * (part >> 32)
+    quotient = high // whole
+    rest = ((high - quotient * whole) << 32) + total * (part & _LOW_BITS)
+    return (quotient << 32) + (2 * rest + whole) // (2 * whole)

@@ -1,0 +1,68 @@
+"""Lists what was rejected, what was left out and what is worth a look."""
+
+from meterstream.metering.core.records import Finding, Reading, Table, Verdict
+from meterstream.metering.core.run import Entry, Run, outcome_of, reading_of
+from meterstream.metering.core.snapshot import State
+from meterstream.metering.native import kernel
+
+
+@kernel
+def _add(run: Run, s: State, table: int, kind: int, at_ms: int) -> Finding:
+    finding = run.findings.add()
+    finding.series, finding.table, finding.kind = run.series, table, kind
+    finding.unit, finding.at_ms = s.unit, at_ms
+    return finding
+
+
+@kernel
+def _add_reading(run: Run, s: State, table: int, verdict: int, reading: Reading) -> Finding:
+    finding = _add(run, s, table, verdict, reading.at_ms)
+    finding.origin_prefix, finding.origin_number = reading.origin_prefix, reading.origin_number
+    return finding
+
+
+@kernel
+def reject(run: Run, s: State, reading: Reading, index_micro: int, verdict: int) -> None:
+    outcome_of(run).rejected += 1
+    if reading.at_ms <= run.until_ms:
+        finding = _add_reading(run, s, Table.REJECTED, verdict, reading)
+        finding.index_micro = index_micro
+        if verdict == Verdict.TOO_LARGE:  # it could not be converted
+            finding.unit = reading.unit
+
+
+@kernel
+def keep(run: Run, s: State, entry: Entry, verdict: int, step_micro: int) -> None:
+    """Count a reading that is kept, and list the break and the silence that it ends, if any."""
+    outcome_of(run).used += 1
+    if run.lists_kept:
+        finding = _add_reading(run, s, Table.KEPT, verdict, reading_of(run, entry))
+        finding.index_micro, finding.other_micro = entry.index_micro, step_micro
+    if verdict == Verdict.GOOD:
+        return
+    if verdict == Verdict.FIRST:
+        outcome_of(run).first_readings += entry.at_ms <= run.until_ms
+        return
+    if verdict != Verdict.EXCHANGE and entry.at_ms <= run.until_ms:
+        finding = _add(run, s, Table.BREAKS, verdict, entry.at_ms)
+        finding.index_micro = entry.index_micro
+        finding.other_ms, finding.other_micro = s.good_ms, s.level_micro
+    if verdict != Verdict.RETURN and entry.at_ms > s.good_ms:
+        list_silence(run, s, entry.at_ms)
+
+
+@kernel
+def list_silence(run: Run, s: State, resumed_ms: int) -> None:
+    """Nothing is booked from the last good reading on."""
+    if s.good_ms and s.good_ms <= run.until_ms:
+        finding = _add(run, s, Table.SILENCES, s.good_event, s.good_ms)
+        finding.index_micro, finding.other_ms, finding.region = s.level_micro, resumed_ms, s.region
+
+
+@kernel
+def list_alert(
+    run: Run, s: State, kind: int, since_ms: int, until_ms: int, amount_micro: int
+) -> None:
+    if since_ms and since_ms <= run.until_ms:
+        finding = _add(run, s, Table.ALERTS, kind, since_ms)
+        finding.other_ms, finding.other_micro = until_ms, amount_micro

@@ -1,0 +1,64 @@
+"""What a meter usually uses: in each hour of the local day, and lately."""
+
+from meterstream.metering.calendar import DAY_MS, HOUR_MS
+from meterstream.metering.core.arithmetic import MOST, divide
+from meterstream.metering.core.run import Run, last_at_or_before
+from meterstream.metering.core.snapshot import State
+from meterstream.metering.native import Wide, kernel
+
+LEARNING_MS = 7 * DAY_MS
+_MEMORY_MS = 32 * HOUR_MS  # of one clock hour, so 32 days
+_VALUE_LIMIT = 2**32
+_RECENT_MS = 7 * DAY_MS
+
+
+@kernel
+def _local_ms(run: Run, at_ms: int) -> int:
+    run.zone_change = last_at_or_before(run.zone_starts_ms, at_ms, run.zone_change)
+    return at_ms + run.zone_offsets_ms[run.zone_change]
+
+
+@kernel
+def _end_of_hour(run: Run, at_ms: int, local_ms: int, until_ms: int) -> int:
+    """Call it just after `_local_ms`. A change of the clocks also ends an hour."""
+    if run.zone_change + 1 < len(run.zone_starts_ms):
+        until_ms = min(until_ms, run.zone_starts_ms[run.zone_change + 1])
+    return min(until_ms, at_ms - local_ms % HOUR_MS + HOUR_MS)
+
+
+@kernel
+def learn_profile(run: Run, s: State, from_ms: int, until_ms: int, step_micro: int) -> None:
+    value = divide(Wide(step_micro) * HOUR_MS, until_ms - from_ms) >> s.profile_shift
+    while value >= _VALUE_LIMIT:
+        value, s.profile_shift = value >> 1, s.profile_shift + 1
+        for hour in range(24):
+            s.profile[hour] >>= 1
+    s.profile_learnt_ms = min(LEARNING_MS, s.profile_learnt_ms + until_ms - from_ms)
+    while from_ms < until_ms:
+        local_ms = _local_ms(run, from_ms)
+        hour, to_ms = local_ms // HOUR_MS % 24, _end_of_hour(run, from_ms, local_ms, until_ms)
+        s.profile[hour] += (int(value) - s.profile[hour]) * (to_ms - from_ms) // _MEMORY_MS
+        from_ms = to_ms
+
+
+@kernel
+def weighted_ms(run: Run, s: State, from_ms: int, until_ms: int) -> Wide:
+    """A stretch of time, in which each hour counts as much as the meter usually uses then."""
+    total = 0
+    for hour in range(24):
+        total += s.profile[hour]
+    least = total // (24 * 8) + 1  # an eighth of the mean keeps every hour possible
+    weight = Wide(0)
+    while from_ms < until_ms:
+        local_ms = _local_ms(run, from_ms)
+        hour, to_ms = local_ms // HOUR_MS % 24, _end_of_hour(run, from_ms, local_ms, until_ms)
+        weight += Wide(s.profile[hour] + least) * (to_ms - from_ms)
+        from_ms = to_ms
+    return weight
+
+
+@kernel
+def learn_recent_speed(s: State, span_ms: int, step_micro: int) -> None:
+    s.recent_ms = min(s.recent_ms + span_ms, max(_RECENT_MS, span_ms))
+    surplus = Wide(step_micro) * HOUR_MS - Wide(s.recent_micro_per_hour) * span_ms
+    s.recent_micro_per_hour = int(min(s.recent_micro_per_hour + divide(surplus, s.recent_ms), MOST))

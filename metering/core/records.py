@@ -1,0 +1,161 @@
+"""What goes into the core, and what comes out."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from meterstream.metering.native import Record, Wide
+
+# Raise this when the same readings would give other figures. Stored state is then restated.
+RULES_VERSION = 2
+
+NO_TEXT = 0  # the number of a text that is absent
+
+
+class Event(IntEnum):
+    """Readings of one instant are judged from the highest of these to the lowest."""
+
+    NONE = 0
+    INSTALLED = 1
+    REMOVED = 2
+
+
+class Reading(Record):
+    series: int
+    at_ms: int
+    index_micro: int
+    unit: int  # a power of 1,000: 0 is l or Wh, 1 is m3 or kWh, 2 is MWh. Other units are 0
+    received_ms: int  # BEGINNING_MS if it is not stated
+    estimated: bool
+    event: int
+    region: int
+    # An origin such as `may.csv:17` is a text and a number, which is NO_NUMBER if there is none.
+    origin_prefix: int
+    origin_number: int
+    offset: int  # when it became known: `revise` tells old readings from new ones by this
+
+
+NO_NUMBER = -1
+
+
+class FactKind(IntEnum):
+    REGION = 0
+    MODULUS = 1  # in millionths
+    MULTIPLIER = 2  # in billionths
+    DIRECTION = 3
+    RULING = 4  # it holds at `from_ms` only
+    EXPIRED_STRIKE = 5  # the span that ends at `from_ms` was too old to be struck
+
+
+class SeriesFact(Record):
+    """A series' facts come weakest first: where several hold, the last one counts."""
+
+    series: int
+    kind: int
+    from_ms: int
+    until_ms: int
+    value: int
+
+
+class DirectionCode(IntEnum):
+    UNDECLARED = 0
+    FORWARD = 1
+    BOTH = 2
+    RESETTING = 3
+
+
+class RulingCode(IntEnum):
+    NONE = 0
+    ACCEPT = 1
+    VOID = 2
+    BASELINE = 3
+
+
+class Verdict(IntEnum):
+    # Kept, and the span from the last good reading is booked.
+    GOOD = 0
+    RETURN = 1
+    # Kept as a baseline, as expected.
+    FIRST = 2
+    EXCHANGE = 3
+    # Kept as a baseline, which leaves a break to report.
+    RESTART = 4
+    JUMP = 5
+    GAP = 6
+    RULED = 7
+    # Rejected.
+    CONFLICT = 8
+    TOO_LOW = 9
+    TOO_HIGH = 10
+    SLIP = 11
+    SUPERSEDED = 12
+    VOIDED = 13
+    TOO_LARGE = 14
+
+
+class Alert(IntEnum):
+    SURGE = 0
+    SLIP = 1
+    BACKWARDS = 2
+    RESETTING = 3
+    CONFLICT = 4
+    EXPIRED = 5
+
+
+class Quality(IntEnum):
+    MEASURED = 0
+    ESTIMATED = 1
+    PARTIAL = 2
+    DOUBTFUL = 3
+
+
+class Row(Record):
+    """A series' figure for one window."""
+
+    series: int
+    start_ms: int
+    end_ms: int
+    unit: int
+    region: int
+    consumption_micro: Annotated[Wide, "wide"]
+    quality: int
+    readings: int
+    index_start_micro: int
+    index_end_micro: int
+    covered_ms: int
+    estimated_edges: int  # 1 for the start, plus 2 for the end
+
+
+class Table(IntEnum):
+    REJECTED = 0  # `kind` is a Verdict
+    BREAKS = 1  # `kind` is a Verdict, and the other reading is the good one before
+    SILENCES = 2  # `kind` is an Event, and the other time is when readings resumed
+    ALERTS = 3  # `kind` is an Alert, which lasts until the other time
+    KEPT = 4  # only on request. `kind` is a Verdict, and the other amount is the step
+
+
+class Finding(Record):
+    """A row of one of the other tables. An `other_ms` of END_MS means "not yet"."""
+
+    series: int
+    table: int
+    kind: int
+    unit: int
+    at_ms: int
+    index_micro: int
+    other_ms: int
+    other_micro: int
+    region: int
+    origin_prefix: int
+    origin_number: int
+
+
+class Outcome(Record):
+    """What became of one series' readings. Each is used, repeated or rejected."""
+
+    series: int
+    used: int
+    repeated: int
+    rejected: int
+    first_readings: int
+    # The snapshot was too new: a reading changes what was booked at this instant. Else END_MS.
+    reaches_back_ms: int

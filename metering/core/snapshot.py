@@ -1,0 +1,122 @@
+"""A snapshot is all that must be known of a series' past to go on exactly as one pass would.
+
+A verdict needs the 12 readings after it, so a snapshot has two parts: the state after the last
+settled reading, and the newest 12 readings, which are judged again whenever the series goes on.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Self
+
+import numpy as np
+
+from meterstream.metering.core.records import Reading
+from meterstream.metering.native import Numbers, Record, Records, Wide
+
+
+class State(Record):
+    """A time of 0 means "never": no reading is older than 1980."""
+
+    series: int
+    cut_ms: int  # the snapshot stands for the readings up to this instant
+    pending: int  # how many of them it holds unsettled
+
+    first_unit: int  # that of the earliest reading
+    unit: int  # that of the figures
+    # The newest instant's lowest and highest index, by which a stale copy is known.
+    lowest_micro: int
+    highest_micro: int
+
+    # The last settled reading, whatever its verdict.
+    last_ms: int
+    last_micro: int
+    last_event: int
+
+    # The last good reading. Its index is the level.
+    good_ms: int
+    level_micro: int
+    good_estimated: bool
+    good_event: int
+    good_contested: bool  # another believable index was given for its instant
+    region: int  # the last that a good reading named
+
+    moved_ms: int  # the last good reading that rose, or was a baseline
+    pace_micro_per_hour: int
+    booked_micro: int
+    booked_ms: int
+
+    # The mark: where the readings may have left their line.
+    mark_ms: int
+    mark_before_micro: int
+    mark_after_micro: int  # booked since
+    mark_step_micro: int  # with its span, 0 if the mark is a break
+    mark_span_ms: int
+    mark_pace_micro_per_hour: int
+    mark_readings: int
+
+    # Since when each alert is open.
+    slip_ms: int
+    slip_factor: int
+    backwards_ms: int
+    resetting_ms: int
+    fall_ms: int  # the last fall that looked like a reset
+
+    # The speed in each local clock hour, in millionths an hour, halved `profile_shift` times.
+    profile: Annotated[list[int], 24]
+    profile_shift: int
+    profile_learnt_ms: int
+    # The mean speed of about the last week, and the time that it rests on.
+    recent_micro_per_hour: int
+    recent_ms: int
+
+    # What is booked so far in the window of the last good reading.
+    window_start_ms: int
+    window_end_ms: int
+    window_region: int
+    window_micro: Annotated[Wide, "wide"]
+    window_covered_ms: int
+    window_readings: int
+    window_index_start_micro: int
+    window_index_end_micro: int
+    window_start_estimated: bool
+    window_end_estimated: bool
+    window_has_return: bool
+    window_doubtful: bool
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    """`pending` holds the unsettled readings of each state in turn."""
+
+    states: Records = field(default_factory=State.none)
+    pending: Records = field(default_factory=Reading.none)
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        parts = [part for part in parts if len(part)] or [cls()]
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(join([getattr(p, name) for p in parts]) for name in ("states", "pending")))
+
+    def take(self, places: Numbers) -> Self:
+        """The snapshots at some places, in that order."""
+        if len(places) == len(self) and (places == np.arange(len(self))).all():
+            return self
+        lengths = self.states["pending"]
+        starts, wanted = (np.cumsum(lengths) - lengths)[places], lengths[places]
+        rows = np.repeat(starts - (np.cumsum(wanted) - wanted), wanted) + np.arange(wanted.sum())
+        return type(self)(self.states.take(places), self.pending.take(rows))
+
+    def newest(self) -> Self:
+        """The last snapshot of each series, in order of series."""
+        _, from_end = np.unique(self.states["series"][::-1], return_index=True)
+        return self.take(len(self) - 1 - from_end)
+
+
+def join(parts: list[Records]) -> Records:
+    """numpy's own concatenation compares and copies records field by field, ten times slower."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)

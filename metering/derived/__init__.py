@@ -1,0 +1,1 @@
+"""What is worked out from the rows: totals, completeness, coarser windows and changes."""

@@ -1,0 +1,81 @@
+"""The core knows series and texts only by number. These give the numbers, and take them back."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from meterstream.metering.columns import Texts
+from meterstream.metering.native import Numbers
+from meterstream.metering.units import POWERS, units_of
+
+# A series is one register of one meter. Units that convert, such as l and m3, share a base.
+SERIES_NAMES = pl.Schema(dict.fromkeys(("meter", "register", "base_unit"), pl.String()))
+
+
+class TextNumbers:
+    """Numbers for regions and origins, in order of first use. 0 stands for no text."""
+
+    def __init__(self) -> None:
+        self.texts: list[str | None] = [None]
+        self._numbers: dict[str | None, int] = {None: 0}
+        self._ranks = np.zeros(1, np.int64)
+
+    def number(self, text: str | None) -> int:
+        if (number := self._numbers.get(text)) is None:
+            number = self._numbers[text] = len(self.texts)
+            self.texts.append(text)
+        return number
+
+    def numbers(self, texts: pl.Series) -> Numbers:
+        runs = texts.rle().struct.unnest() if len(texts) else None
+        if runs is None:
+            return np.zeros(0, np.int64)
+        distinct = runs["value"].unique().drop_nulls().cast(pl.String)
+        known = np.array([*map(self.number, distinct.to_list()), 0], np.int64)
+        places = runs["value"].cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1)
+        return known[places.to_numpy()].repeat(runs["len"].to_numpy())
+
+    def ranks(self) -> Numbers:
+        """Each text's place in alphabetical order."""
+        if len(self._ranks) != len(self.texts):
+            ranks = pl.Series(self.texts, dtype=pl.String).rank("ordinal").fill_null(0)
+            self._ranks = ranks.cast(pl.Int64).to_numpy()
+        return self._ranks
+
+
+class SeriesNumbers:
+    """The names of series 0, 1, 2 and so on. The caller sees to it that none is added twice."""
+
+    def __init__(self, names: Iterable[Sequence[str]] = ()) -> None:
+        self.meters: list[str] = []
+        self._registers, self._bases = TextNumbers(), TextNumbers()
+        self._register_numbers, self._base_numbers = array("q"), array("q")
+        for meter, register, base_unit in names:
+            self.add(meter, register, base_unit)
+
+    def __len__(self) -> int:
+        return len(self.meters)
+
+    def add(self, meter: str, register: str, base_unit: str) -> int:
+        self.meters.append(meter)
+        self._register_numbers.append(self._registers.number(register))
+        self._base_numbers.append(self._bases.number(base_unit))
+        return len(self.meters) - 1
+
+    def columns(self, series: Numbers, powers: Numbers) -> dict[str, Texts]:
+        """`meter`, `register` and `unit` for some rows."""
+        units = [unit for base in self._bases.texts for unit in units_of(base or "")]
+        return {
+            "meter": Texts(series, self.meters),
+            "register": Texts(np.asarray(self._register_numbers)[series], self._registers.texts),
+            "unit": Texts(np.asarray(self._base_numbers)[series] * POWERS + powers, units),
+        }
+
+    def frame(self, first: int = 0) -> pl.DataFrame:
+        """`series` and the `SERIES_NAMES`, from a number on."""
+        series = np.arange(first, len(self))
+        meter, register, unit = self.columns(series, series * 0).values()
+        names = [meter.series(), register.series(), unit.series()]
+        return pl.DataFrame(names, SERIES_NAMES).insert_column(0, pl.Series("series", series))

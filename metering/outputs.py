@@ -1,0 +1,110 @@
+"""The core's rows and findings as the tables that users get: their columns, and their words."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.columns import Amounts, Columns, Counts, Instants, Texts, as_frame
+from meterstream.metering.core.records import NO_NUMBER, Alert, Event, Quality, Table, Verdict
+from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.inputs import REJECTED
+from meterstream.metering.native import Numbers, Records
+from meterstream.metering.numbering import SeriesNumbers, TextNumbers
+from meterstream.metering.results import UNASSIGNED, Results, as_text, schemas
+
+# The result table for each kind of finding.
+FINDING_TABLES = {table.name.lower(): table for table in Table if table is not Table.KEPT}
+
+_VERDICTS, _ALERTS, _QUALITIES = ([m.name.lower() for m in e] for e in (Verdict, Alert, Quality))
+_EDGES = ("none", "start", "end", "both")
+_DETAILS = {
+    Alert.SURGE: "the index rose by {amount}, far faster than this meter has run before",
+    Alert.SLIP: "the indexes are {number} times too high, and are not used",
+    Alert.BACKWARDS: "the register counts down. State its direction: both, or forward",
+    Alert.RESETTING: "the counter starts again from zero. State its direction: resetting, or forward",
+    Alert.CONFLICT: "{amount} was also given for this instant, and the lower index is used",
+    Alert.EXPIRED: "a step of {amount} has proved false, but is too old to be taken out",
+}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    series: SeriesNumbers
+    texts: TextNumbers
+    calendar: Calendar
+
+    def results(self, rows: Records, findings: Records) -> Results:
+        wanted = schemas(self.calendar.timezone)
+        consumption = as_frame(self.consumption(rows), wanted["consumption"])
+        tables = {name: self.frame(name, findings) for name in FINDING_TABLES}
+        return Results(consumption=consumption, totals=totals_of(consumption), **tables)
+
+    def frame(self, table: str, findings: Records) -> pl.DataFrame:
+        schema = dict(schemas(self.calendar.timezone)[table])
+        some = findings.compress(findings["table"] == FINDING_TABLES[table])
+        if not len(some):
+            return pl.DataFrame(schema=schema)
+        if table != "rejected":
+            return as_frame(self.findings(table, some), schema)
+        schema |= {"at": self.calendar.zone.dtype, "index": None}  # type: ignore[dict-item]
+        return as_text(as_frame(self.findings(table, some), schema))
+
+    def consumption(self, rows: Records) -> Columns:
+        names = self.series.columns(rows["series"], rows["unit"])
+        return {
+            "meter": names["meter"],
+            "register": names["register"],
+            "region": Texts(rows["region"], [UNASSIGNED, *self.texts.texts[1:]]),
+            "unit": names["unit"],
+            "window_start": Instants(rows["start_ms"]),
+            "window_end": Instants(rows["end_ms"]),
+            "consumption": Amounts(*rows["consumption_micro"].T),
+            "quality": Texts(rows["quality"], _QUALITIES),
+            "readings": Counts(rows["readings"]),
+            "index_start": Amounts.of(rows["index_start_micro"]),
+            "index_end": Amounts.of(rows["index_end_micro"]),
+            "covered_seconds": Amounts.of(rows["covered_ms"] * 1000),
+            "estimated_edges": Texts(rows["estimated_edges"], _EDGES),
+        }
+
+    def findings(self, table: str, found: Records) -> Columns:
+        """The columns of one of the `FINDING_TABLES`, from findings that all belong to it."""
+        names = self.series.columns(found["series"], found["unit"])
+        at, index = Instants(found["at_ms"]), Amounts.of(found["index_micro"])
+        other_at, kinds = Instants(found["other_ms"]), found["kind"]
+        match FINDING_TABLES[table]:
+            case Table.REJECTED:
+                absent = dict.fromkeys(REJECTED.names()[-2:], Texts(kinds * 0, [None]))
+                reason, origin = Texts(kinds, _VERDICTS), self.origins(found)
+                return {**names, "at": at, "index": index, "reason": reason, "origin": origin, **absent}
+            case Table.BREAKS:
+                before = {"at_before": other_at, "index_before": Amounts.of(found["other_micro"])}
+                after = {"at_after": at, "index_after": index}
+                return {**names, "kind": Texts(kinds, _VERDICTS), **before, **after}
+            case Table.SILENCES:
+                last = {"region": Texts(found["region"], self.texts.texts), "last_at": at}
+                removed = Texts(kinds, [event is Event.REMOVED for event in Event])
+                return {**names, **last, "last_index": index, "resumed_at": other_at, "removed": removed}
+            case _:
+                life = {"since": at, "until": other_at}
+                detail = _details(kinds, found["other_micro"])
+                return {**names, "kind": Texts(kinds, _ALERTS), **life, "detail": detail}
+
+    def origins(self, found: Records) -> Texts:
+        texts = self.texts.texts
+        pairs = zip(found["origin_prefix"].tolist(), found["origin_number"].tolist(), strict=True)
+        origins = [
+            f"{texts[prefix] or ''}{'' if number == NO_NUMBER else number}" for prefix, number in pairs
+        ]
+        return Texts(np.arange(len(found)), origins)
+
+
+def _details(kinds: Numbers, numbers: Numbers) -> Texts:
+    details = [
+        _DETAILS[kind].format(number=number, amount=f"{Decimal(number).scaleb(-6).normalize():f}")
+        for kind, number in zip(kinds.tolist(), numbers.tolist(), strict=True)
+    ]
+    return Texts(np.arange(len(details)), details)

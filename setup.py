@@ -1,0 +1,51 @@
+"""Compiles the modules that run for each reading. Everything else is in pyproject.toml."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib.metadata import version
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+sys.path.insert(0, str(Path(__file__).parent))
+from compiler.translation import translate
+
+# Each is installed beside its source, and Python imports the compiled one.
+COMPILED = [
+    "meterstream.metering.core.advance",
+    "meterstream.metering.core.revise",
+    "meterstream.metering.core.sorting",
+]
+
+# Zig's C compiler comes from PyPI, so the machine needs none of its own.
+_COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-s", "-w"]
+_COMPILER += ["-mcpu=baseline", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
+_COMPILER += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+
+
+class Compile(build_ext):
+    def finalize_options(self):
+        super().finalize_options()
+        self.parallel = True
+
+    def build_extension(self, extension):
+        """What was compiled from the same text is kept in build/, which makes a rebuild quick."""
+        text, target = translate(extension.name), Path(self.get_ext_fullpath(extension.name))
+        recipe = repr((text, _COMPILER[1:], version("cython"), version("ziglang")))
+        folder = Path("build", "compiled", hashlib.sha256(recipe.encode()).hexdigest()[:16])
+        if not (library := folder / target.name).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            (source := folder / "module.pyx").write_text(text, "utf-8")
+            cython = [sys.executable, "-m", "cython", "--module-name", extension.name]
+            subprocess.run([*cython, source], check=True)
+            headers = ["-I", sysconfig.get_path("include")]
+            subprocess.run([*_COMPILER, *headers, folder / "module.c", "-o", library], check=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, target)
+
+
+setup(ext_modules=[Extension(name, []) for name in COMPILED], cmdclass={"build_ext": Compile})
