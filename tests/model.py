@@ -1,17 +1,34 @@
 """A slow, plain statement of `docs/rules.md`. It shares no code with the product.
 
-Times are whole seconds since the epoch, and amounts are fractions.
+Times are whole seconds since the epoch. Amounts go in and come out as fractions of a unit.
+In between they are whole millionths, and rates are whole millionths an hour.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from fractions import Fraction
-from itertools import groupby
-from math import floor
+from itertools import groupby, pairwise, takewhile
 from zoneinfo import ZoneInfo
 
 HOUR = 3600
+DAY = 24 * HOUR
+MICRO = 10**6
+LOOK_AHEAD = 12
+MEMORY = 45 * DAY
+LONGEST_SPAN = 1096 * DAY
+SHORT_SPAN = 2 * HOUR
+
+# Each unit that converts: the smallest of its kind, and how many of those it holds.
+SIZES = {
+    "l": ("l", 1),
+    "m3": ("l", 1000),
+    "Wh": ("Wh", 1),
+    "kWh": ("Wh", 1000),
+    "MWh": ("Wh", 10**6),
+}
+REJECTIONS = ("conflict", "too_low", "too_high", "slip")
+BOOKED = ("good", "return")
 
 
 @dataclass(frozen=True)
@@ -24,183 +41,645 @@ class Reading:
     received: int | None = None
     estimated: bool = False
     event: str | None = None
+    unit: str = "m3"
 
 
 @dataclass(frozen=True)
 class Fact:
     meter: str
-    name: str  # region, modulus, multiplier or ruling
+    name: str  # region, modulus, multiplier, direction or ruling
     value: str
     since: int | None = None
+    register: str | None = None  # None is every register of the meter
+    until: int | None = None
 
 
 @dataclass
 class Outcome:
     rows: dict = field(default_factory=dict)  # by meter, register and window start
-    rejected: list = field(default_factory=list)
-    breaks: list = field(default_factory=list)
+    rejected: list = field(default_factory=list)  # meter, register, at, index, reason
+    breaks: list = field(default_factory=list)  # meter, register, kind, and each side's at, index
+    alerts: list = field(default_factory=list)  # meter, register, kind, since, until
 
 
-def compute(readings, facts, window, zone):
+def compute(readings, facts, window, zone, *, judging=True, gaps="share"):
     outcome, by_series = Outcome(), defaultdict(list)
     for reading in readings:
-        by_series[reading.meter, reading.register].append(reading)
-    for (meter, _), own in by_series.items():
-        known = [fact for fact in facts if fact.meter == meter]
-        spans = judge(line_up(own, known, outcome), known, outcome)
-        share_out(spans, known, window, ZoneInfo(zone), outcome)
-    outcome.rejected.sort()
-    outcome.breaks.sort()
+        by_series[reading.meter, reading.register, size_of(reading.unit)[0]].append(reading)
+    for (meter, register, _), own in by_series.items():
+        known = facts_about(meter, register, facts)
+        ordered = put_in_order(in_one_unit(own, outcome), known, outcome)
+        spans = Judge(ordered, known, judging, outcome).run()
+        rows = allocate(spans, known, window, ZoneInfo(zone), gaps)
+        assert not rows.keys() & outcome.rows.keys(), "a register has two kinds of unit at once"
+        outcome.rows |= rows
+    for found in (outcome.rejected, outcome.breaks, outcome.alerts):
+        found.sort()
     return outcome
 
 
-def fact_at(facts, name, at):
-    if name == "ruling":
-        held = [fact for fact in facts if fact.name == name and fact.since == at]
-    else:
-        held = [fact for fact in facts if fact.name == name and (fact.since or 0) <= at]
-    return sorted(held, key=lambda fact: fact.since or 0)[-1].value if held else None
-
-
 def reject(outcome, reading, reason):
-    outcome.rejected.append((reading.meter, reading.register, reading.at, reading.index, reason))
+    index = Fraction(reading.index, MICRO)
+    outcome.rejected.append((reading.meter, reading.register, reading.at, index, reason))
 
 
-def line_up(readings, facts, outcome):
-    lined = []
+# Facts
+
+
+def facts_about(meter, register, facts):
+    """The facts that bear on one register, the weakest first."""
+    last_word = {
+        (fact.register, fact.name, fact.since): fact
+        for fact in facts
+        if fact.meter == meter and fact.register in (None, register)
+    }
+    return sorted(last_word.values(), key=lambda f: (f.register is not None, f.since or 0))
+
+
+def fact_at(facts, name, at):
+    def holds(fact):
+        if name == "ruling":
+            return fact.since == at
+        return (fact.since or 0) <= at and (fact.until is None or at < fact.until)
+
+    return next((f.value for f in reversed(facts) if f.name == name and holds(f)), None)
+
+
+# Units
+
+
+def size_of(unit):
+    return SIZES.get(unit, (unit, 1))
+
+
+def in_one_unit(readings, outcome):
+    """The readings with their indexes as whole millionths of the series' unit."""
+
+    def size(reading):
+        return size_of(reading.unit)[1]
+
+    def millionths(reading, like):
+        return Fraction(reading.index) * MICRO * size(reading) / size(like)
+
+    earliest = min(readings, key=lambda r: (r.at, size(r)))
+    too_fine = [r for r in readings if millionths(r, earliest).denominator != 1]
+    chosen = min(too_fine, key=size, default=earliest)
+    converted, too_large = [], set()
+    for reading in readings:
+        index = int(millionths(reading, chosen))
+        if index < 10**12 * MICRO:
+            converted.append(replace(reading, index=index, unit=chosen.unit))
+        elif (reading.at, index) not in too_large:
+            too_large.add((reading.at, index))
+            reject(outcome, replace(reading, index=int(reading.index * MICRO)), "too_large")
+    return converted
+
+
+# Ordering
+
+
+def put_in_order(readings, facts, outcome):
+    ordered, stale = [], set()
     for at, group in groupby(sorted(readings, key=lambda r: r.at), lambda r: r.at):
         rivals = list(group)
         declared = {r.index for r in rivals if r.event}
         for event in ("removed", "installed", None):
-            alike = [r for r in rivals if r.event == event and (event or r.index not in declared)]
-            alike.sort(key=lambda r: (rank(r), r.index, r.region is None, r.region))
-            seen = set()
+            alike = without_repeats(
+                r for r in rivals if r.event == event and (event or r.index not in declared)
+            )
+            best = [r for r in alike if rank(r) == rank(alike[0])]
+            if not event:
+                best = [] if declared else [r for r in best if r.index not in stale] or best
             for reading in alike:
-                if reading.index in seen:
-                    continue
-                seen.add(reading.index)
                 if fact_at(facts, "ruling", at) == "void":
                     reject(outcome, reading, "voided")
-                elif rank(reading) != rank(alike[0]) or (declared and not event):
-                    reject(outcome, reading, "superseded")
+                elif reading in best:
+                    ordered.append(reading)
                 else:
-                    lined.append(reading)
-    return lined
+                    reject(outcome, reading, "superseded")
+        stale = {min(r.index for r in rivals), max(r.index for r in rivals)}
+    return ordered
 
 
 def rank(reading):
     return reading.estimated, -(reading.received or 0)
 
 
-def speed(step, seconds):
-    return Fraction(step) * HOUR / max(seconds, HOUR)
+def without_repeats(rivals):
+    """The best copy of each index, by rank and then by index."""
+    best = {}
+    for reading in sorted(rivals, key=lambda r: (rank(r), r.index, r.region is None, r.region)):
+        best.setdefault(reading.index, reading)
+    return list(best.values())
 
 
-def is_on_new_register(lined, n):
-    before, this = lined[n - 1], lined[n]
-    rival = this.at == before.at and this.event == "removed"
-    return this.event == "installed" or (before.event == "removed" and not rival)
+# Judging
 
 
-def judge(lined, facts, outcome):
-    """Return the booked spans: from, to, the step and the region named so far."""
-    spans, good, pace, region = [], None, 0, None
-    for n, reading in enumerate(lined):
-        verdict, step = ("baseline", 0) if n == 0 else verdict_on(lined, n, good, pace, facts)
-        if verdict in ("conflict", "too_low", "too_high", "refuted"):
-            reject(outcome, reading, "jump" if verdict == "refuted" else verdict)
-            continue
-        if verdict == "good" and reading.at - good.at > 1096 * 24 * HOUR:
-            verdict = "gap"
-        if verdict == "good":
-            spans.append((good, reading, step, region or reading.region))
-            pace = max(pace, speed(step, reading.at - good.at))
-        elif verdict != "baseline":
-            sides = (good.at, good.index, reading.at, reading.index)
-            outcome.breaks.append((reading.meter, reading.register, verdict, *sides))
-        good, region = reading, reading.region or region
-    return spans
+def rate_of(step, seconds):
+    return step * HOUR // max(seconds, HOUR)
 
 
-def verdict_on(lined, n, good, pace, facts):
-    reading, ruling = lined[n], fact_at(facts, "ruling", lined[n].at)
-    if reading.at == good.at and not (is_on_new_register(lined, n) and good.event == "removed"):
-        return "conflict", 0
-    if is_on_new_register(lined, n):
-        return "baseline", 0
-    if ruling == "baseline":
-        return "ruled", 0
-    modulus = Fraction(fact_at(facts, "modulus", reading.at) or 0)
-
-    def unwrapped(other):
-        step = other.index + modulus - good.index
-        plausible = pace == 0 or speed(step, other.at - good.at) <= 100 * pace
-        wraps = other.index < good.index < modulus and step < modulus / 10 and plausible
-        return replace(other, index=other.index + modulus) if wraps else other
-
-    witnesses = []
-    for later in range(n + 1, min(n + 13, len(lined))):
-        if is_on_new_register(lined, later):
-            break
-        if fact_at(facts, "ruling", lined[later].at) == "baseline":
-            break
-        if not lined[later].estimated:
-            witnesses.append(unwrapped(lined[later]))
-    this = unwrapped(reading)
-    step = this.index - good.index
-    if ruling == "accept":
-        return ("good" if step >= 0 else "ruled"), step
-    if step < 0:
-        return ("restart" if is_restart(this, witnesses, good) else "too_low"), 0
-    exchanges = [k for k, w in enumerate(witnesses) if is_restart(w, witnesses[k + 1 :], good)]
-    witnesses = [w for w in witnesses[: min(exchanges, default=12)] if w.index >= good.index]
-    return weigh(this, witnesses, good, pace, good is lined[0]), step
+def covers(rate, seconds):
+    return rate * max(seconds, HOUR) // HOUR
 
 
-def is_restart(low, witnesses, good):
-    fall = good.index - low.index
-    climb = [low.index]
-    for witness in witnesses:
-        if climb[-1] < good.index:
-            climb.append(witness.index)
-    return (
-        not low.estimated
-        and fall > good.index / 1000
-        and any(low.index < w.index < good.index for w in witnesses)
-        and all(climb[k + 1] - climb[k] < fall / 2 for k in range(len(climb) - 1))
-    )
+def lasting_rate(chain):
+    """The fastest rise along some readings, once each is lowered to the lowest that follows."""
+    lowered = [(r.at, min(later.index for later in chain[n:])) for n, r in enumerate(chain)]
+    rises = (rate_of(high - low, end - start) for (start, low), (end, high) in pairwise(lowered))
+    return max(rises, default=0)
 
 
-def weigh(this, witnesses, good, pace, good_is_first):
-    against, backing = 0, 0 if this.estimated else 1
-    for witness in witnesses:
-        if witness.index < this.index:
-            against += 1
-        elif against == 0:
-            backing += 1
-    if against and against >= backing:
-        return "too_high"
-    chain, fastest = [this, *witnesses], pace
-    for k in range(len(chain) - 1):
-        lasting = min(r.index for r in chain[k + 1 :]) - chain[k].index
-        fastest = max(fastest, speed(lasting, chain[k + 1].at - chain[k].at))
-    if fastest == 0:
-        is_sudden = good_is_first and len(witnesses) == 12
-    else:
-        is_sudden = speed(this.index - good.index, this.at - good.at) > 100 * fastest
-    if this.index > 2 * good.index and is_sudden:
-        return "refuted" if against else "jump"
-    return "good"
+def is_misdated(first, ahead):
+    below = list(takewhile(lambda r: r.index < first.index, ahead))
+    rate = lasting_rate(below)
+    if rate == 0 or any(after.index < before.index for before, after in pairwise(below)):
+        return False
+    if len(below) == len(ahead):
+        return first.index - below[-1].index <= covers(rate, below[0].at - first.at)
+    last, passing = below[-1], ahead[len(below)]
+    return passing.index - last.index <= 3 * covers(rate, passing.at - last.at)
 
 
-def rounded(amount):
-    return Fraction(floor(amount * 10**6 + Fraction(1, 2)), 10**6)
+def shorter_way(start, end, modulus):
+    """The signed step between two readings. On a dial of 1000, 998 to 3 is 5, and back is -5."""
+    step = end.index - start.index
+    if not modulus:
+        return step
+    step %= modulus
+    return step if 2 * step < modulus else step - modulus
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: str  # one of REJECTIONS or BOOKED, `baseline`, or the kind of a break
+    step: int = 0  # what is booked
+    is_surge: bool = False
+
+
+@dataclass(eq=False)
+class Span:
+    """A booked stretch between two good readings."""
+
+    first: Reading
+    last: Reading
+    step: int
+    region: str | None
+    profile: "Profile | None"  # None where the span neither teaches nor uses one
+    is_return: bool
+    is_surge: bool
+    is_doubtful: bool
+
+
+@dataclass
+class Mark:
+    at: int
+    level_before: int
+    peak_rate_before: int
+    span: Span | None  # the marked step if it was booked, and None for a break
+    booked_after: int = 0
+    age_in_readings: int = 0
+
+
+class Judge:
+    """Goes through one series' ordered readings, and gives each a verdict."""
+
+    def __init__(self, readings, facts, judging, outcome):
+        self.readings, self.facts, self.judging, self.outcome = readings, facts, judging, outcome
+        self.good, self.good_has_rival = None, False
+        self.spans, self.conflicts, self.ended_alerts = [], set(), []
+        self.open_alerts = {}  # since when, by kind
+        self.forget()
+
+    def forget(self):
+        self.peak_rate = self.amount_booked = self.time_booked = 0
+        self.moved_at = self.mark = self.slip_factor = self.last_fall_at = self.region = None
+        self.profile = Profile()
+
+    def run(self):
+        """Note the rejections, breaks and alerts, and return the booked spans."""
+        for n, reading in enumerate(self.readings):
+            if self.starts_afresh(n):
+                self.forget()
+                self.end_alerts(reading, *self.open_alerts)
+            elif self.judging:
+                self.watch_direction(n)
+            verdict = self.verdict_on(n)
+            if verdict.word in BOOKED and self.span_to(reading) > LONGEST_SPAN:
+                verdict = Verdict("gap")
+            if verdict.word in REJECTIONS:
+                reject(self.outcome, reading, verdict.word)
+            else:
+                self.keep(n, verdict)
+            self.age_mark(reading)
+        self.list_alerts()
+        return self.spans
+
+    # What is known of the reading at position n
+
+    def stated(self, name, n):
+        return fact_at(self.facts, name, self.readings[n].at)
+
+    def starts_afresh(self, n):
+        return n > 0 and self.readings[n].at - self.readings[n - 1].at > LONGEST_SPAN
+
+    def is_on_new_register(self, n):
+        before, this = self.readings[n - 1], self.readings[n]
+        is_rival = this.at == before.at and this.event == "removed"
+        return this.event == "installed" or (before.event == "removed" and not is_rival)
+
+    def is_rival_of_good(self, n):
+        is_exchange = self.is_on_new_register(n) and self.good.event == "removed"
+        return self.readings[n].at == self.good.at and not is_exchange
+
+    def is_settled(self, n):
+        return n + LOOK_AHEAD < len(self.readings)
+
+    def look_ahead(self, n):
+        ahead = []
+        for k in range(n + 1, min(n + 1 + LOOK_AHEAD, len(self.readings))):
+            is_ruled = self.stated("ruling", k) == "baseline"
+            if is_ruled or self.is_on_new_register(k) or self.starts_afresh(k):
+                break
+            if not self.readings[k].estimated and self.readings[k].at > self.readings[n].at:
+                ahead.append(self.readings[k])
+        return ahead
+
+    # The yardsticks
+
+    @property
+    def level(self):
+        return self.good.index
+
+    @property
+    def average_rate(self):
+        return rate_of(self.amount_booked, self.time_booked)
+
+    def span_to(self, reading):
+        return reading.at - self.good.at
+
+    def full_step(self, reading):
+        return covers(self.peak_rate, self.span_to(reading))
+
+    def limit(self, reading, rate):
+        span, stood_still = self.span_to(reading), self.good.at - self.moved_at
+        return max(
+            10 * covers(rate, span) + rate * stood_still // HOUR,
+            300 * covers(self.average_rate, span),
+            self.level // 10 if self.amount_booked else self.level,
+        )
+
+    def not_below_level(self, ahead):
+        return [r for r in ahead if r.index >= self.level]
+
+    def later_rate(self, this, ahead):
+        return lasting_rate([this, *self.not_below_level(ahead)])
+
+    # The rules
+
+    def verdict_on(self, n):
+        this, ahead = self.readings[n], self.look_ahead(n)
+        ruling, direction = self.stated("ruling", n), self.stated("direction", n)
+        if self.good is None:
+            is_tested = self.judging and not (this.event or ruling)
+            if is_tested and direction in (None, "forward") and is_misdated(this, ahead):
+                return Verdict("too_high")
+            return Verdict("baseline")
+        if self.is_rival_of_good(n):
+            return Verdict("conflict")
+        if self.is_on_new_register(n):
+            return Verdict("baseline")
+        if ruling == "baseline":
+            return Verdict("ruled")
+        if self.starts_afresh(n):
+            return Verdict("gap")
+        if not self.judging:
+            return Verdict("good", this.index - self.level)
+
+        modulus = int(Fraction(self.stated("modulus", n) or 0) * MICRO)
+        is_accepted = ruling == "accept"
+        if direction == "both":
+            return self.verdict_both_ways(this, ahead, modulus, is_accepted)
+        if direction == "resetting":
+            return self.verdict_resetting(this, ahead, is_accepted)
+        this, *ahead = (self.unwrapped(reading, modulus) for reading in (this, *ahead))
+        if is_accepted:
+            step = this.index - self.level
+            return Verdict("good", step) if step >= 0 else Verdict("ruled")
+        if direction is None and self.counts_down(this, ahead):
+            self.open_alerts.setdefault("backwards", this.at)
+        return self.verdict_forward(this, ahead, self.is_settled(n))
+
+    def unwrapped(self, reading, modulus):
+        """Rule 2."""
+        step = reading.index + modulus - self.level
+        is_believable = self.peak_rate == 0 or step <= 100 * self.full_step(reading)
+        if reading.index < self.level < modulus and 10 * step < modulus and is_believable:
+            return replace(reading, index=reading.index + modulus)
+        return reading
+
+    def verdict_forward(self, this, ahead, is_settled):
+        """Rules 3 to 10."""
+        step = this.index - self.level
+        if self.slip_factor and this.index >= self.slip_factor * self.level:
+            return Verdict("slip")
+        if step < 0 and self.is_dip(this, ahead):
+            return Verdict("too_low")
+        if step >= 0 and self.is_taken_back(this, ahead):
+            return Verdict("too_high")
+        if self.is_back_on_old_line(this):
+            beyond = this.index - self.old_line
+            must_wait = self.mark.span is not None and not is_settled
+            return Verdict("too_low") if beyond < 0 or must_wait else Verdict("return", beyond)
+        if step < 0:
+            counts_on = any(this.index < r.index < self.level for r in ahead)
+            return Verdict("restart" if counts_on and -step > self.full_step(this) else "too_low")
+        if factor := self.slipped_by(this, ahead):
+            self.slip_factor = factor
+            self.open_alerts.setdefault("slip", this.at)
+            return Verdict("slip")
+        if self.is_jump(this, ahead):
+            return Verdict("jump")
+        return Verdict("good", step, self.is_surge(this, ahead))
+
+    def is_dip(self, this, ahead):
+        """Rule 3."""
+        if this.estimated or "backwards" in self.open_alerts:
+            return True
+        fall = self.level - this.index
+        for before, after in pairwise([this, *ahead]):
+            if 2 * (after.index - before.index) >= fall:
+                return True
+            if after.index >= self.level:
+                regained_rate = Fraction(fall * HOUR, max(after.at - this.at, HOUR))
+                return 0 < 10 * self.peak_rate < regained_rate
+        return False
+
+    def is_taken_back(self, this, ahead):
+        """Rule 4."""
+        step = this.index - self.level
+        jitter = 0 if this.estimated else Fraction(step, 10)
+        is_ordinary = not this.estimated and step <= 2 * self.full_step(this)
+        for before, after in pairwise([this, *ahead]):
+            lies_between = self.level <= after.index < this.index - jitter
+            could_be_the_cause = 0 < before.index - after.index <= step
+            if lies_between and (could_be_the_cause or not is_ordinary):
+                return True
+        return False
+
+    @property
+    def old_line(self):
+        return self.mark.level_before + self.mark.booked_after
+
+    def is_back_on_old_line(self, this):
+        """Rule 5."""
+        mark = self.mark
+        if mark is None or this.index < mark.level_before:
+            return False
+        if mark.span and not (this.index < self.level and this.at - mark.at <= MEMORY):
+            return False
+        return abs(this.index - self.old_line) < abs(this.index - self.level)
+
+    def slipped_by(self, this, ahead):
+        """Rule 8."""
+        if self.amount_booked == 0:
+            return None
+        for factor in (10, 100, 1000):
+            rate = max(self.peak_rate, self.later_rate(this, ahead) // factor)
+            margin = 2 * covers(rate, self.span_to(this))
+            fits = factor * self.level <= this.index <= factor * (self.level + margin)
+            if fits and 10 * margin < self.level:
+                return factor
+        return None
+
+    def is_jump(self, this, ahead):
+        """Rule 9."""
+        step, rate = this.index - self.level, max(self.peak_rate, self.later_rate(this, ahead))
+        has_yardstick = rate > 0 or len(self.not_below_level(ahead)) == LOOK_AHEAD
+        return has_yardstick and step > max(3 * self.full_step(this), self.limit(this, rate))
+
+    def is_surge(self, this, ahead):
+        rate = max(self.peak_rate, self.later_rate(this, ahead))
+        return this.index - self.level > max(
+            self.level // 100, 3 * self.full_step(this), 3 * covers(rate, this.at - self.moved_at)
+        )
+
+    def verdict_both_ways(self, this, ahead, modulus, is_accepted):
+        step = shorter_way(self.good, this, modulus)
+        rates = sorted(
+            rate_of(abs(shorter_way(before, after, modulus)), after.at - before.at)
+            for before, after in pairwise([this, *ahead])
+        )
+        median = rates[(len(rates) - 1) // 2] if len(rates) >= 3 else 0
+        rate = max(self.peak_rate, median)
+        if is_accepted or rate == 0 or abs(step) <= 10 * covers(rate, self.span_to(this)):
+            return Verdict("good", step)
+        if any(2 * abs(shorter_way(self.good, r, modulus)) < abs(step) for r in ahead):
+            return Verdict("too_high" if step > 0 else "too_low")
+        return Verdict("jump" if step > 0 else "restart")
+
+    def verdict_resetting(self, this, ahead, is_accepted):
+        step = this.index - self.level
+        if is_accepted:
+            return Verdict("good", step if step >= 0 else this.index)
+        if step < 0:
+            is_dip = any(
+                r.index >= self.level
+                and r.index - this.index > 3 * covers(self.peak_rate, r.at - this.at)
+                for r in ahead[:1]
+            )
+            return Verdict("too_low") if is_dip else Verdict("good", this.index)
+        lower = next((r for r in ahead if 2 * (this.index - r.index) > step), None)
+        if lower and lower.index > 0 and lower.index >= self.level:
+            rate = max(self.peak_rate, rate_of(lower.index - self.level, self.span_to(lower)))
+            if rate > 0 and step > 10 * covers(rate, self.span_to(this)):
+                return Verdict("too_high")
+        return Verdict("jump") if self.is_jump(this, ahead) else Verdict("good", step)
+
+    # Keeping the state
+
+    def keep(self, n, verdict):
+        this, before, word = self.readings[n], self.good, verdict.word
+        is_accepted = self.stated("ruling", n) == "accept"
+        direction = self.stated("direction", n)
+        span = None
+        if word not in ("good", "baseline"):
+            self.note_break(word, before, this)
+        if word in BOOKED:
+            span = Span(
+                before,
+                this,
+                verdict.step,
+                region=self.region or this.region,
+                profile=self.profile if self.judging and direction != "both" else None,
+                is_return=word == "return",
+                is_surge=verdict.is_surge,
+                is_doubtful=self.good_has_rival
+                or "backwards" in self.open_alerts
+                or "resetting" in self.open_alerts
+                or ("slip" in self.open_alerts and not is_accepted),
+            )
+            self.book(span)
+        if word == "return":
+            self.peak_rate = self.mark.peak_rate_before
+            if self.mark.span:
+                self.strike(self.mark.span)
+
+        if is_accepted or direction in ("both", "resetting"):
+            self.mark = None
+        else:
+            self.move_mark(this, word, span)
+        if word == "good":
+            self.peak_rate = max(self.peak_rate, rate_of(abs(span.step), self.span_to(this)))
+        if word != "good" or span.step:
+            self.moved_at = this.at
+        self.good, self.region, self.slip_factor = this, this.region or self.region, None
+        self.end_alerts(this, "slip")
+
+        self.good_has_rival = self.has_believable_rival(n)
+        if self.good_has_rival:
+            self.conflicts.add(this.at)
+            if span:
+                span.is_doubtful = True
+
+    def book(self, span):
+        self.spans.append(span)
+        self.amount_booked += abs(span.step)
+        self.time_booked += span.last.at - span.first.at
+
+    def strike(self, span):
+        self.spans.remove(span)
+        self.amount_booked -= span.step
+        self.time_booked -= span.last.at - span.first.at
+        self.note_break("jump", span.first, span.last)
+
+    def move_mark(self, this, word, span):
+        mark = self.mark
+        is_unanswered_break = mark is not None and mark.span is None
+        if word in ("jump", "restart"):
+            if not is_unanswered_break:
+                self.mark = Mark(this.at, self.level, self.peak_rate, None) if self.level else None
+        elif word != "good" or this.index != self.level + span.step:  # the latter is a wrap
+            self.mark = None
+        elif not is_unanswered_break and span.step > (mark.span.step if mark else 0):
+            self.mark = Mark(this.at, self.level, self.peak_rate, span)
+        elif mark:
+            mark.booked_after += span.step
+
+    def age_mark(self, reading):
+        if self.mark:
+            self.mark.age_in_readings += 1
+            if self.mark.age_in_readings > 60 and reading.at - self.mark.at > MEMORY:
+                self.mark = None
+
+    def note_break(self, kind, before, after):
+        sides = (before.at, Fraction(before.index, MICRO), after.at, Fraction(after.index, MICRO))
+        self.outcome.breaks.append((after.meter, after.register, kind, *sides))
+
+    # Alerts
+
+    def counts_down(self, this, ahead):
+        run = [this, *ahead[:3]]
+        if len(run) < 4 or any(after.index >= before.index for before, after in pairwise(run)):
+            return False
+        is_gentle = all(
+            abs(r.index - self.level) <= self.limit(run[-1], self.peak_rate) for r in run
+        )
+        return is_gentle and this.index - run[-1].index > self.average_rate
+
+    def watch_direction(self, n):
+        """End the alerts that a stated direction or time has settled, and look for a reset."""
+        this = self.readings[n]
+        if self.stated("direction", n):
+            self.end_alerts(this, "backwards", "resetting")
+            return
+        has_fallen_lately = self.last_fall_at is not None and this.at - self.last_fall_at <= MEMORY
+        if not has_fallen_lately:
+            self.end_alerts(this, "resetting")
+        if this.event or self.good is None:
+            return
+        top = min(self.level, self.readings[n - 1].index)
+        counting_on = [r for r in self.readings[n + 1 : n + 4] if this.index < r.index < top]
+        if 10 * this.index < top and len(counting_on) >= 2:
+            self.last_fall_at = this.at
+            if has_fallen_lately:
+                self.open_alerts.setdefault("resetting", this.at)
+
+    def has_believable_rival(self, n):
+        """Asked of a reading that has just been kept."""
+        if not self.judging or self.stated("ruling", n) or n + 1 == len(self.readings):
+            return False
+        rival = self.readings[n + 1]
+        highest = self.level + self.limit(self.good, self.peak_rate)
+        return self.is_rival_of_good(n + 1) and self.level < rival.index <= highest
+
+    def end_alerts(self, reading, *kinds):
+        for kind in kinds:
+            if kind in self.open_alerts:
+                self.ended_alerts.append((kind, self.open_alerts.pop(kind), reading.at))
+
+    def list_alerts(self):
+        alerts = [
+            *self.ended_alerts,
+            *((kind, since, None) for kind, since in self.open_alerts.items()),
+            *(("conflict", at, at) for at in self.conflicts),
+            *(("surge", span.first.at, span.last.at) for span in self.spans if span.is_surge),
+        ]
+        self.outcome.alerts += [(self.good.meter, self.good.register, *alert) for alert in alerts]
+
+
+# Allocation
+
+
+def offset_at(at, zone):
+    return int(datetime.fromtimestamp(at, zone).utcoffset().total_seconds())
+
+
+def clock_hours(start, end, zone):
+    """Cut a stretch at each local full hour and change of offset: (hour of the day, seconds)."""
+    while start < end:
+        offset = offset_at(start, zone)
+        hours, into_hour = divmod(start + offset, HOUR)
+        stop = min(end, start - into_hour + HOUR)
+        if offset_at(stop - 1, zone) != offset:
+            stop = next(at for at in range(start, stop) if offset_at(at, zone) != offset)
+        yield hours % 24, stop - start
+        start = stop
+
+
+class Profile:
+    """A meter's usual rate in each hour of the local day."""
+
+    def __init__(self):
+        self.values, self.halvings, self.seconds_learnt = [0] * 24, 0, 0
+
+    def learn(self, span, zone):
+        length = span.last.at - span.first.at
+        rate = span.step * HOUR // length // 2**self.halvings
+        while rate >= 2**32:
+            rate, self.values = rate // 2, [value // 2 for value in self.values]
+            self.halvings += 1
+        for hour, seconds in clock_hours(span.first.at, span.last.at, zone):
+            self.values[hour] += (rate - self.values[hour]) * seconds // (32 * HOUR)
+        self.seconds_learnt += length
+
+    def weight(self, start, end, zone):
+        floor = sum(self.values) // 24 // 8 + 1
+        pieces = clock_hours(start, end, zone)
+        return sum((self.values[hour] + floor) * seconds for hour, seconds in pieces)
+
+
+def share(amount, part, whole):
+    """Rounded to a whole number, halves up."""
+    return (2 * amount * part + whole) // (2 * whole)
 
 
 def window_around(at, window, zone):
-    if window in ("15min", "hour"):  # the zones under test are whole hours from UTC
+    if window in ("15min", "hour"):  # no zone under test moves its clocks by part of an hour
         length = HOUR if window == "hour" else 900
-        return at - at % length, at - at % length + length
+        start = at - (at + offset_at(at, zone)) % length
+        return start, start + length
     start = datetime.fromtimestamp(at, zone).replace(hour=0, minute=0, second=0, fold=0)
     if window == "month":
         start = start.replace(day=1)
@@ -210,44 +689,88 @@ def window_around(at, window, zone):
     return int(start.timestamp()), int(end.timestamp())
 
 
-def share_out(spans, facts, window, zone, outcome):
-    changes = [fact.since for fact in facts if fact.name == "multiplier" and fact.since]
-    for first, last, step, region in spans:
-        at = first.at
-        while at < last.at:
-            start, end = window_around(at, window, zone)
-            until = min(end, last.at, *(change for change in changes if change > at))
-            multiplier = Fraction(fact_at(facts, "multiplier", at) or 1)
-            amount = rounded((first.index + step) * multiplier) - rounded(first.index * multiplier)
-            gone, reached = (Fraction(t - first.at, last.at - first.at) for t in (at, until))
-            index_start, guessed_start = edge(first, last, step, gone)
-            row = outcome.rows.setdefault(
-                (first.meter, first.register, start),
-                {
-                    "end": end,
-                    "region": fact_at(facts, "region", at) or region or "unassigned",
-                    "consumption": 0,
-                    "covered": 0,
-                    "readings": 0,
-                    "index_start": index_start,
-                    "guessed_start": guessed_start,
-                },
-            )
-            row["consumption"] += rounded(amount * reached) - rounded(amount * gone)
-            row["covered"] += until - at
-            row["readings"] += until == last.at
-            row["index_end"], row["guessed_end"] = edge(first, last, step, reached)
-            guessed = row["guessed_start"] or row["guessed_end"]
-            whole = "estimated" if guessed else "measured"
-            row["quality"] = whole if row["covered"] == end - start else "partial"
-            at = until
+def allocate(spans, facts, window, zone, gaps):
+    rows = {}
+    for span in spans:
+        if gaps == "carry":
+            span = moved_into_last_window(span, window, zone)
+        book_span(span, rows, facts, window, zone)
+        if span.profile and not (is_guesswork(span) or span.is_return or span.is_surge):
+            span.profile.learn(span, zone)
+    return {key: finished(row, key[-1]) for key, row in rows.items()}
 
 
-def edge(first, last, step, share):
+def moved_into_last_window(span, window, zone):
+    opening, _ = window_around(span.last.at - 1, window, zone)
+    first = span.first
+    if first.at < opening:
+        first = replace(first, at=opening, estimated=True)
+    return replace(span, first=first, profile=None)
+
+
+def is_guesswork(span):
+    """Whether an index inside the span is only an estimate."""
+    return span.first.estimated or span.last.estimated or span.last.at - span.first.at > SHORT_SPAN
+
+
+def book_span(span, rows, facts, window, zone):
+    first, last, profile = span.first, span.last, span.profile
+    is_shaped = profile and profile.seconds_learnt >= 7 * DAY and last.at - first.at > SHORT_SPAN
+
+    def weight(start, end):
+        return profile.weight(start, end, zone) if is_shaped else end - start
+
+    changes = [t for f in facts if f.name == "multiplier" for t in (f.since, f.until) if t]
+    at, gone, whole = first.at, 0, weight(first.at, last.at)
+    while at < last.at:
+        start, end = window_around(at, window, zone)
+        until = min(end, last.at, *(change for change in changes if change > at))
+        reached = gone + weight(at, until)
+        # Rounding both indexes, not the step, makes a run of spans add up to the movement.
+        multiplier = Fraction(fact_at(facts, "multiplier", at) or 1).as_integer_ratio()
+        amount = share(first.index + span.step, *multiplier) - share(first.index, *multiplier)
+        key = (first.meter, first.register, start)
+        if key not in rows:
+            rows[key] = {
+                "end": end,
+                "unit": first.unit,
+                "region": fact_at(facts, "region", at) or span.region or "unassigned",
+                "consumption": 0,
+                "covered": 0,
+                "readings": 0,
+                "spans": [],
+            }
+            rows[key]["index_start"], rows[key]["guessed_start"] = edge(span, gone, whole)
+        row = rows[key]
+        row["consumption"] += share(amount, reached, whole) - share(amount, gone, whole)
+        row["covered"] += until - at
+        row["readings"] += until == last.at
+        row["spans"].append(span)
+        row["index_end"], row["guessed_end"] = edge(span, reached, whole)
+        at, gone = until, reached
+
+
+def edge(span, part, whole):
     """The index at a point of a span, and whether that is a guess."""
-    if share in (0, 1):
-        reading = last if share else first
+    if part in (0, whole):
+        reading = span.last if part else span.first
         return reading.index, reading.estimated
-    index, dial = first.index + rounded(step * share), first.index + step - last.index
-    guessed = first.estimated or last.estimated or last.at - first.at > 2 * HOUR
-    return (index - dial if index >= dial else index), guessed
+    # The two differ only across a wrap, a reset or a return.
+    counted = share(span.step, part, whole)
+    forward, back = span.first.index + counted, span.last.index - (span.step - counted)
+    counts_back = back >= 0 if span.step >= 0 else forward < 0
+    return (back if counts_back else forward), is_guesswork(span)
+
+
+def finished(row, start):
+    spans = row.pop("spans")
+    if any(span.is_doubtful for span in spans):
+        quality = "doubtful"
+    elif row["covered"] < row["end"] - start:
+        quality = "partial"
+    elif row["guessed_start"] or row["guessed_end"] or any(span.is_return for span in spans):
+        quality = "estimated"
+    else:
+        quality = "measured"
+    amounts = ("consumption", "index_start", "index_end")
+    return row | {name: Fraction(row[name], MICRO) for name in amounts} | {"quality": quality}

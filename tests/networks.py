@@ -1,11 +1,12 @@
 """Hypothesis strategies for meters that misbehave, and bridges between model and product."""
 
-import json
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
+from random import Random
 
+import msgspec
 import polars as pl
 from hypothesis import strategies as st
 
@@ -14,84 +15,279 @@ from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import stated_in_order
 from meterstream.metering.inputs import FACTS, READINGS, Inputs, conform
 from meterstream.metering.reference import compute
-from tests.model import HOUR, Fact, Outcome, Reading
+from tests.model import DAY, HOUR, MICRO, SIZES, Fact, Outcome, Reading
 
 # Three days before Europe's clocks go back, and a week before the month ends.
 START = int(datetime(2025, 10, 23, tzinfo=UTC).timestamp())
 DIAL = 1000
+LARGEST_INDEX = 10**12 - Fraction(1, MICRO)
+STEPS = [0, 0, 1, 1, 2, 2, 3, Fraction(1, 1000), Fraction(333_333, MICRO)]
 
-FAULTS = [None] * 14 + [
-    *("zero", "spike", "high", "wobble", "restart", "jump", "burst"),
-    *("rival", "estimate", "exchange", "removal", "silence", "stuck"),
+
+class Meter:
+    """Writes one register's readings. Each name in `EPISODES` is a method that adds a few."""
+
+    def __init__(self, meter, register, random):
+        self.random, pick = random, random.choice
+        self.readings, self.facts = [], []
+        self.at = START + pick([0, 0, 10, 1799])
+        self.cadence = pick([HOUR, HOUR, HOUR, 900, 2 * HOUR, 5 * HOUR, DAY])
+        self.kind = pick(["forward"] * 4 + ["both", "resetting"])
+        self.index = Fraction(pick([0, 3, 500, 960, 990, 40_000, 40_000]))
+        self.wraps = self.kind != "resetting" and self.index < DIAL and pick([True, False])
+        # The largest scale takes an index of 40,000 to 8 * 10^11, and a spike to the very top.
+        self.scale = pick([1] * 4 + [1000, 20_000_000, 20_000_000])
+        self.unit = self.shown_unit = pick(["m3", "m3", "l", "kWh", "Wh"])
+        self.template = Reading(meter, 0, Fraction(0), register)
+        self.has_slept = False
+        if self.wraps:
+            self.state("modulus", str(DIAL * self.scale))
+        if pick([True, False] + [self.kind != "forward"] * 2):
+            self.state("direction", self.kind)
+
+    def state(self, name, value, since=None):
+        meter, register = self.template.meter, self.template.register or None
+        self.facts.append(Fact(meter, name, value, since, register))
+
+    def rule_on_last(self, *rulings):
+        """Sometimes an operator has looked at it."""
+        if self.random.random() < 0.25:
+            self.state("ruling", self.random.choice(rulings), self.at)
+
+    def advance(self):
+        """Let one interval pass."""
+        step = self.random.choice(STEPS)
+        self.at += self.cadence
+        if self.kind == "both" and self.at // self.cadence // 5 % 2:
+            step = -step - 1
+        if self.kind == "resetting" and self.at // self.cadence % 9 == 0:
+            self.index = Fraction(0)
+        self.index += step + (self.kind == "resetting")
+        self.index = self.index % DIAL if self.wraps else abs(self.index)
+
+    def show(self, index, **fields):
+        shown = index * self.scale * SIZES[self.unit][1] / Fraction(SIZES[self.shown_unit][1])
+        shown = min(max(Fraction(int(shown * MICRO), MICRO), Fraction(0)), LARGEST_INDEX)
+        region = self.random.choice([None, "north", "north", "south"])
+        fields |= {"at": self.at, "index": shown, "unit": self.shown_unit, "region": region}
+        self.readings.append(replace(self.template, **fields))
+
+    def read(self, counts, shown=lambda index: index, **fields):
+        for _ in range(self.random.choice(counts)):
+            self.advance()
+            self.show(shown(self.index), **fields)
+
+    def calm(self):
+        self.read([1, 2, 4, 13])
+
+    def zeros(self):
+        self.read([1, 1, 2, 14], lambda _: 0)
+        self.rule_on_last("void", "accept")
+
+    def spike(self):
+        self.read([1, 1, 2, 14], lambda index: index * 70 + 5)
+        self.rule_on_last("void", "accept", "baseline")
+
+    def jitter(self):
+        error = self.random.choice([4, 1, -1, Fraction(-1, 1000)])
+        self.read([1, 1, 2, 3], lambda index: index + error)
+
+    def misread(self):
+        """A wrong digit that outlasts the look-ahead, and then the true readings again."""
+        error = self.random.choice([40, 90, 90, 300, -300, 9000, -9000])
+        self.read([13, 14, 20], lambda index: abs(index + error))
+        self.read([2, 13, 14, 16])
+
+    def slip(self):
+        if self.index < 100:  # on a young register it cannot be told from chance
+            self.at, self.index = self.at + self.cadence, Fraction(600)
+            self.show(self.index, event="installed")
+        self.read([3])
+        for factor in self.random.sample([10, 100, 1000], self.random.choice([1, 1, 2])):
+            self.read([1, 13, 15], lambda index, factor=factor: index * factor)
+        self.read([0, 1])
+        self.rule_on_last("accept", "baseline")
+
+    def garbage(self):
+        self.read([2, 5, 8], lambda index: self.random.randrange(2 * int(index) + 9))
+
+    def restart(self):
+        self.index //= 50
+        self.read([1, 4])
+
+    def resets(self):
+        """Two falls to zero. The second may come too late to raise the alert."""
+        for pause in (0, self.random.choice([0, 0, 0, 45 * DAY - 5 * self.cadence, 45 * DAY])):
+            self.at, self.index = self.at + pause + self.cadence, Fraction(0)
+            self.show(0)
+            self.read([3])
+            self.index += 30
+            self.read([1])
+        self.settle()
+
+    def settle(self):
+        """Sometimes a direction is stated in answer to an alert, or time runs out."""
+        answer = self.random.choice([None, None, None, "time", "forward", "both", "resetting"])
+        if answer == "time":
+            self.weeks_later()
+        elif answer:
+            self.state("direction", answer, self.at + 1)
+
+    def jump(self):
+        self.index = self.index * 3 + 900 if self.index < 50_000 else self.index + 20_000
+        self.read([1])
+        self.rule_on_last("accept", "baseline")
+
+    def burst(self):
+        self.index += self.random.choice([12, 150, 500])
+        self.read([1])
+        self.rule_on_last("accept", "void")
+
+    def stuck(self):
+        self.read([5, 13], lambda _, index=self.index: index)
+
+    def count_down(self):
+        for _ in range(self.random.choice([3, 4, 6])):
+            self.at, self.index = self.at + self.cadence, abs(self.index - 2)
+            self.show(self.index)
+        self.settle()
+
+    def twins(self):
+        """Two values for one instant. The other may be a stale copy of the reading before."""
+        before, pick = self.index, self.random.choice
+        self.advance()
+        other = pick([before, self.index + 1, self.index + pick(STEPS), self.index * 9])
+        for index in (self.index, other):
+            received = pick([None] * 6 + [self.at + 60, self.at + 120])
+            event = pick([None] * 10 + ["removed", "installed"])
+            self.show(index, received=received, event=event, estimated=pick([False] * 7 + [True]))
+        self.rule_on_last("void", "accept", "baseline")
+
+    def estimates(self):
+        error = self.random.choice([0, 1, 7, -2])
+        self.read([1, 1, 3], lambda index: index + error, estimated=True)
+
+    def exchange(self):
+        self.advance()
+        for extra in self.random.choice([[0], [0], [0], [0, 1]]):
+            self.show(self.index + extra, event="removed")
+        self.index = Fraction(self.random.choice([0, 700]))
+        for extra in self.random.choice([[], [0], [0], [0, 1]]):
+            self.show(self.index + extra, event="installed")
+
+    def silence(self):
+        for _ in range(self.random.randint(2, 9)):
+            self.advance()
+
+    def weeks_later(self):
+        """About the 45 days for which a mark or a reset is remembered."""
+        self.at += 45 * DAY - self.random.choice([0, 1, 2, 20]) * self.cadence
+        self.read([2])
+
+    def years_later(self):
+        if self.has_slept:
+            return
+        self.has_slept = True
+        if self.kind == "forward" and self.index > 100 and self.random.random() < 0.7:
+            # A rejected reading halfway: the span is too long, but the series goes on.
+            self.at += 550 * DAY
+            self.show(0, estimated=True)
+            self.at += 550 * DAY
+        else:
+            self.at += 1097 * DAY
+        self.read([1, 3])
+
+    def other_unit(self):
+        kind = SIZES[self.unit][0]
+        others = [unit for unit in SIZES if SIZES[unit][0] == kind and unit != self.shown_unit]
+        self.shown_unit = self.random.choice(others)
+        self.read([1, 3])
+
+    def misdate(self):
+        """Give a later reading the earliest date of all."""
+        if len(self.readings) > 4:
+            later = self.random.choice(self.readings[3:10])
+            self.readings.insert(0, replace(later, at=self.readings[0].at - 3 * self.cadence))
+
+    def habit(self):
+        """Over a week of readings that follow the time of day, and then gaps to share out."""
+        cadence, self.cadence = self.cadence, self.random.choice([HOUR, 7000, 2 * HOUR, 2 * HOUR])
+        for _ in range(self.random.choice([168, 180, 200]) * HOUR // self.cadence):
+            self.index += 2 * (self.at % DAY > 17 * HOUR)
+            self.read([1])
+        for _ in range(2):
+            self.at += self.random.choice([1, HOUR, 9 * HOUR + 60, 3 * DAY])
+            self.index += 11
+            self.read([2])
+        self.cadence = cadence
+
+    def finished(self):
+        """The readings and facts, moved back by whole days if need be, lest they be `future`."""
+        back = max(0, (self.at - START) // DAY - 100) * DAY
+        readings = [
+            replace(r, at=r.at - back, received=r.received and r.received - back)
+            for r in self.readings
+        ]
+        return readings, [replace(f, since=f.since and f.since - back) for f in self.facts]
+
+
+EPISODES = [
+    *("calm", "calm", "zeros", "spike", "jitter", "misread", "misread", "slip", "garbage"),
+    *("restart", "jump", "burst", "stuck", "count_down", "twins", "twins", "twins", "estimates"),
+    *("exchange", "silence", "weeks_later", "years_later", "other_unit", "misdate", "habit"),
+    *("resets", "slip", "other_unit", "habit"),
 ]
 
 
-@st.composite
-def series(draw, meter, register, most):
-    cadence = draw(st.sampled_from([HOUR, HOUR, 900, 5 * HOUR, 24 * HOUR]))
-    at = START + draw(st.sampled_from([0, 0, 10, 1799]))
-    index = Fraction(draw(st.sampled_from([0, 3, 500, 960, 40_000])))
-    wraps, readings = index < DIAL and draw(st.booleans()), []
-    steps = st.sampled_from([0, 0, 1, 1, 2, 7, Fraction(1, 1000), Fraction(333_333, 10**6)])
-    for _ in range(draw(st.integers(1, most))):
-        fault, step = draw(st.sampled_from(FAULTS)), draw(steps)
-        at += cadence * (draw(st.integers(2, 9)) if fault == "silence" else 1)
-        index = {"restart": index // 50, "jump": index * 3 + 900, "burst": index + 150}.get(
-            fault, index + step
-        )
-        index = index % DIAL if wraps else index % 10**9
-        region = draw(st.sampled_from([None, "north", "north", "south"]))
-        read = Reading(meter, at, Fraction(index), register, region)
-        wrong = {
-            "zero": 0,
-            "spike": index * 100 + 5,
-            "high": index + 4,
-            "wobble": max(index - Fraction(1, 1000), 0),
-        }
-        if fault in wrong:
-            run = draw(st.sampled_from([1, 1, 1, 2, 3, 14]))
-            readings += [
-                replace(read, at=at + n * cadence, index=Fraction(wrong[fault])) for n in range(run)
-            ]
-            at += (run - 1) * cadence
-        elif fault == "stuck":
-            readings += [replace(read, at=at + n * cadence) for n in range(13)]
-            at += 12 * cadence
-        elif fault == "rival":
-            other = replace(read, index=index + draw(steps), estimated=draw(st.booleans()))
-            received = st.sampled_from([None, None, at + 60, at + 120])
-            event = draw(st.sampled_from([None, None, None, "removed", "installed"]))
-            readings += [
-                replace(read, received=draw(received), event=event),
-                replace(other, received=draw(received)),
-            ]
-        elif fault == "estimate":
-            readings.append(replace(read, index=index + draw(steps), estimated=True))
-        elif fault in ("exchange", "removal"):
-            index = Fraction(draw(st.sampled_from([0, 700])))
-            readings.append(replace(read, event="removed"))
-            readings += [replace(read, index=index, event="installed")] * (fault == "exchange")
-        else:
-            readings.append(read)
-    return readings, [Fact(meter, "modulus", str(DIAL))] * wraps
+def make_series(meter, register, episodes, random):
+    made = Meter(meter, register, random)
+    made.read([1, 3, 6])
+    for episode in episodes:
+        getattr(made, episode)()
+        made.read([0, 0, 1, 3])
+    return made.finished()
+
+
+def make_facts(readings, random):
+    """A few facts that start and end at or just after a reading."""
+    values = {
+        "region": ["east", "west"],
+        "multiplier": ["10", "0.028316847", "1000000", "999999.999999999", "0.000000001"],
+        "modulus": [str(DIAL), "40100", "1000000000000"],
+        "direction": ["forward", "both", "resetting"],
+        "ruling": ["accept", "void", "baseline"],
+    }
+    facts, pick = [], random.choice
+    for _ in range(random.randint(0, 6)):
+        near, name = pick(readings), pick([*values, "region", "multiplier"])
+        since, until = near.at, None
+        if name != "ruling":
+            since = pick([None, near.at, near.at, near.at + 7])
+            until = pick([None, None, near.at + 8, near.at + 9 * HOUR, near.at + 4 * DAY])
+        register = pick([None, near.register or None])
+        facts.append(Fact(near.meter, name, pick(values[name]), since, register, until))
+    return facts
+
+
+# Hypothesis draws the episodes, so it can shrink a failure to those that matter. A seed gives
+# their details, which would be too many draws.
+_RANDOMS = st.integers(0, 2**32).map(Random)
 
 
 @st.composite
-def networks(draw, most_readings=40):
+def series(draw, meter, register, most_episodes):
+    episodes = draw(st.lists(st.sampled_from(EPISODES), min_size=4, max_size=most_episodes))
+    return make_series(meter, register, episodes, draw(_RANDOMS))
+
+
+@st.composite
+def networks(draw, most_episodes=10):
     """Readings in time order, and facts in the order stated."""
     readings, facts = [], []
     for meter, register in [("a", ""), ("b", "T1"), ("b", "T2")][: draw(st.integers(1, 3))]:
-        own, known = draw(series(meter, register, most_readings))
+        own, known = draw(series(meter, register, most_episodes))
         readings, facts = readings + own, facts + known
-    values = {
-        "region": ["east", "west"],
-        "multiplier": ["10", "0.028316847"],
-        "ruling": ["accept", "void", "baseline"],
-    }
-    for _ in range(draw(st.integers(0, 4))):
-        near, name = draw(st.sampled_from(readings)), draw(st.sampled_from(list(values)))
-        since = near.at if name == "ruling" else draw(st.sampled_from([None, near.at, near.at + 7]))
-        facts.append(Fact(near.meter, name, draw(st.sampled_from(values[name])), since))
+    facts += make_facts(readings, draw(_RANDOMS))
     return sorted(readings, key=lambda reading: reading.at), facts
 
 
@@ -100,9 +296,9 @@ def as_inputs(readings, facts):
         {
             "meter": r.meter,
             "register": r.register,
-            "unit": "m3",
+            "unit": r.unit,
             "at_ms": r.at * 1000,
-            "index_micro": int(r.index * 10**6),
+            "index_micro": int(r.index * MICRO),
             "region": r.region,
             "received_ms": r.received and r.received * 1000,
             "estimated": r.estimated,
@@ -119,7 +315,8 @@ def as_inputs(readings, facts):
             "fact": f.name,
             "value": f.value,
             "valid_from_ms": f.since * 1000 if f.since else BEGINNING_MS,
-            "valid_to_ms": END_MS,
+            "valid_to_ms": f.until * 1000 if f.until else END_MS,
+            "register": f.register,
             **({"by": "operator", "why": "checked"} if f.name == "ruling" else {}),
         }
         for f in facts
@@ -133,17 +330,20 @@ def as_record(item):
     def iso(at):
         return datetime.fromtimestamp(at, UTC).isoformat() if at else None
 
+    fields = {"meter": item.meter, "register": item.register}
     if isinstance(item, Reading):
-        fields = {"at": iso(item.at), "index": float(item.index), "unit": "m3", "event": item.event}
-        fields |= {"register": item.register, "region": item.region, "estimated": item.estimated}
+        index = Decimal(int(item.index * MICRO)) / MICRO
+        fields |= {"at": iso(item.at), "index": index, "unit": item.unit, "event": item.event}
+        fields |= {"region": item.region, "estimated": item.estimated}
         fields |= {"received_at": iso(item.received)}
     elif item.name == "ruling":
-        fields = {"record": "correction", "at": iso(item.since), "ruling": item.value}
+        fields |= {"record": "correction", "at": iso(item.since), "ruling": item.value}
         fields |= {"by": "operator", "why": "checked"}
     else:
-        value = item.value if item.name == "region" else float(item.value)
-        fields = {item.name: value, "valid_from": iso(item.since)}
-    return json.dumps({"meter": item.meter, **fields}).encode()
+        value = Decimal(item.value) if item.name in ("modulus", "multiplier") else item.value
+        fields |= {item.name: value, "valid_from": iso(item.since), "valid_to": iso(item.until)}
+    # A float would lose the last digits of the largest indexes.
+    return msgspec.json.Encoder(decimal_format="number").encode(fields)
 
 
 def as_outcome(results):
@@ -159,7 +359,7 @@ def as_outcome(results):
             "covered": Fraction(row["covered_seconds"]),
             "guessed_start": row["estimated_edges"] in ("start", "both"),
             "guessed_end": row["estimated_edges"] in ("end", "both"),
-            **{name: row[name] for name in ("region", "readings", "quality")},
+            **{name: row[name] for name in ("unit", "region", "readings", "quality")},
             **{name: Fraction(row[name]) for name in ("consumption", "index_start", "index_end")},
         }
     assert len(outcome.rows) == len(results.consumption)
@@ -171,9 +371,13 @@ def as_outcome(results):
         (meter, register, kind, seconds(before), Fraction(low), seconds(after), Fraction(high))
         for meter, register, _, kind, before, low, after, high in results.breaks.rows()
     )
+    outcome.alerts = sorted(
+        (meter, register, kind, seconds(since), until and seconds(until))
+        for meter, register, _, kind, since, until, _ in results.alerts.rows()
+    )
     return outcome
 
 
-def batch(readings, facts, window, zone):
-    inputs, method = as_inputs(readings, facts), Method(Calendar(window, zone))
+def batch(readings, facts, window, zone, *, judging=True, gaps="share"):
+    inputs, method = as_inputs(readings, facts), Method(Calendar(window, zone), judging, gaps)
     return compute(inputs.readings, stated_in_order(inputs.facts), inputs.set_aside, method)

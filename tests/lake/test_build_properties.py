@@ -88,7 +88,7 @@ def test_the_lake_equals_the_batch_on_more_logs(log, method, data):
 
 @pytest.mark.slow
 @settings(max_examples=_EXAMPLES // 12)
-@given(series("a", "", 60), st.data())
+@given(series("a", "", 8), st.data())
 def test_a_replay_that_stops_early_misses_nothing(drawn, data):
     """A meter that is read for weeks, with latecomers and rulings long before its end."""
     faulty, facts = drawn

@@ -1,7 +1,8 @@
 from collections import Counter
+from random import Random
 
 import polars as pl
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meterstream.metering.derived.completeness import completeness_of
@@ -12,13 +13,42 @@ from meterstream.metering.derived.rollup import roll_up
 from tests import model
 from tests.networks import as_inputs, as_outcome, batch, networks
 
-ZONES = st.sampled_from(["UTC", "Europe/Berlin", "America/Havana"])
+ZONES = st.sampled_from(["UTC", "Europe/Berlin", "America/Havana", "Asia/Kolkata"])
+WINDOWS = st.sampled_from(["hour", "hour", "day", "day", "month", "15min"])
+PLAIN_POLICIES = [{"judging": False}, {"gaps": "carry"}, {"judging": False, "gaps": "carry"}]
+QUALITIES = ("measured", "estimated", "partial", "doubtful")
 ADDITIVE = ("consumption", "covered", "readings")
+more = settings(max_examples=settings().max_examples * 3)
+fewer = settings(max_examples=settings().max_examples // 2)
 
 
-@given(
-    networks(), st.sampled_from(["hour", "day", "month"]), ZONES, st.randoms(use_true_random=False)
-)
+def test_the_networks_set_off_every_rule():
+    """Otherwise the tests below could pass without a rule ever having been used."""
+    seen = set()
+
+    @more
+    @given(networks())
+    def collect(network):
+        outcome = model.compute(*network, "day", "UTC")
+        seen.update(("rejected", found[4]) for found in outcome.rejected)
+        seen.update(("break", found[2]) for found in outcome.breaks)
+        seen.update(("open" if a[4] is None else "ended", a[2]) for a in outcome.alerts)
+        seen.update(("quality", row["quality"]) for row in outcome.rows.values())
+
+    collect()
+
+    expected = {
+        "rejected": "superseded conflict voided too_low too_high too_large slip",
+        "break": "restart jump return gap ruled",
+        "open": "slip backwards resetting",
+        "ended": "slip backwards resetting surge conflict",
+        "quality": "measured estimated partial doubtful",
+    }
+    assert seen == {(kind, word) for kind, words in expected.items() for word in words.split()}
+
+
+@more
+@given(networks(), WINDOWS, ZONES, st.integers(0, 99).map(Random))
 def test_the_batch_equals_the_model_in_any_order_and_with_repeats(network, window, zone, random):
     readings, facts = network
     sent = readings + random.sample(readings, len(readings) // 3)
@@ -31,11 +61,19 @@ def test_the_batch_equals_the_model_in_any_order_and_with_repeats(network, windo
     assert tally.rejected == len(results.rejected)
 
 
+@given(networks(), WINDOWS, ZONES, st.sampled_from(PLAIN_POLICIES))
+def test_the_batch_equals_the_model_under_the_plain_policies(network, window, zone, policies):
+    results, _ = batch(*network, window, zone, **policies)
+
+    assert as_outcome(results) == model.compute(*network, window, zone, **policies)
+
+
+@fewer
 @given(networks(), ZONES)
 def test_hours_add_up_to_days_and_months_and_meters_to_regions(network, zone):
     hours = batch(*network, "hour", zone)[0]
     assert hours.totals["consumption"].sum() == hours.consumption["consumption"].sum()
-    counted = hours.totals.select(pl.sum_horizontal("measured", "estimated", "partial").sum())
+    counted = hours.totals.select(pl.sum_horizontal(QUALITIES).sum())
     assert counted.item() == len(hours.consumption)
 
     for window in ("day", "month"):
@@ -51,13 +89,16 @@ def test_hours_add_up_to_days_and_months_and_meters_to_regions(network, zone):
         }
 
 
+@fewer
 @given(networks(), ZONES)
 def test_each_expected_meter_has_a_row_or_is_named_as_missing(network, zone):
     calendar, (results, _) = Calendar("day", zone), batch(*network, "day", zone)
     facts = stated_in_order(
         as_inputs(network[0], [*network[1], model.Fact("c", "region", "north")]).facts
     )
-    days_ms = calendar.boundaries(network[0][0].at * 1000, network[0][-1].at * 1000)
+    # Some networks span years, and each day is checked on its own.
+    first, last = network[0][0].at, network[0][-1].at
+    days_ms = calendar.boundaries(max(first, last - 60 * model.DAY) * 1000, last * 1000)
 
     found = completeness_of(results, facts, calendar, range(days_ms[0], days_ms[-1]))
 
