@@ -11,9 +11,8 @@ from meterstream.broker.row_records import row_parcels, withdrawal_parcels
 from meterstream.broker.sending import Parcel
 from meterstream.broker.topics import Role
 from meterstream.metering.amounts import amount_from_micro
-from meterstream.metering.results import KEYS
+from meterstream.metering.results import KEYS, QUALITIES
 from meterstream.metering.settings import Settings
-from meterstream.metering.results import QUALITIES
 from meterstream.tables.position import require_same_options
 from meterstream.tables.table import Table
 from meterstream.tables.totals import Totals

@@ -17,12 +17,12 @@ from meterstream.broker.source_records import with_origin
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.changes import change_in, growth_in_totals
-from meterstream.metering.watermark import Passage, Settlement, newest_cut_ms
 from meterstream.metering.inputs import REJECTED, SERIES, Fact, conform
+from meterstream.metering.lateness import count_arrivals, summed
 from meterstream.metering.results import as_text
 from meterstream.metering.screening import as_rejected
 from meterstream.metering.settings import Settings
-from meterstream.metering.lateness import count_arrivals, summed
+from meterstream.metering.watermark import Passage, Settlement, newest_cut_ms
 from meterstream.tables.last_index import LastIndex
 from meterstream.tables.table import Table
 from meterstream.tables.windows import Windows

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from meterstream.metering.calendar import BEGINNING_MS
-from meterstream.metering.watermark import Settlement, cut_calendar, horizon_ms, newest_cut_ms
 from meterstream.metering.evaluation import Evaluation
 from meterstream.metering.results import Results
 from meterstream.metering.settings import Settings
+from meterstream.metering.watermark import Settlement, cut_calendar, horizon_ms, newest_cut_ms
 from meterstream.tables.last_index import LastIndex
 from meterstream.tables.windows import Windows
 

@@ -2,8 +2,8 @@
 
 from meterstream.broker.source_records import tick_value
 from meterstream.metering.calendar import BEGINNING_MS, SECOND_MS
-from meterstream.metering.watermark import next_close_ms
 from meterstream.metering.settings import Settings
+from meterstream.metering.watermark import next_close_ms
 from meterstream.tables.windows import Head
 
 _REVISION_DELAY_S = 2.0

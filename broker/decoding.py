@@ -23,7 +23,6 @@ from meterstream.broker.source_records import (
 from meterstream.broker.times import read_instant, read_instants
 from meterstream.metering.amounts import MICRO, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
-from meterstream.metering.watermark import Tick
 from meterstream.metering.facts import STATED_FACTS, fact_problem
 from meterstream.metering.inputs import (
     METER_FACTS,
@@ -36,6 +35,7 @@ from meterstream.metering.inputs import (
 )
 from meterstream.metering.screening import as_rejected, index_problem, with_date_problems
 from meterstream.metering.units import canonical_unit
+from meterstream.metering.watermark import Tick
 
 LOGGED_READINGS = pl.Schema(READINGS | {"offset": pl.Int64(), "timestamp_ms": pl.Int64()})
 LOGGED_REJECTED = pl.Schema(REJECTED | {"offset": pl.Int64()})

@@ -10,10 +10,10 @@ from meterstream.jobs.explain import Trace
 from meterstream.metering.advice import Prospect
 from meterstream.metering.amounts import amount_from_micro, amount_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar, moment_text
+from meterstream.metering.core.records import Verdict
 from meterstream.metering.derived.explain import Stage
 from meterstream.metering.inputs import Fact, Reason, origin_text
 from meterstream.metering.results import as_text
-from meterstream.metering.core.records import Verdict
 
 _VERDICTS = {
     Verdict.GOOD.value: "good (rule 7)",

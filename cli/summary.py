@@ -8,8 +8,7 @@ import polars as pl
 from meterstream.cli.terminal import echo_table, printable
 from meterstream.jobs.delivery import Delivery
 from meterstream.metering.calendar import moment_text
-from meterstream.metering.results import as_text
-from meterstream.metering.results import QUALITIES
+from meterstream.metering.results import QUALITIES, as_text
 
 _MOST_LISTED = 50
 

@@ -9,11 +9,11 @@ from meterstream.jobs.explain import instant_of, read_meter
 from meterstream.jobs.live import feeding, last_progress
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import END_MS, Calendar, moment_text
-from meterstream.metering.watermark import horizon_ms
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import fact_problem, unmatched_rulings
 from meterstream.metering.inputs import FACTS, Fact, Inputs
 from meterstream.metering.settings import Settings
+from meterstream.metering.watermark import horizon_ms
 
 
 def ruling_of(

@@ -12,14 +12,14 @@ import polars as pl
 
 from meterstream.files.writing import OutFormat, check_writable, read_table, write_tables
 from meterstream.jobs.outcome import Outcome
-from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
+from meterstream.metering.core.records import RULES_VERSION
+from meterstream.metering.derived.changes import restatements
+from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import standing, validity_moments, validity_ms
 from meterstream.metering.inputs import SERIES
-from meterstream.metering.derived.changes import restatements
 from meterstream.metering.results import Results, schemas
-from meterstream.metering.core.records import RULES_VERSION
 
 FOLDER_VERSION = 1
 MANIFEST = "manifest.json"
@@ -128,7 +128,10 @@ def _within(results: Results, limits_ms: range) -> Results:
     # A rejection with no readable time may belong to any range.
     rejected = at.to_physical().is_between(limits_ms.start, limits_ms.stop).fill_null(True)
     before_ms, after_ms = (pl.col(name).to_physical() for name in ("at_before", "at_after"))
-    since_ms, until_ms = pl.col("since").to_physical(), pl.col("until").to_physical().fill_null(END_MS)
+    since_ms, until_ms = (
+        pl.col("since").to_physical(),
+        pl.col("until").to_physical().fill_null(END_MS),
+    )
     return replace(
         results,
         consumption=results.consumption.filter(inside),

@@ -16,12 +16,12 @@ from meterstream.jobs.snapshot import read_output
 from meterstream.jobs.source import Logged, at_home, decoded_source
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
-from meterstream.metering.watermark import Passage
-from meterstream.metering.errors import BadInputError
 from meterstream.metering.derived.explain import Explanation, explain
+from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import standing, stated_in_order
 from meterstream.metering.inputs import Inputs, Reason
 from meterstream.metering.settings import Settings
+from meterstream.metering.watermark import Passage
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import LATE
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Window
+from meterstream.metering.derived.rollup import is_coarser, roll_up
+from meterstream.metering.derived.totals import totals_of
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method, Tally
 from meterstream.metering.results import Results
-from meterstream.metering.derived.rollup import is_coarser, roll_up
-from meterstream.metering.derived.totals import totals_of
 
 
 @dataclass(frozen=True)

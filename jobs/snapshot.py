@@ -13,9 +13,9 @@ from meterstream.broker.log import DOUBT_S, open_log
 from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import LATE, output_schemas, read_history, stated_facts
 from meterstream.broker.topics import Role, Topics
+from meterstream.metering.derived.totals import totals_of
 from meterstream.metering.results import KEYS, Results, schemas
 from meterstream.metering.settings import Settings
-from meterstream.metering.derived.totals import totals_of
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.source import Logged, read_source
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.derived.comparison import DIFFERENCES, differences
+from meterstream.metering.derived.totals import totals_of
 from meterstream.metering.reference import compute
 from meterstream.metering.results import KEYS, Results
 from meterstream.metering.settings import Settings
-from meterstream.metering.derived.totals import totals_of
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from meterstream.lake.statements import Statements
 from meterstream.lake.table import OvertakenError, Table, Traffic
 from meterstream.lake.workspace import DAILY_CARRY, Workspace
 from meterstream.metering.calendar import DAY_MS
+from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.evaluation import Method
-from meterstream.metering.core.records import RULES_VERSION
 
 Show = Callable[[str, int, int | None], None]
 

@@ -11,13 +11,13 @@ from meterstream.lake.replay import Revision, applied
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.changes import Change
-from meterstream.metering.facts import standing
 from meterstream.metering.derived.changes import restatements
-from meterstream.metering.results import KEYS, Results
+from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.facts import standing
+from meterstream.metering.results import KEYS, Results
 
 
 @dataclass(frozen=True)

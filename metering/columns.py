@@ -11,6 +11,8 @@ from meterstream.metering.amounts import amount_from_micro
 from meterstream.metering.calendar import END_MS
 from meterstream.metering.native import Numbers
 
+_HIGH_BIT = pl.lit(2**64, pl.Int128)
+
 
 @dataclass(frozen=True)
 class Texts:
@@ -66,10 +68,10 @@ class Amounts:
 
     def series(self, _: Any = None) -> pl.Series:
         # The low bits are read as signed, so one that is negative has borrowed from the high ones.
-        micro, high = pl.Series(np.ascontiguousarray(self.low)), self.high - (self.low >> 63)
+        micro, high = pl.lit(pl.Series(self.low.copy())), self.high - (self.low >> 63)
         if high.any():
-            micro = micro.cast(pl.Int128) + pl.Series(high).cast(pl.Int128) * 2**64
-        return pl.select(amount_from_micro(pl.lit(micro))).to_series()
+            micro = micro.cast(pl.Int128) + pl.lit(pl.Series(high)).cast(pl.Int128) * _HIGH_BIT
+        return pl.select(amount_from_micro(micro)).to_series()
 
 
 Column = Texts | Counts | Instants | Amounts
@@ -91,10 +93,11 @@ def as_columns(rows: pl.DataFrame) -> dict[str, Column]:
         if isinstance(column.dtype, pl.Datetime):
             columns[column.name] = Instants(column.to_physical().fill_null(END_MS).to_numpy())
         elif isinstance(column.dtype, pl.Decimal):
-            micro = column.to_physical()
-            high = micro // 2**64
-            low = (micro - high * 2**64).cast(pl.UInt64).to_numpy().view(np.int64)
-            columns[column.name] = Amounts(low, high.cast(pl.Int64).to_numpy())
+            micro = pl.lit(column.to_physical())
+            low, high = pl.select(
+                low=(micro % _HIGH_BIT).cast(pl.UInt64), high=(micro // _HIGH_BIT).cast(pl.Int64)
+            )
+            columns[column.name] = Amounts(low.to_numpy().view(np.int64), high.to_numpy())
         elif column.dtype.is_integer():
             columns[column.name] = Counts(column.cast(pl.Int64).to_numpy())
         else:

@@ -6,9 +6,9 @@ import polars as pl
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, NANO, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.core.records import DirectionCode, FactKind, RulingCode, SeriesFact
+from meterstream.metering.inputs import FACTS, NAME_LIMIT, Direction, Fact, Ruling
 from meterstream.metering.native import Records
 from meterstream.metering.numbering import TextNumbers
-from meterstream.metering.inputs import FACTS, NAME_LIMIT, Direction, Fact, Ruling
 
 # Facts as a log holds them. Of two about the same thing, the later `stated_ms` wins, then the
 # later offset. One that came too late has no effect before `applies_from_ms`.

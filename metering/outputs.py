@@ -79,7 +79,14 @@ class Outputs:
             case Table.REJECTED:
                 absent = dict.fromkeys(REJECTED.names()[-2:], Texts(kinds * 0, [None]))
                 reason, origin = Texts(kinds, _VERDICTS), self.origins(found)
-                return {**names, "at": at, "index": index, "reason": reason, "origin": origin, **absent}
+                return {
+                    **names,
+                    "at": at,
+                    "index": index,
+                    "reason": reason,
+                    "origin": origin,
+                    **absent,
+                }
             case Table.BREAKS:
                 before = {"at_before": other_at, "index_before": Amounts.of(found["other_micro"])}
                 after = {"at_after": at, "index_after": index}
@@ -87,7 +94,13 @@ class Outputs:
             case Table.SILENCES:
                 last = {"region": Texts(found["region"], self.texts.texts), "last_at": at}
                 removed = Texts(kinds, [event is Event.REMOVED for event in Event])
-                return {**names, **last, "last_index": index, "resumed_at": other_at, "removed": removed}
+                return {
+                    **names,
+                    **last,
+                    "last_index": index,
+                    "resumed_at": other_at,
+                    "removed": removed,
+                }
             case _:
                 life = {"since": at, "until": other_at}
                 detail = _details(kinds, found["other_micro"])
@@ -97,7 +110,8 @@ class Outputs:
         texts = self.texts.texts
         pairs = zip(found["origin_prefix"].tolist(), found["origin_number"].tolist(), strict=True)
         origins = [
-            f"{texts[prefix] or ''}{'' if number == NO_NUMBER else number}" for prefix, number in pairs
+            f"{texts[prefix] or ''}{'' if number == NO_NUMBER else number}"
+            for prefix, number in pairs
         ]
         return Texts(np.arange(len(found)), origins)
 

@@ -62,7 +62,9 @@ class Cuts:
             return np.empty(0, np.int64)
         from_ms, split_ms = min(max(from_ms, EARLIEST_MS), self.newest_ms), self.monthly_until_ms
         to_ms = min(max(from_ms, to_ms), self.newest_ms)
-        cuts_ms = segment_calendar(self.calendar).boundaries_ms(max(from_ms, split_ms), self.newest_ms)
+        cuts_ms = segment_calendar(self.calendar).boundaries_ms(
+            max(from_ms, split_ms), self.newest_ms
+        )
         if from_ms <= split_ms:
             months_ms = self.months.boundaries_ms(from_ms, min(to_ms, split_ms))
             cuts_ms = np.append(months_ms[months_ms < split_ms], cuts_ms[1:])
@@ -83,7 +85,9 @@ def segment_calendar(calendar: Calendar) -> Calendar:
 class History(Protocol):
     """Stored readings and snapshots. `series` ascend, and each has its own instants."""
 
-    def readings(self, series: Numbers, after_ms: Numbers, until_ms: Numbers) -> tuple[int, Records]:
+    def readings(
+        self, series: Numbers, after_ms: Numbers, until_ms: Numbers
+    ) -> tuple[int, Records]:
         """How many of the series fit in memory, at least one, and their readings by series.
 
         Those are all that lie after `after_ms`. None lies after `until_ms`.

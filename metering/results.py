@@ -54,7 +54,8 @@ def schemas(timezone: str) -> Mapping[str, pl.Schema]:
             | {"resumed_at": moment, "removed": pl.Boolean()}
         ),
         "alerts": pl.Schema(
-            dict.fromkeys((*SERIES, "kind"), text) | {"since": moment, "until": moment, "detail": text}
+            dict.fromkeys((*SERIES, "kind"), text)
+            | {"since": moment, "until": moment, "detail": text}
         ),
     }
 

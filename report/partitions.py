@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from meterstream.broker.progress import Progress
 from meterstream.metering.calendar import BEGINNING_MS
-from meterstream.metering.settings import Settings
 from meterstream.metering.lateness import bin_edges, summed
+from meterstream.metering.settings import Settings
 from meterstream.report.timelines import View
 
 

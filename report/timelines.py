@@ -6,8 +6,7 @@ import polars as pl
 
 from meterstream.metering.calendar import LONGEST_MS, Calendar, moment_text
 from meterstream.metering.inputs import SERIES
-from meterstream.metering.results import as_text
-from meterstream.metering.results import QUALITIES
+from meterstream.metering.results import QUALITIES, as_text
 
 View = dict[str, Any]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import msgspec
 
 from meterstream.broker.fetched import Record
-from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.core.records import RULES_VERSION
+from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.tables.table import Table
 
 STATE_VERSION = 1

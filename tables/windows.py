@@ -5,8 +5,8 @@ import polars as pl
 
 from meterstream.broker.progress import Counts, Figures, Status, TotalKey
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
-from meterstream.metering.watermark import cut_calendar
 from meterstream.metering.inputs import READINGS, SERIES
+from meterstream.metering.watermark import cut_calendar
 from meterstream.tables.shelf import Shelf, Slot
 from meterstream.tables.table import Table
 

@@ -599,8 +599,9 @@ class Judge:
             self.end_alerts(this, "resetting")
         if this.event or self.good is None:
             return
-        top = min(self.level, self.readings[n - 1].index)
-        counting_on = [r for r in self.readings[n + 1 : n + 4] if this.index < r.index < top]
+        top = self.readings[n - 1].index
+        following = self.readings[n + 1 : n + 1 + LOOK_AHEAD]
+        counting_on = [r for r in following if Fraction(3, 2) * this.index < r.index < top]
         if 10 * this.index < top and len(counting_on) >= 2:
             self.last_fall_at = this.at
             if has_fallen_lately:

@@ -5,6 +5,7 @@ from meterstream.metering.core.records import Alert, DirectionCode, Event, Rulin
 from meterstream.metering.core.run import Entry, Run
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.core.validate import MEMORY_MS, is_rival, limit
+from meterstream.metering.core.witnesses import WITNESSES
 from meterstream.metering.native import Wide, kernel
 
 
@@ -25,13 +26,16 @@ def watch_direction(run: Run, s: State, number: int) -> None:
 
 @kernel
 def _starts_over(run: Run, s: State, number: int) -> bool:
-    """A fall to under a tenth, from which the next readings count on: 14, 0, 2, 4."""
-    index_micro, before_micro = run.entries[number].index_micro, min(s.level_micro, s.last_micro)
-    if Wide(index_micro) * 10 >= before_micro:
+    """A fall to under a tenth, from which the next readings count on: 14, 0, 2, 4.
+
+    They must grow by half, which those after a spike (100, 9000, 102, 103) do not.
+    """
+    index_micro = run.entries[number].index_micro
+    if Wide(index_micro) * 10 >= s.last_micro:
         return False
     counting = 0
-    for later in range(number + 1, min(number + 4, len(run.entries))):
-        if index_micro < run.entries[later].index_micro < before_micro:
+    for later in range(number + 1, min(number + 1 + WITNESSES, len(run.entries))):
+        if index_micro + index_micro // 2 < run.entries[later].index_micro < s.last_micro:
             counting += 1
     return counting >= 2
 

@@ -28,9 +28,14 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
     step_micro, start_ms, span_ms = run.step_micro, s.good_ms, entry.at_ms - s.good_ms
     is_guess = span_ms > _LONGEST_MEASURED_MS or s.good_estimated or entry.estimated
     has_profile = run.judging and run.direction != DirectionCode.BOTH
-    is_shaped = has_profile and span_ms > _LONGEST_MEASURED_MS and s.profile_learnt_ms >= LEARNING_MS
+    is_shaped = (
+        has_profile and span_ms > _LONGEST_MEASURED_MS and s.profile_learnt_ms >= LEARNING_MS
+    )
     if run.carries_gaps:
-        start_ms, is_shaped = max(start_ms, run.boundaries_ms[_window_at(run, entry.at_ms - 1)]), False
+        start_ms, is_shaped = (
+            max(start_ms, run.boundaries_ms[_window_at(run, entry.at_ms - 1)]),
+            False,
+        )
     whole = _weight(run, s, start_ms, entry.at_ms, is_shaped)
     at_ms, done = start_ms, Wide(0)
     while at_ms < entry.at_ms:

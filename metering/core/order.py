@@ -74,42 +74,36 @@ def _size(unit: int) -> int:
 
 
 @kernel
-def _converted(s: State, reading: Reading) -> int:
-    """The index in the series' unit, or the limit if it would reach that."""
+def _converted(s: State, reading: Reading) -> Wide:
+    """The index in the series' unit."""
     if reading.unit == s.unit:
         return reading.index_micro
     if reading.unit < s.unit:
         size = _size(s.unit - reading.unit)
         return (reading.index_micro + size // 2) // size
-    return int(min(Wide(reading.index_micro) * _size(reading.unit - s.unit), INDEX_LIMIT_MICRO))
+    return Wide(reading.index_micro) * _size(reading.unit - s.unit)
 
 
 @kernel
 def _enter_instant(run: Run, s: State, start: int, stop: int) -> None:
     """Of the readings of one instant, enter those that nothing outranks."""
-    lowest_micro, highest_micro, usable = INDEX_LIMIT_MICRO, -1, start
-    for number in range(start, stop):
-        reading = _nth(run, number)
-        index_micro = _converted(s, reading)
-        if index_micro == INDEX_LIMIT_MICRO:
-            reject(run, s, reading, reading.index_micro, Verdict.TOO_LARGE)
-            continue
-        lowest_micro, highest_micro = min(lowest_micro, index_micro), max(highest_micro, index_micro)
-        run.order[usable] = run.order[number]
-        usable += 1
-    if usable == start:
+    if stop > start + 1:
+        stop = _drop_repeats(run, s, start, stop)
+    while stop > start and _converted(s, _nth(run, stop - 1)) >= INDEX_LIMIT_MICRO:
+        stop -= 1
+        reject(run, s, _nth(run, stop), _nth(run, stop).index_micro, Verdict.TOO_LARGE)
+    if stop == start:
         return
-    if usable > start + 1:
-        usable = _drop_repeats(run, s, start, usable)
     ruling = stated_at(run, FactKind.RULING, _nth(run, start).at_ms)
-    for event in range(_highest_event(run, start, usable), Event.NONE - 1, -1):
-        _enter_best(run, s, start, usable, event, ruling)
-    s.lowest_micro, s.highest_micro = lowest_micro, highest_micro
+    for event in range(_highest_event(run, start, stop), Event.NONE - 1, -1):
+        _enter_best(run, s, start, stop, event, ruling)
+    s.lowest_micro = int(_converted(s, _nth(run, start)))
+    s.highest_micro = int(_converted(s, _nth(run, stop - 1)))
 
 
 @kernel
 def _drop_repeats(run: Run, s: State, start: int, stop: int) -> int:
-    """Keep the best copy of each index and event, and return where those end.
+    """Sort by index, keep the best copy of each index and event, and return where those end.
 
     A reading with no event repeats one that has an event and the same index.
     """
@@ -150,7 +144,7 @@ def _enter_best(run: Run, s: State, start: int, stop: int, event: int, ruling: i
         reading = _nth(run, number)
         if reading.event != event:
             continue
-        index_micro = _converted(s, reading)
+        index_micro = int(_converted(s, reading))
         gives_way = event == Event.NONE and (has_event or (has_fresh and _is_stale(s, reading)))
         if ruling == RulingCode.VOID:
             reject(run, s, reading, index_micro, Verdict.VOIDED)

@@ -56,7 +56,10 @@ def revise(
         _without(old_findings, new_findings),
         _without(new_findings, old_findings),
         new.snapshots.take(np.flatnonzero(is_done[new.snapshots.states["series"]])),
-        {name: (outcomes[name] - old.outcomes[name])[~reaches_back].sum().item() for name in COUNTS},
+        {
+            name: (outcomes[name] - old.outcomes[name])[~reaches_back].sum().item()
+            for name in COUNTS
+        },
         outcomes[reaches_back],
     )
 
@@ -103,4 +106,6 @@ def _compare(old: Array[Row], new: Array[Row], only_old: Array[Row], only_new: A
 
 @kernel
 def _precedes(one: Row, other: Row) -> bool:
-    return one.start_ms < other.start_ms if one.series == other.series else one.series < other.series
+    return (
+        one.start_ms < other.start_ms if one.series == other.series else one.series < other.series
+    )

@@ -55,7 +55,9 @@ def judge(run: Run, s: State, number: int) -> int:
 @kernel
 def is_rival(s: State, entry: Entry) -> bool:
     """It is another index for the good reading's instant, and not the second half of an exchange."""
-    return entry.at_ms == s.good_ms and not (entry.on_new_register and s.good_event == Event.REMOVED)
+    return entry.at_ms == s.good_ms and not (
+        entry.on_new_register and s.good_event == Event.REMOVED
+    )
 
 
 @kernel

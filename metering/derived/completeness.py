@@ -7,9 +7,7 @@ import polars as pl
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.facts import timeline
 from meterstream.metering.inputs import SERIES, Fact
-from meterstream.metering.results import Results
-from meterstream.metering.results import UNASSIGNED
-from meterstream.metering.results import QUALITIES
+from meterstream.metering.results import QUALITIES, UNASSIGNED, Results
 
 MISSING_COLUMNS = (*SERIES, "region", "missing_from", "missing_until", "last_at", "last_index")
 

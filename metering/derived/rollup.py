@@ -50,7 +50,9 @@ def roll_up(results: Results, calendar: Calendar) -> Results:
             estimated=start | end | pl.col("has_return"),
             measured=pl.lit(True),
         ),
-        estimated_edges=_first_that_holds(both=start & end, start=start, end=end, none=pl.lit(True)),
+        estimated_edges=_first_that_holds(
+            both=start & end, start=start, end=end, none=pl.lit(True)
+        ),
     ).select(rows.columns)
     return replace(results, consumption=coarse, totals=totals_of(coarse)).ordered()
 

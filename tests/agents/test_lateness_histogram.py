@@ -5,8 +5,8 @@ import pytest
 
 from meterstream.metering.calendar import Calendar, Duration
 from meterstream.metering.evaluation import Method
-from meterstream.metering.settings import Settings
 from meterstream.metering.lateness import bin_edges
+from meterstream.metering.settings import Settings
 from tests.agents.partition import Partition
 
 SETTINGS = Settings.of(Method(Calendar("hour")), Duration.parse("90min"))

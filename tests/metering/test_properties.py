@@ -5,11 +5,11 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.derived.comparison import differences
-from meterstream.metering.facts import stated_in_order
+from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.derived.rollup import roll_up
+from meterstream.metering.facts import stated_in_order
 from tests import model
 from tests.networks import as_inputs, as_outcome, batch, networks
 
