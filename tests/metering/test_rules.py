@@ -63,6 +63,8 @@ class Case:
 
 
 BELIEVABLE_MISREAD = (5000, 5001, 5002, *run_of(5093, 5106))
+# 29 are booked in 28 hours once the step to 593 is struck, so the limit is then 310.7.
+STRUCK = (500, 501, 502, *run_of(593, 606), *run_of(517, 529))
 LONG_SLIP = (500, 501, 502, *run_of(5030, 5160, 10), 517)
 COUNT_DOWN = hourly(500, 502, 504, 499, 497, 495)
 DAY_COUNTER = hourly(100, 110, 120, 2, 12, 22, 1, 11, 21)
@@ -93,8 +95,12 @@ CASES = {
     "a dial wraps": Case(hourly(9990, 9995, 3, 8), 18, facts=[DIAL]),
     "a wrap is never guessed": Case(hourly(9990, 9995, 3, 8), 10, breaks="restart"),
     "a stray zero is no wrap": Case(hourly(4000, 4001, 0, 4002), 2, "too_low", facts=[DIAL]),
+    "a wrap of over 100 full steps": Case(hourly(9500, 9501, 9502, 3), 2, "too_low", facts=[DIAL]),
     # Rules 3 and 4
     "a dip": Case(hourly(8000, 8002, 4, 6, 8005), 5, "too_low " * 2),
+    "a dip that climbs back too fast": Case(
+        hourly(8000, 8001, 8002, *run_of(7900, 8020, 30)), 20, "too_low " * 4
+    ),
     "a run of zeros costs nothing": Case(hourly(500, 501, *[0] * 20, 503), 3, "too_low " * 20),
     "jitter counts once": Case(hourly(700, "699.999", 700, 701), 1, "too_low"),
     "a spike is taken back": Case(hourly(100, 101, 950, 103), 3, "too_high"),
@@ -138,6 +144,20 @@ CASES = {
     ),
     "a break is forgotten after 60 readings and 45 days": Case(
         hourly(500, 501, 502, *run_of(90503, 90563), 564, every=24), 62, "too_low", "jump"
+    ),
+    "a struck span's time leaves the average": Case(
+        hourly(*STRUCK, 529 + 310), 29 + 310, breaks="jump return", alerts=[("surge", 29, 30)]
+    ),
+    "a struck span's amount leaves the average": Case(
+        hourly(*STRUCK, 529 + 311), 29, breaks="jump return jump"
+    ),
+    "nothing returns to a level of zero": Case(hourly(0, *[900] * 13, 2), 0, "too_low", "jump"),
+    "a wrap drops the mark": Case(
+        hourly(100, 101, 102, *run_of(9986, 9999), 0, 1, 118),
+        2 + 15 + 117,
+        breaks="jump",
+        alerts=[("surge", 18, 19)],
+        facts=[DIAL],
     ),
     # Rules 6 to 10
     "a restart": Case(hourly(8000, 8002, 4, 6, 9), 7, breaks="restart"),
@@ -189,6 +209,9 @@ CASES = {
     ),
     "a day counter's dip": Case(hourly(100, 110, 120, 0, 140), 40, "too_low", facts=[RESETTING]),
     "a day counter's spike": Case(hourly(10, 20, 900, 40), 30, "too_high", facts=[RESETTING]),
+    "a reset to zero takes nothing back": Case(
+        hourly(10, 20, 0, 0, 200, 0), 210, facts=[RESETTING]
+    ),
     # Facts
     "a multiplier": Case(hourly(5, 6, 8), 120, facts=[Fact("m", "multiplier", "40")]),
     "a multiplier from mid-span": Case(
