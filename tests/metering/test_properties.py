@@ -102,7 +102,8 @@ def test_each_expected_meter_has_a_row_or_is_named_as_missing(network, zone):
 
     found = completeness_of(results, facts, calendar, range(days_ms[0], days_ms[-1]))
 
-    for total in found.totals.iter_rows(named=True):
+    is_asked_for = pl.col("window_start").dt.epoch("ms") >= days_ms[0]
+    for total in found.totals.filter(is_asked_for).iter_rows(named=True):
         start = total["window_start"]
         absent = found.missing.filter(
             pl.col("missing_from") <= start, pl.col("missing_until") > start
