@@ -88,11 +88,10 @@ def reject(outcome, reading, reason):
 
 def facts_about(meter, register, facts):
     """The facts that bear on one register, the weakest first."""
-    last_word = {
-        (fact.register, fact.name, fact.since): fact
-        for fact in facts
-        if fact.meter == meter and fact.register in (None, register)
-    }
+    own = [fact for fact in facts if fact.meter == meter and fact.register in (None, register)]
+    # Of two rulings on one instant the later stands, whether or not it names the register.
+    own = [replace(fact, register=None) if fact.name == "ruling" else fact for fact in own]
+    last_word = {(fact.register, fact.name, fact.since): fact for fact in own}
     return sorted(last_word.values(), key=lambda f: (f.register is not None, f.since or 0))
 
 

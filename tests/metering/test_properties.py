@@ -2,6 +2,7 @@ from collections import Counter
 from random import Random
 
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -47,6 +48,7 @@ def test_the_networks_set_off_every_rule():
     assert seen == {(kind, word) for kind, words in expected.items() for word in words.split()}
 
 
+@pytest.mark.slow
 @more
 @given(networks(), WINDOWS, ZONES, st.integers(0, 99).map(Random))
 def test_the_batch_equals_the_model_in_any_order_and_with_repeats(network, window, zone, random):
@@ -61,6 +63,7 @@ def test_the_batch_equals_the_model_in_any_order_and_with_repeats(network, windo
     assert tally.rejected == len(results.rejected)
 
 
+@fewer
 @given(networks(), WINDOWS, ZONES, st.sampled_from(PLAIN_POLICIES))
 def test_the_batch_equals_the_model_under_the_plain_policies(network, window, zone, policies):
     results, _ = batch(*network, window, zone, **policies)

@@ -86,6 +86,16 @@ CASES = {
     "a ruling settles two believable values": Case(
         TWINS, 5, "conflict", facts=[ruling(2, "accept")]
     ),
+    "an instant has one conflict alert": Case(
+        [
+            read(0, 500),
+            *(read(1, index, event="removed") for index in (501, 502)),
+            *(read(1, index, event="installed") for index in (10, 11)),
+        ],
+        1,
+        "conflict " * 2,
+        alerts=[("conflict", 1, 1)],
+    ),
     # The first reading, and rules 1 and 2
     "a misdated first reading": Case(hourly(105, *run_of(100, 106)), 6, "too_high"),
     "a declared exchange": Case(
@@ -250,6 +260,11 @@ CASES = {
     "baseline counts on from there": Case(
         hourly(510, 511, 519, 520), 2, breaks="ruled", facts=[ruling(2, "baseline")]
     ),
+    "a later ruling replaces one that names the register": Case(
+        [read(0, 500, register="T1"), read(1, 501, register="T1")],
+        1,
+        facts=[replace(ruling(1, "void"), register="T1"), ruling(1, "accept")],
+    ),
     "a later ruling replaces": Case(
         hourly(510, 511, 519), 9, facts=[ruling(2, "void"), ruling(2, "accept")]
     ),
@@ -347,6 +362,12 @@ def test_the_plain_policies(compute):
     assert {start: row["consumption"] for (*_, start), row in carried.rows.items()} == {
         START + DAY: 12
     }
+
+
+def test_a_carried_span_casts_doubt_only_on_the_window_that_gets_it(compute):
+    readings = [*hourly(500, 501, 502, start=0.5), read(2.5, 503)]
+
+    assert column(compute(readings, gaps="carry"), "quality") == ["partial", "doubtful"]
 
 
 def test_the_largest_figures_stay_exact(compute):
