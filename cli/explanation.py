@@ -1,6 +1,8 @@
 """The answers of `explain` and `advise`, as text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
 
 import click
 import polars as pl
@@ -9,34 +11,43 @@ from meterstream.cli.terminal import echo_table, printable
 from meterstream.jobs.explain import Trace
 from meterstream.metering.advice import Prospect
 from meterstream.metering.amounts import amount_from_micro, amount_text
-from meterstream.metering.calendar import BEGINNING_MS, Calendar, moment_text
+from meterstream.metering.calendar import Calendar, moment_text
 from meterstream.metering.core.records import Verdict
 from meterstream.metering.derived.explain import Stage
-from meterstream.metering.inputs import Fact, Reason, origin_text
+from meterstream.metering.evaluation import Gaps, Method
+from meterstream.metering.facts import validity_moments
+from meterstream.metering.inputs import Direction, Fact
 from meterstream.metering.results import as_text
 
+# Each verdict, and the rule of `docs/rules.md` that gives it to a register that only counts up.
 _VERDICTS = {
-    Verdict.GOOD.value: "good (rule 7)",
-    Verdict.FIRST.value: "baseline: the first reading",
-    Verdict.EXCHANGE.value: "baseline: declared exchange (rule 1)",
-    Verdict.RESTART.value: "baseline: restart (rule 4)",
-    Verdict.JUMP.value: "baseline: jump (rule 6)",
-    Verdict.GAP.value: "baseline: over three years since the last",
-    Verdict.RULED.value: "baseline",
-    Verdict.CONFLICT.value: "rejected: another was kept at this instant",
-    Verdict.TOO_LOW.value: "rejected: too low (rule 3)",
-    Verdict.TOO_HIGH.value: "rejected: too high (rule 5)",
-    Verdict.REFUTED_JUMP.value: "rejected: jump (rule 6)",
+    Verdict.GOOD: ("good", "rule 10"),
+    Verdict.RETURN: ("booked: a return to the old line", "rule 5"),
+    Verdict.FIRST: ("baseline: the first reading", None),
+    Verdict.EXCHANGE: ("baseline: declared exchange (rule 1)", None),
+    Verdict.RESTART: ("baseline: restart", "rule 6"),
+    Verdict.JUMP: ("baseline: jump", "rule 9"),
+    Verdict.GAP: ("baseline: over three years since the last", None),
+    Verdict.RULED: ("baseline", None),
+    Verdict.CONFLICT: ("rejected: another was kept at this instant", None),
+    Verdict.TOO_LOW: ("rejected: too low", "rule 3, 5 or 7"),
+    Verdict.TOO_HIGH: ("rejected: too high", "rule 4"),
+    Verdict.SLIP: ("rejected: the decimal point has slipped", "rule 8"),
+    Verdict.SUPERSEDED: ("rejected: a better one has this instant", None),
+    Verdict.VOIDED: ("rejected", None),
+    Verdict.TOO_LARGE: ("rejected: too large in the series' unit", None),
 }
-_DROPPED = {
-    Reason.SUPERSEDED.value: "rejected: a better one has this instant",
-    Reason.VOIDED.value: "rejected",
+_DOUBTS = {
+    "slip": "a span bridges readings whose decimal point had slipped",
+    "conflict": "a span starts or ends at an instant with two believable indexes",
+    "backwards": "the register counts down, and no direction is stated",
+    "resetting": "the counter keeps starting from zero, and no direction is stated",
 }
 _FIGURES = ("register", "region", "consumption", "unit", "quality")
 
 
 def echo_trace(trace: Trace) -> None:
-    found, calendar = trace.explanation, trace.calendar
+    found, calendar = trace.explanation, trace.method.calendar
     start, end = (
         _time_of(at_ms, calendar) for at_ms in (found.window_ms.start, found.window_ms.stop)
     )
@@ -47,8 +58,13 @@ def echo_trace(trace: Trace) -> None:
     )
     if found.rows.is_empty():
         click.echo("\nThere is no figure: no booked span reaches into this window.")
-    _section("Readings", _readings(found.findings, calendar))
-    _section("Interpolation", _interpolation(found.edges, calendar))
+    doubted = found.rows.filter(pl.col("quality") == "doubtful")
+    for kind in found.alerts.join(doubted, on="series", how="semi")["kind"].unique().sort():
+        if kind in _DOUBTS:
+            click.echo(f"\nDoubtful: {_DOUBTS[kind]}.")
+    _section("Alerts", _alerts(found.alerts))
+    _section("Readings", _readings(found.verdicts, trace.method))
+    _section("Interpolation", _interpolation(found.edges, trace.method))
     _section("Facts and corrections", _facts(trace.facts, calendar))
     _section(
         "Set aside, at any time", trace.set_aside.select("at", "index", "reason", "origin").tail(20)
@@ -102,57 +118,91 @@ def _amount(name: str) -> pl.Expr:
     return amount_text(amount_from_micro(pl.col(name)))
 
 
-def _readings(findings: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    is_good = pl.col("verdict") == Verdict.GOOD.value
-    wraps = is_good & (pl.col("step_micro") > pl.col("index_micro"))
-    verdict = pl.coalesce(
-        pl.when(is_good & pl.col("ruling").is_not_null()).then(pl.lit("good")),
-        pl.when(wraps).then(pl.lit("good: the dial wrapped (rule 2)")),
-        pl.col("verdict").replace_strict(_VERDICTS, default=None),
-        pl.col("reason").replace_strict(_DROPPED, default=None),
-    )
+def _number(micro: int) -> str:
+    return f"{Decimal(micro).scaleb(-6).normalize():f}"
+
+
+def _alerts(alerts: pl.DataFrame) -> pl.DataFrame:
+    until = pl.col("until").fill_null("still open")
+    return as_text(alerts).select("register", "kind", "since", until, "detail")
+
+
+def _readings(verdicts: pl.DataFrame, method: Method) -> pl.DataFrame:
+    has_step = (pl.col("verdict") <= Verdict.RETURN) | pl.col("is_struck")
+    is_converted = pl.col("read_unit") != pl.col("unit")
+    has_namesake = pl.col("series").n_unique().over("register") > 1
     marks = (pl.when(name).then(pl.lit(name)) for name in ("estimated", "removed", "installed"))
-    return findings.select(
+    words = [_verdict(row, method.judging) for row in verdicts.iter_rows(named=True)]
+    return verdicts.select(
         "register",
-        at=_time("at_ms", calendar),
+        at=_time("at_ms", method.calendar),
         index=_amount("index_micro"),
-        step=pl.when(is_good).then(_amount("step_micro")),
+        unit=pl.when(is_converted.any() | has_namesake.any()).then("unit"),
+        read_as=pl.when(is_converted).then(pl.format("{} {}", _amount("read_micro"), "read_unit")),
+        step=pl.when(has_step).then(_amount("step_micro")),
         marked=pl.concat_str(marks, separator=" ", ignore_nulls=True),
-        verdict=pl.concat_str(
-            verdict, ", by the correction " + pl.col("ruling"), ignore_nulls=True
-        ),
-        origin=origin_text(),
+        verdict=pl.Series(words, dtype=pl.String),
+        origin="origin",
     )
 
 
-def _interpolation(edges: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    def seconds(name: str) -> pl.Expr:
-        return amount_text(amount_from_micro((pl.col(name) - pl.col("before_ms")) * 1000))
+def _verdict(reading: Mapping[str, Any], is_judged: bool) -> str:
+    verdict, direction = reading["verdict"], reading["direction"]
+    words, rule = _VERDICTS[verdict]
+    if reading["is_struck"]:
+        words, rule = "baseline: its step was struck by a later return", "rule 5"
+    elif reading["is_stale"]:
+        words = "rejected: a stale copy of the index before"
+    elif verdict == Verdict.TOO_HIGH and reading["before_ms"] is None:
+        words, rule = "rejected: too high for a first reading", None
+    elif (
+        verdict == Verdict.GOOD
+        and reading["before_micro"] + reading["step_micro"] != reading["index_micro"]
+    ):
+        is_reset = direction == Direction.RESETTING
+        words, rule = "good: counted from zero" if is_reset else "good: the dial wrapped", "rule 2"
+    if reading["ruling"] and verdict in (Verdict.GOOD, Verdict.RULED, Verdict.VOIDED):
+        return f"{words}, by the correction {reading['ruling']}"
+    if rule and direction in (Direction.BOTH, Direction.RESETTING):
+        rule = f"direction {direction}"
+    return f"{words} ({rule})" if rule and is_judged else words
 
-    return edges.select(
-        "register",
-        "edge",
-        at=_time("edge_ms", calendar),
-        index=pl.format(
-            "{} + {} * {} s / {} s = {}",
-            _amount("before_micro"),
-            _amount("step_micro"),
-            seconds("edge_ms"),
-            seconds("at_ms"),
-            amount_text(pl.col("index")),
-        ),
-    )
+
+def _interpolation(edges: pl.DataFrame, method: Method) -> pl.DataFrame:
+    shares = [_share(edge, method.gaps) for edge in edges.iter_rows(named=True)]
+    how = pl.DataFrame(shares, {"shared": pl.String, "index": pl.String}, orient="row")
+    return edges.select("register", "edge", at=_time("edge_ms", method.calendar)).hstack(how)
+
+
+def _share(edge: Mapping[str, Any], gaps: Gaps) -> tuple[str, str]:
+    """How a span was shared out at an edge, and a sum that leads to the index there."""
+    before, after, step = edge["before_micro"], edge["index_micro"], edge["step_micro"]
+    index = edge["edge_micro"]
+    if gaps == "carry":
+        return "not at all: it goes to the window in which it ends", _number(index)
+    part_ms, whole_ms = edge["edge_ms"] - edge["before_ms"], edge["at_ms"] - edge["before_ms"]
+    # Across a wrap, a reset or a return, the index may be counted back from the span's end.
+    is_counted_back = before + step != after and min(0, step) <= after - index <= max(0, step)
+    start, sign, moved = before, "+", index - before
+    if is_counted_back:
+        start, sign, moved, part_ms = after, "-", after - index, whole_ms - part_ms
+    # Only the profile can put the core's index further from the share by time than rounding does.
+    if 2 * abs(moved * whole_ms - step * part_ms) > whole_ms:
+        how, amount = "by the daily profile", f"{_number(moved)} (of the step of {_number(step)})"
+    else:
+        part_s, whole_s = _number(part_ms * 1000), _number(whole_ms * 1000)
+        how, amount = "by time", f"{_number(step)} * {part_s} s / {whole_s} s"
+    return how, f"{_number(start)} {sign} {amount} = {_number(index)}"
 
 
 def _facts(facts: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    dated = facts.sort("valid_from_ms").with_columns(
-        pl.col("valid_from_ms").replace(BEGINNING_MS, None)
-    )
+    dated = as_text(facts.sort("valid_from_ms").with_columns(validity_moments(calendar)))
     return dated.select(
         pl.col("fact").replace(Fact.RULING.value, "correction"),
         "register",
         "value",
-        _time("valid_from_ms", calendar).fill_null("always").alias("from"),
+        pl.col("valid_from").fill_null("always").alias("from"),
+        pl.col("valid_to").alias("until"),
         "by",
         "why",
     )
@@ -165,7 +215,7 @@ def _revisions(trace: Trace) -> pl.DataFrame:
         when = (
             f"offset {stage.arrival}"
             if is_offset
-            else _time_of(stage.arrival // 1000 * 1000, trace.calendar)
+            else _time_of(stage.arrival // 1000 * 1000, trace.method.calendar)
         )
         figures = [
             " ".join(filter(None, row)) for row in as_text(stage.rows).select(_FIGURES).rows()
@@ -177,7 +227,7 @@ def _revisions(trace: Trace) -> pl.DataFrame:
 def _cause(stage: Stage, trace: Trace) -> str:
     is_late = pl.col("at_ms") <= trace.explanation.window_ms.stop
     kind = pl.when(is_late).then(pl.lit("a late")).otherwise(pl.lit("a later"))
-    readings = pl.format("{} reading, of {}", kind, _time("at_ms", trace.calendar))
+    readings = pl.format("{} reading, of {}", kind, _time("at_ms", trace.method.calendar))
     facts = (
         pl.when(pl.col("fact") == Fact.RULING)
         .then(pl.format("the correction {} by {}", "value", "by"))

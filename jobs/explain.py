@@ -18,6 +18,7 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.derived.explain import Explanation, explain
 from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import standing, stated_in_order
 from meterstream.metering.inputs import Inputs, Reason
 from meterstream.metering.settings import Settings
@@ -27,7 +28,7 @@ from meterstream.metering.watermark import Passage
 @dataclass(frozen=True)
 class Trace:
     meter: str
-    calendar: Calendar
+    method: Method
     explanation: Explanation
     facts: pl.DataFrame  # FACTS
     set_aside: pl.DataFrame
@@ -61,7 +62,7 @@ def trace_in_files(inputs: Inputs, meter: str, window: str, settings: Settings) 
     at_ms = instant_of(window, calendar)
     closed_ms = calendar.later(calendar.ceiling(at_ms + 1), settings.grace) + 1
     explanation = explain(readings, facts, settings.method, at_ms, closed_ms)
-    return Trace(meter, calendar, explanation, standing(facts), set_aside)
+    return Trace(meter, settings.method, explanation, standing(facts), set_aside)
 
 
 async def trace_in_topology(
@@ -104,7 +105,7 @@ async def trace_in_topology(
     published = rows.filter(pl.col("window_end").to_physical() == end_ms)
     return Trace(
         meter,
-        settings.calendar,
+        settings.method,
         explanation,
         standing(usable.facts),
         logged.set_aside,

@@ -2,18 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import polars as pl
 
-from meterstream.metering.carry import CARRY
-from meterstream.metering.evaluation import Evaluation, Method
-from meterstream.metering.facts import without_repeats
-from meterstream.metering.inputs import SERIES
-from meterstream.metering.judging import is_kept
-from meterstream.metering.rules import WITNESSES, Verdict
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
+from meterstream.metering.columns import as_frame
+from meterstream.metering.core.records import Alert, FactKind, Table, Verdict
+from meterstream.metering.core.validate import MEMORY_MS
+from meterstream.metering.core.witnesses import WITNESSES
+from meterstream.metering.evaluation import Method
+from meterstream.metering.facts import STATED_FACTS, timeline
+from meterstream.metering.inputs import SERIES, Fact, conform, origin_text
+from meterstream.metering.native import Records
+from meterstream.metering.outputs import Outputs
+from meterstream.metering.reference import trace
+from meterstream.metering.results import schemas
 
-_AT = pl.col("at_ms")
+_AT, _VERDICT = pl.col("at_ms"), pl.col("verdict")
+_IS_KEPT, _IS_BOOKED = _VERDICT < Verdict.CONFLICT, _VERDICT <= Verdict.RETURN
 _FIGURE = (*SERIES, "region", "consumption", "quality")
+_STANDING = ("estimated", "removed", "installed", "received_ms")
 
 
 @dataclass(frozen=True)
@@ -30,8 +39,9 @@ class Stage:
 class Explanation:
     window_ms: range
     rows: pl.DataFrame
-    findings: pl.DataFrame  # from the last good reading before the window to the first after it
+    verdicts: pl.DataFrame  # from the last good reading before the window to the first after it
     edges: pl.DataFrame  # each boundary that lies inside a span, with the readings on either side
+    alerts: pl.DataFrame  # those that touch a span of the window
     stages: list[Stage]
 
 
@@ -44,45 +54,137 @@ def explain(
     """
     start_ms = method.calendar.floor(at_ms)
     window_ms = range(start_ms, method.calendar.ceiling(start_ms + 1))
-    evaluation = _evaluate(readings, facts, method)
-    findings, rows = evaluation.findings(), _rows(evaluation, window_ms)
-    good_ms = pl.when(is_kept()).then(_AT)
-    before_ms = good_ms.filter(window_ms.start >= _AT).max().fill_null(window_ms.start)
-    after_ms = good_ms.filter(window_ms.stop <= _AT).min().fill_null(_AT.max())
-    near = findings.filter(_AT.is_between(before_ms, after_ms).over(SERIES))
-    # No reading changes a verdict that lies more than its witnesses before it.
-    bearing = findings.filter(((after_ms < _AT).cum_sum() <= 2 * WITNESSES).over(SERIES))
-    last_ms = bearing.select(_AT.max()).item() or 0
-    stages = (
-        [] if closed_at is None else _stages(readings, facts, method, window_ms, closed_at, last_ms)
+    # A finding names its reading by origin, so make those unique. Their order breaks ties.
+    readings = readings.sort("origin_prefix", "origin_number", nulls_last=[True, False])
+    readings = readings.with_columns(origin=origin_text(), origin_number=pl.int_range(pl.len()))
+    advanced, outputs = trace(readings, facts, method)
+    rows = _rows(advanced.rows, outputs, window_ms)
+    good_ms = pl.when(_IS_KEPT).then(_AT)
+    verdicts = _verdicts(advanced.findings, outputs, readings, facts, method).with_columns(
+        from_ms=good_ms.filter(window_ms.start >= _AT).max().fill_null(start_ms).over("series"),
+        to_ms=good_ms.filter(window_ms.stop <= _AT).min().fill_null(END_MS).over("series"),
     )
-    return Explanation(window_ms, rows, near, _edges(near, rows, window_ms), list(stages))
+    near = verdicts.filter(_AT.is_between("from_ms", "to_ms"))
+    stages = []
+    if closed_at is not None:
+        watched = _watched(readings, verdicts)
+        stages = list(_stages(readings, facts, method, window_ms, closed_at, watched))
+    alerts = _alerts(advanced.findings, outputs, near)
+    return Explanation(window_ms, rows, near, _edges(near, rows, window_ms), alerts, stages)
 
 
-def _evaluate(readings: pl.DataFrame, facts: pl.DataFrame, method: Method) -> Evaluation:
-    series = readings.select(SERIES).unique().sort(SERIES).with_row_index("series")
-    numbered = readings.join(series, on=SERIES)
-    return Evaluation(series, numbered, without_repeats(facts), CARRY.to_frame(), method)
+def _rows(rows: Records, outputs: Outputs, window_ms: range) -> pl.DataFrame:
+    rows = rows.compress(rows["start_ms"] == window_ms.start)
+    schema = schemas(outputs.calendar.timezone)["consumption"]
+    return as_frame(outputs.consumption(rows), schema).with_columns(series=rows["series"].copy())
 
 
-def _rows(evaluation: Evaluation, window_ms: range) -> pl.DataFrame:
-    rows = evaluation.results(window_ms.stop).consumption
-    return rows.filter(pl.col("window_start").to_physical() == window_ms.start).sort(SERIES)
-
-
-def _edges(findings: pl.DataFrame, rows: pl.DataFrame, window_ms: range) -> pl.DataFrame:
-    booked = findings.filter(is_kept()).with_columns(
-        before_ms=_AT.shift(), before_micro=pl.col("index_micro").shift()
+def _verdicts(
+    findings: Records, outputs: Outputs, readings: pl.DataFrame, facts: pl.DataFrame, method: Method
+) -> pl.DataFrame:
+    """Each reading that is no repeat, with the core's verdict and the good reading before it."""
+    series = outputs.series.frame()
+    given = readings.select(
+        "origin_number", "origin", *_STANDING, read_micro="index_micro", read_unit="unit"
     )
-    booked = booked.filter(pl.col("verdict") == Verdict.GOOD.value).join(
-        rows.select(*SERIES, "index_start", "index_end"), on=SERIES
+    rulings, directions = (
+        timeline(facts, fact, series).rename({"from_ms": "at_ms", "value": fact.value})
+        for fact in (Fact.RULING, Fact.DIRECTION)
+    )
+    verdicts = (
+        _judged(findings, outputs)
+        .join(given, on="origin_number", maintain_order="left")
+        .join(rulings, on=("series", "at_ms"), how="left", maintain_order="left")
+        .join_asof(directions, on="at_ms", by="series", check_sortedness=False)
+    )
+    # A reading that was superseded by one of just the same standing can only be a stale copy.
+    has_equal = (_VERDICT != Verdict.SUPERSEDED).any().over("series", "at_ms", *_STANDING)
+    kept_ms, kept_micro = (pl.when(_IS_KEPT).then(name) for name in ("at_ms", "index_micro"))
+    return verdicts.with_columns(
+        is_struck=pl.col("origin_number").is_in(_struck(verdicts, readings, facts, method)),
+        is_stale=(_VERDICT == Verdict.SUPERSEDED) & has_equal,
+        before_ms=kept_ms.shift().forward_fill().over("series"),
+        before_micro=kept_micro.shift().forward_fill().over("series"),
+    )
+
+
+def _judged(findings: Records, outputs: Outputs) -> pl.DataFrame:
+    found = findings.compress(
+        (findings["table"] == Table.KEPT) | (findings["table"] == Table.REJECTED)
+    )
+    names = outputs.series.columns(found["series"], found["unit"])
+    numbers = pl.from_numpy(found).select(
+        "series", "at_ms", "index_micro", "origin_number", verdict="kind", step_micro="other_micro"
+    )
+    named = numbers.with_columns(**{name: texts.series() for name, texts in names.items()})
+    return named.sort("series", "at_ms", maintain_order=True)
+
+
+def _struck(
+    verdicts: pl.DataFrame, readings: pl.DataFrame, facts: pl.DataFrame, method: Method
+) -> list[int]:
+    """The core lists a struck step as a jump. Told to strike none, it books just those."""
+    jumps = verdicts.filter(_VERDICT == Verdict.JUMP)
+    if jumps.is_empty():
+        return []
+    spared = jumps.select(
+        "meter",
+        "register",
+        fact=pl.lit(FactKind.EXPIRED_STRIKE.name.lower()),
+        valid_from_ms=_AT,
+        valid_to_ms=END_MS,
+        applies_from_ms=BEGINNING_MS,
+    )
+    stated = pl.concat(conform(some, STATED_FACTS) for some in (facts, spared))
+    advanced, outputs = trace(readings, stated, method)
+    booked = _judged(advanced.findings, outputs).filter(_IS_BOOKED)
+    return jumps.join(booked, on="origin_number", how="semi")["origin_number"].to_list()
+
+
+def _edges(verdicts: pl.DataFrame, rows: pl.DataFrame, window_ms: range) -> pl.DataFrame:
+    booked = verdicts.filter(_IS_BOOKED).join(
+        rows.select("series", "index_start", "index_end"), on="series", maintain_order="left"
     )
     return pl.concat(
         booked.filter(pl.col("before_ms") < edge_ms, edge_ms < _AT).with_columns(
-            edge=pl.lit(edge), edge_ms=pl.lit(edge_ms, pl.Int64), index=f"index_{edge}"
+            edge=pl.lit(edge),
+            edge_ms=pl.lit(edge_ms, pl.Int64),
+            edge_micro=pl.col(f"index_{edge}").to_physical().cast(pl.Int64),
         )
         for edge, edge_ms in (("start", window_ms.start), ("end", window_ms.stop))
     )
+
+
+def _alerts(findings: Records, outputs: Outputs, near: pl.DataFrame) -> pl.DataFrame:
+    found = findings.compress(findings["table"] == Table.ALERTS)
+    alerts = outputs.frame("alerts", found).hstack(
+        pl.from_numpy(found).select("series", "at_ms", "other_ms", alert="kind")
+    )
+    # A surge starts at the reading before its span. The others start at a reading that ends one.
+    starts_span = pl.col("alert").is_in([Alert.SURGE.value, Alert.EXPIRED.value])
+    has_begun = pl.when(starts_span).then(pl.col("to_ms") > _AT).otherwise(pl.col("to_ms") >= _AT)
+    lasts = (pl.col("other_ms") > pl.col("from_ms")) | (pl.col("from_ms") == _AT)
+    reaches = near.select("series", "from_ms", "to_ms").unique()
+    return alerts.join(reaches, on="series").filter(has_begun, lasts).sort("series", "at_ms")
+
+
+def _watched(readings: pl.DataFrame, verdicts: pl.DataFrame) -> pl.Series:
+    """The arrivals of the readings that may change the figure only for a while.
+
+    Those are the ones in or near the window's look-ahead, and those that come out of order while a
+    strike is possible. Any other can only strike a span or change the unit, which is for good.
+    """
+
+    def last_bearing_ms(reach_ms: int) -> int:
+        # A verdict waits for 12 readings, and depends on the verdicts of 12 more.
+        beyond = (pl.col("to_ms") < _AT - reach_ms).cum_sum().over("series")
+        return verdicts.filter(beyond <= 2 * WITNESSES).select(_AT.max()).item() or 0
+
+    is_overtaken = (_AT.cum_max().shift() >= _AT).over("register") & (
+        last_bearing_ms(MEMORY_MS) >= _AT
+    )
+    arrived = readings.sort("arrival", "at_ms")
+    return arrived.filter((last_bearing_ms(0) >= _AT) | is_overtaken)["arrival"]
 
 
 def _stages(
@@ -91,20 +193,30 @@ def _stages(
     method: Method,
     window_ms: range,
     closed_at: int,
-    last_ms: int,
+    watched: pl.Series,
 ) -> Iterator[Stage]:
+    """The figure is computed at each `watched` arrival and each fact. Between them, by halving."""
     arrival = pl.col("arrival")
-    bearing = pl.concat([readings.filter(last_ms >= _AT)["arrival"], facts["arrival"]])
-    shown = None
-    for moment in [closed_at - 1, *bearing.filter(bearing >= closed_at).unique().sort()]:
-        known = _evaluate(
-            readings.filter(arrival <= moment), facts.filter(arrival <= moment), method
-        )
-        rows = _rows(known, window_ms)
-        if shown is None:
-            yield Stage(closed_at, rows, readings.clear(), facts.clear())
-        elif not rows.select(_FIGURE).equals(shown.select(_FIGURE)):
-            yield Stage(
-                moment, rows, readings.filter(arrival == moment), facts.filter(arrival == moment)
-            )
-        shown = rows
+    arrivals = pl.concat([readings["arrival"], facts["arrival"].cast(pl.Int64)])
+    moments = pl.Series([closed_at - 1, *arrivals.filter(arrivals >= closed_at).unique().sort()])
+    is_watched = moments.is_in(watched.implode()) | moments.is_in(facts["arrival"].to_list())
+
+    @cache
+    def rows_at(place: int) -> pl.DataFrame:
+        is_known = arrival <= moments[place]
+        advanced, outputs = trace(readings.filter(is_known), facts.filter(is_known), method)
+        return _rows(advanced.rows, outputs, window_ms)
+
+    def changes(first: int, last: int) -> Iterator[int]:
+        differs = not rows_at(first).select(_FIGURE).equals(rows_at(last).select(_FIGURE))
+        if last - first > 1 and (differs or is_watched[first + 1 : last + 1].any()):
+            middle = (first + last) // 2
+            yield from changes(first, middle)
+            yield from changes(middle, last)
+        elif differs:
+            yield last
+
+    yield Stage(closed_at, rows_at(0), readings.clear(), facts.clear())
+    for place in changes(0, len(moments) - 1):
+        is_new = arrival == moments[place]
+        yield Stage(moments[place], rows_at(place), readings.filter(is_new), facts.filter(is_new))

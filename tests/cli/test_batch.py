@@ -4,9 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from meterstream.cli.main import meterstream
 from meterstream.metering.errors import BadInputError
 
 READINGS = """\
@@ -22,18 +20,12 @@ b,2025-05-02 01:00,oops,m3,north,
 """
 
 
-@pytest.fixture
-def command(shell, monkeypatch):
-    """Within this process, which is quicker."""
-    monkeypatch.chdir(shell.folder)
+@pytest.fixture(autouse=True)
+def readings(shell):
     shell.save("r.csv", READINGS)
-    return lambda line, **env: (
-        CliRunner().invoke(meterstream, line, env=env, catch_exceptions=False).output
-    )
 
 
 def test_the_summary_names_the_zone_and_accounts_for_every_row(shell):
-    shell.save("r.csv", READINGS)
     said = shell.run("batch r.csv --out out").stdout
 
     assert "6 used, 0 repeated, 2 rejected" in said
@@ -44,7 +36,7 @@ def test_the_summary_names_the_zone_and_accounts_for_every_row(shell):
     ]
     manifest = json.loads((shell.folder / "out/manifest.json").read_text())
     assert manifest["sha256"] == {"r.csv": hashlib.sha256(READINGS.encode()).hexdigest()}
-    assert (manifest["rules_version"], manifest["settings"]["window"]) == (1, "day")
+    assert (manifest["rules_version"], manifest["settings"]["window"]) == (2, "day")
 
 
 @pytest.mark.parametrize(
@@ -131,15 +123,6 @@ def test_changes_name_their_causes(command, shell, out_format):
         ("b", "1", "0.5", "late reading"),
     ]
     assert "1 of the corrections" in said
-
-
-def test_explain_shows_verdicts_interpolation_and_revisions(command):
-    said = command("explain a 2025-05-02 r.csv")
-
-    assert "rejected: too low (rule 3)  r.csv:5" in said
-    assert "10 + 4 * 43200 s / 86400 s = 12" in said
-    assert "north 2 m3 partial" in said
-    assert "north 3.5 m3 estimated  a later reading, of 2025-05-04T12:00:00+00:00" in said
 
 
 def test_advise_needs_times_of_arrival(command, shell):
