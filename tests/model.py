@@ -18,6 +18,7 @@ LOOK_AHEAD = 12
 MEMORY = 45 * DAY
 LONGEST_SPAN = 1096 * DAY
 SHORT_SPAN = 2 * HOUR
+LARGEST_SUM = 2**62
 
 # Each unit that converts: the smallest of its kind, and how many of those it holds.
 SIZES = {
@@ -88,11 +89,15 @@ def reject(outcome, reading, reason):
 
 def facts_about(meter, register, facts):
     """The facts that bear on one register, the weakest first."""
-    own = [fact for fact in facts if fact.meter == meter and fact.register in (None, register)]
-    # Of two rulings on one instant the later stands, whether or not it names the register.
-    own = [replace(fact, register=None) if fact.name == "ruling" else fact for fact in own]
-    last_word = {(fact.register, fact.name, fact.since): fact for fact in own}
-    return sorted(last_word.values(), key=lambda f: (f.register is not None, f.since or 0))
+    said, rulings = defaultdict(list), []
+    for fact in facts:
+        if fact.meter == meter and fact.register in (None, register):
+            earlier = said[fact.register, fact.name, fact.since]
+            if fact.name == "ruling" and set(earlier) != {fact}:  # a mere repeat outranks nothing
+                rulings.append(fact)
+            earlier.append(fact)
+    last_words = [stated[-1] for stated in said.values() if stated[-1].name != "ruling"]
+    return sorted(last_words, key=lambda f: (f.register is not None, f.since or 0)) + rulings
 
 
 def fact_at(facts, name, at):
@@ -544,7 +549,7 @@ class Judge:
 
     def book(self, span):
         self.spans.append(span)
-        self.amount_booked += abs(span.step)
+        self.amount_booked = min(self.amount_booked + abs(span.step), LARGEST_SUM)
         self.time_booked += span.last.at - span.first.at
 
     def strike(self, span):

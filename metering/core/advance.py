@@ -139,7 +139,7 @@ def _take_in(run: Run, s: State, number: int) -> None:
     if entry.starts_afresh:
         forget(s)
     remember(run, s, entry, verdict)
-    s.good_contested = run.judging and is_contested(run, s, number)
+    s.good_contested = run.judging and is_contested(run, s, number, from_ms)
     if s.good_contested and is_booked:
         doubt_last_span(run, s, from_ms, first_row)
 

@@ -41,7 +41,7 @@ def _starts_over(run: Run, s: State, number: int) -> bool:
 
 
 @kernel
-def is_contested(run: Run, s: State, number: int) -> bool:
+def is_contested(run: Run, s: State, number: int, from_ms: int) -> bool:
     """Just after an entry was kept: whether the next is as believable, for the same instant."""
     if number + 1 == len(run.entries) or run.entries[number].ruling != RulingCode.NONE:
         return False
@@ -50,7 +50,9 @@ def is_contested(run: Run, s: State, number: int) -> bool:
         return False
     if rival.index_micro - s.level_micro > limit(s, s.good_ms, s.pace_micro_per_hour):
         return False
-    list_alert(run, s, Alert.CONFLICT, s.good_ms, s.good_ms, rival.index_micro)
+    # Both halves of an exchange can be contested, and their instant is listed once.
+    if not (s.good_contested and from_ms == s.good_ms):
+        list_alert(run, s, Alert.CONFLICT, s.good_ms, s.good_ms, rival.index_micro)
     return True
 
 

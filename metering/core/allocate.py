@@ -71,6 +71,8 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
 def doubt_last_span(run: Run, s: State, from_ms: int, first_row: int) -> None:
     """Cast doubt on the span that was just booked. `rows[first_row:]` were written meanwhile."""
     s.window_doubtful = True
+    if run.carries_gaps:  # the whole span is in the window in hand
+        return
     for number in range(first_row, len(run.rows)):
         if run.rows[number].end_ms > from_ms:
             run.rows[number].quality = Quality.DOUBTFUL
