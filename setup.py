@@ -16,9 +16,13 @@ from compiler.translation import translate
 
 # Each is installed beside its source, and Python imports the compiled one.
 COMPILED = [
+    "meterstream.broker.records.batches",
+    "meterstream.broker.records.json_rows",
+    "meterstream.broker.records.parsing",
     "meterstream.metering.core.advance",
     "meterstream.metering.core.revise",
     "meterstream.metering.core.sorting",
+    "meterstream.tables.codec",
 ]
 
 # Zig's C compiler comes from PyPI, so the machine needs none of its own.

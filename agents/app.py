@@ -11,8 +11,8 @@ from aiokafka import TopicPartition
 
 from meterstream.agents.feed import Batch
 from meterstream.agents.options import WorkerOptions
-from meterstream.agents.owner import Owner
-from meterstream.agents.owners import MeterOwner, TotalsOwner
+from meterstream.agents.task import PartitionTask
+from meterstream.agents.tasks import MeterTask, TotalsTask
 from meterstream.agents.transport import BatchingApp, PassThrough, store_of
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim, Terms
@@ -21,9 +21,9 @@ from meterstream.tables.table import Table
 logger = logging.getLogger(__name__)
 
 # For each source: who owns its partitions, and their tables. The first holds the position.
-_AGENTS: dict[Role, tuple[type[MeterOwner | TotalsOwner], tuple[Role, ...]]] = {
-    Role.READINGS: (MeterOwner, (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)),
-    Role.SUBTOTALS: (TotalsOwner, (Role.TOTALS_CHANGELOG,)),
+_AGENTS: dict[Role, tuple[type[MeterTask | TotalsTask], tuple[Role, ...]]] = {
+    Role.READINGS: (MeterTask, (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)),
+    Role.SUBTOTALS: (TotalsTask, (Role.TOTALS_CHANGELOG,)),
 }
 # For each table and partition. Faust's default cache is 2 GiB.
 _ROCKSDB = {"block_cache_size": 8 << 20, "write_buffer_size": 8 << 20}
@@ -38,7 +38,7 @@ class Topology:
         self._options, self._partitions, self._claim = options, partitions, claim
         described = options.settings.options() | {"partitions": str(partitions)}
         self._terms = Terms(options.connection, options.topics, described, options.on_loss)
-        self.owners: dict[TopicPartition, Owner] = {}
+        self.tasks: dict[TopicPartition, PartitionTask] = {}
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._is_leaving = False
         self.is_assigned = False  # a member of the group, if perhaps with no partition
@@ -72,8 +72,8 @@ class Topology:
 
     async def _agent(self, stream: faust.StreamT[Batch]) -> None:
         async for event in stream.events():
-            if owner := self.owners.get(TopicPartition(*event.message.tp)):
-                owner.deliver(event.value)
+            if task := self.tasks.get(TopicPartition(*event.message.tp)):
+                task.deliver(event.value)
 
     async def _on_assigned(
         self, _: object, /, *assigned: Iterable[tuple[str, int]], **__: object
@@ -84,14 +84,14 @@ class Topology:
             if source.topic in roles and not self._is_leaving:
                 self._own(source, roles[source.topic])
         logger.info(
-            "assigned %d partitions", len(self.owners), extra={"fields": {"event": "assigned"}}
+            "assigned %d partitions", len(self.tasks), extra={"fields": {"event": "assigned"}}
         )
         self.is_assigned = not self._is_leaving
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
         self.is_assigned = False
-        await asyncio.gather(*(owner.resign() for owner in self.owners.values()))
-        self.owners.clear()
+        await asyncio.gather(*(task.resign() for task in self.tasks.values()))
+        self.tasks.clear()
 
     def _own(self, source: TopicPartition, role: Role) -> None:
         kind, table_roles = _AGENTS[role]
@@ -100,10 +100,10 @@ class Topology:
             tables = {r: Table(store_of(self._tables[r], source.partition)) for r in table_roles}
             return self._claim(self._terms, source, tables)
 
-        owner = kind(source, new_claim, self.app.requests, self._options, self._partitions)
-        owner.task.add_done_callback(self._on_owner_ended)
-        self.owners[source] = owner
+        task = kind(source, new_claim, self.app.requests, self._options, self._partitions)
+        task.running.add_done_callback(self._on_task_ended)
+        self.tasks[source] = task
 
-    def _on_owner_ended(self, task: asyncio.Task[None]) -> None:
+    def _on_task_ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and not self.failure.done():
             self.failure.set_result(error)

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from meterstream.agents.app import Topology
 from meterstream.agents.monitoring import REGISTRY, Holding, Holdings
 from meterstream.agents.options import WorkerOptions
-from meterstream.agents.owners import MeterOwner
+from meterstream.agents.tasks import MeterTask
 from meterstream.broker.listening import listening
 from meterstream.broker.ports import LOOPBACK
 from meterstream.metering.errors import MeterstreamError
@@ -58,11 +58,11 @@ class Endpoints:
         return [
             Holding(
                 source,
-                owner.next_offset,
+                task.next_offset,
                 self.topology.app.end_offset(source),
-                owner.ledger.head if isinstance(owner, MeterOwner) and owner.ledger else None,
+                task.processor.head if isinstance(task, MeterTask) and task.processor else None,
             )
-            for source, owner in self.topology.owners.items()
+            for source, task in self.topology.tasks.items()
         ]
 
 

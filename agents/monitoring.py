@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 
 from meterstream.metering.calendar import BEGINNING_MS, SECOND_MS, Duration
 from meterstream.metering.lateness import bin_edges
-from meterstream.tables.windows import Head
+from meterstream.tables.partition import Head
 
 _SOURCE = ("topic", "partition")
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
@@ -65,7 +65,7 @@ class Holdings:
                 lag.add_metric(labels, max(0, held.end_offset - held.next_offset))
             if (head := held.head) is None:
                 continue
-            for gauge, at_ms in ((clock, head.clock_ms), (closed, head.status.closed_ms)):
+            for gauge, at_ms in ((clock, head.watermark_ms), (closed, head.status.closed_ms)):
                 if at_ms != BEGINNING_MS:
                     gauge.add_metric(labels, at_ms / SECOND_MS)
             for fate, count in head.counts.fates().items():

@@ -1,32 +1,32 @@
-"""When a partition's owner should put a tick into its log."""
+"""When a partition's task should put a tick into its log."""
 
 from meterstream.broker.source_records import tick_value
 from meterstream.metering.calendar import BEGINNING_MS, SECOND_MS
 from meterstream.metering.settings import Settings
 from meterstream.metering.watermark import next_close_ms
-from meterstream.tables.windows import Head
+from meterstream.tables.partition import Head
 
 _REVISION_DELAY_S = 2.0
 # A reading for an open window can complete a closed one, but seldom does.
-_UNSETTLED_DELAY_S = 60.0
+_UNEMITTED_DELAY_S = 60.0
 _IDLE_S = 5.0
 # A restart forgets how long a partition has been idle, so this is the most that it can forget.
 _LONGEST_IDLE_S = 600.0
 
 
-def due_tick(head: Head, settings: Settings, unsettled_s: float, idle_s: float) -> bytes | None:
-    """`unsettled_s` has passed since the last settlement, and `idle_s` since the last record."""
-    if idle_s >= _IDLE_S and head.clock_ms != BEGINNING_MS:
+def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) -> bytes | None:
+    """`unemitted_s` has passed since the last emit, and `idle_s` since the last record."""
+    if idle_s >= _IDLE_S and head.watermark_ms != BEGINNING_MS:
         # Moving by the idle time, not to the present, lets a replay of old data pause.
-        clock_ms = head.clock_ms + round(idle_s * SECOND_MS)
-        closes = clock_ms > next_close_ms(head.status.closed_ms, settings)
-        if closes or head.unsettled or idle_s >= _LONGEST_IDLE_S:
-            return tick_value(clock_ms)
+        watermark_ms = head.watermark_ms + round(idle_s * SECOND_MS)
+        closes = watermark_ms > next_close_ms(head.status.closed_ms, settings)
+        if closes or head.unemitted_cuts_ms or idle_s >= _LONGEST_IDLE_S:
+            return tick_value(watermark_ms)
     # The totals agent cannot tell an empty partition from a slow one until it reports.
-    is_unheard_of = head.counts.ticks == 0 and head.clock_ms == BEGINNING_MS
+    is_unheard_of = head.counts.ticks == 0 and head.watermark_ms == BEGINNING_MS
     is_due = (
-        (head.revisions_waiting and unsettled_s >= _REVISION_DELAY_S)
-        or (bool(head.unsettled) and unsettled_s >= _UNSETTLED_DELAY_S)
+        (head.revisions_waiting and unemitted_s >= _REVISION_DELAY_S)
+        or (bool(head.unemitted_cuts_ms) and unemitted_s >= _UNEMITTED_DELAY_S)
         or (is_unheard_of and idle_s >= _REVISION_DELAY_S)
     )
     return tick_value() if is_due else None

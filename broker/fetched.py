@@ -1,11 +1,14 @@
 """Fetched Kafka records, which stay packed in their batches until they are read."""
 
+import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from operator import attrgetter
 from typing import Protocol, cast, overload
 
+from aiokafka import codec
+from aiokafka.errors import CorruptRecordException
 from aiokafka.record.memory_records import MemoryRecords
 
 
@@ -29,11 +32,17 @@ def record_at(records: Sequence[Record], offset: int) -> Record:
 
 
 def count_before(records: Sequence[Record], offset: int) -> int:
-    if not records or offset <= records[0].offset:
-        return 0
-    if offset > records[-1].offset:
-        return len(records)
+    if isinstance(records, Fetched):
+        return records.count_before(offset)
     return bisect_left(records, offset, key=attrgetter("offset"))
+
+
+# A record batch starts with its first offset, its length, an epoch, its format (2), a checksum,
+# attributes, its last offset less the first, its first and its greatest timestamp, the producer's
+# id, epoch and sequence number, and its count of records.
+BATCH_HEADER = struct.Struct(">qiibIhiqqqhii")
+_CODECS = (bytes, codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode)
+_CODEC_BITS, _BROKER_TIME_BIT = 0b111, 0b1000
 
 
 class PackedBatch:
@@ -41,30 +50,40 @@ class PackedBatch:
 
     def __init__(self, content: bytes) -> None:
         self._content = content
+        header = BATCH_HEADER.unpack_from(content)
+        self.first_offset, self._attributes, self._count = header[0], header[5], header[12]
+        # Where the broker stamps the time, it overwrites only the greatest.
+        self.has_own_timestamps = not self._attributes & _BROKER_TIME_BIT
+        self.first_timestamp_ms = header[7 if self.has_own_timestamps else 8]
 
     def __len__(self) -> int:
-        has_count = self._content[16] >= 2  # the version of its format
-        return int.from_bytes(self._content[57:61]) if has_count else sum(1 for _ in self)
+        return max(int(self._count), 0)
 
     def __iter__(self) -> Iterator[Record]:
         return iter(cast(Iterable[Record], MemoryRecords(self._content).next_batch()))
 
+    def body(self) -> bytes:
+        """The records, uncompressed."""
+        try:
+            decompress = _CODECS[self._attributes & _CODEC_BITS]
+            return cast(bytes, decompress(self._content[BATCH_HEADER.size :]))
+        except Exception as error:  # each codec has errors of its own
+            raise CorruptRecordException(f"the batch at offset {self.first_offset}") from error
+
 
 class Fetched(Sequence[Record]):
-    """Iterating keeps nothing, so the records die in the processor's cache: half the cost.
-
-    Looking one up parses its batch, and keeps that.
-    """
+    """Iterating keeps nothing. Looking a record up parses its batch, and keeps that."""
 
     def __init__(self, batches: Iterable[PackedBatch | list[Record]]) -> None:
-        self._batches = list(batches)
-        self._starts = list(accumulate(map(len, self._batches), initial=0))
+        self.batches = [batch for batch in batches if len(batch)]
+        self._starts = list(accumulate(map(len, self.batches), initial=0))
+        self._kept: dict[int, list[Record]] = {}
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Record]:
-        return chain.from_iterable(self._batches)
+        return chain.from_iterable(self.batches)
 
     @overload
     def __getitem__(self, place: int) -> Record: ...
@@ -76,17 +95,27 @@ class Fetched(Sequence[Record]):
             number = bisect_right(self._starts, places) - 1
             return self._parsed(number)[places - self._starts[number]]
         assert places.step == 1
-        return Fetched(self._within(places))
+        return self if len(places) == len(self) else Fetched(self._within(places))
+
+    def count_before(self, offset: int) -> int:
+        number = bisect_left(self.batches, offset, key=_first_offset) - 1
+        if number < 0:
+            return 0
+        return self._starts[number] + count_before(self._parsed(number), offset)
 
     def _within(self, places: range) -> Iterator[PackedBatch | list[Record]]:
         for number, (start, end) in enumerate(pairwise(self._starts)):
             first, stop = max(start, places.start), min(end, places.stop)
             if (first, stop) == (start, end):
-                yield self._batches[number]
+                yield self.batches[number]
             elif first < stop:
                 yield self._parsed(number)[first - start : stop - start]
 
     def _parsed(self, number: int) -> list[Record]:
-        if isinstance(batch := self._batches[number], PackedBatch):
-            batch = self._batches[number] = list(batch)
-        return batch
+        if number not in self._kept:
+            self._kept[number] = list(self.batches[number])
+        return self._kept[number]
+
+
+def _first_offset(batch: PackedBatch | list[Record]) -> int:
+    return int(batch.first_offset if isinstance(batch, PackedBatch) else batch[0].offset)

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.consumer import fetcher
-from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from meterstream.broker.fetched import Fetched, PackedBatch, count_before
+from meterstream.broker.outgoing import whole_batch
+from meterstream.broker.records.batches import Body
 
 
 def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
@@ -28,23 +29,27 @@ def unwrap(batches: Sequence[ConsumerRecord], from_offset: int) -> Fetched:
     return records[count_before(records, from_offset) :]  # the first batch is sent whole
 
 
-def filled_batches(
-    producer: AIOKafkaProducer,
-    records: Iterable[tuple[bytes | None, bytes | None, int]],
-    headers: list[tuple[str, bytes]],
-) -> Iterator[BatchBuilder]:
-    """Batches of keys, values and timestamps. The public `append` costs twice as much."""
-    batch, count = producer.create_batch(), 0
-    append = batch._builder.append
-    for key, value, timestamp_ms in records:
-        while append(count, timestamp_ms, key, value, headers) is None:
-            batch._relative_offset = count
-            yield batch
-            batch, count = producer.create_batch(), 0
-            append = batch._builder.append
-        count += 1
-    batch._relative_offset = count
-    yield batch
+class ReadyBatch:
+    """Stands in for aiokafka's batch builder, which costs more a record than a row's whole making."""
+
+    def __init__(self, body: Body, producer: AIOKafkaProducer) -> None:
+        self._body, self._producer_state = body, (-1, -1, -1)
+        self._is_transactional = producer._txn_manager.transactional_id is not None
+
+    def record_count(self) -> int:
+        return self._body.records
+
+    def close(self) -> None:
+        """Nothing can be added anyway."""
+
+    def closed(self) -> bool:
+        return True
+
+    def _set_producer_state(self, producer_id: int, epoch: int, sequence: int) -> None:
+        self._producer_state = (producer_id, epoch, sequence)
+
+    def _build(self) -> bytes:
+        return whole_batch(self._body, self._is_transactional, self._producer_state)
 
 
 async def abandon(producer: AIOKafkaProducer) -> None:
@@ -87,13 +92,15 @@ class _Batches:
         self._end = start + 12 + int.from_bytes(self._content[start + 8 : start + 12])
         if not self.are_taken_whole or batch.is_control_batch:
             return batch
+        if self._content[start + 16] < 2:  # the format of Kafka before 0.11
+            return _Batch(batch, list(batch))
         return _Batch(batch, PackedBatch(self._content[start : self._end]))
 
 
 class _Batch:
     """Shows aiokafka one record. It still checks the checksum and skips aborted batches."""
 
-    def __init__(self, batch: Any, packed: PackedBatch) -> None:
+    def __init__(self, batch: Any, packed: PackedBatch | list[Any]) -> None:
         self._batch, self._packed = batch, packed
 
     def __getattr__(self, name: str) -> Any:

@@ -27,6 +27,7 @@ _NEVER_NULL = {
     "breaks": None,
     "rejected": {"reason"},
     "silences": {"meter", "register", "unit", "last_at", "last_index", "removed"},
+    "alerts": {"meter", "register", "unit", "kind", "since", "detail"},
     "facts": {"meter", "fact", "value", "stated_ms", "offset"},
     "late": {"meter", "what", "partition", "offset"},
 }

@@ -113,3 +113,15 @@ async def open_log(connection: Connection, *, committed_only: bool = True) -> As
         yield Log(consumer)
     finally:
         await asyncio.shield(dismiss(consumer))
+
+
+async def read_to_end(
+    connection: Connection, partitions: Iterable[TopicPartition]
+) -> AsyncIterator[tuple[TopicPartition, list[Record]]]:
+    """All committed records. A transaction's markers reach its topics one by one, and this waits."""
+    async with open_log(connection, committed_only=False) as log:
+        extents = await log.extents(partitions)
+    if any(extents.values()):
+        async with open_log(connection) as log:
+            async for fetch in log.read(extents):
+                yield fetch

@@ -23,7 +23,7 @@ class Counts(Struct, kw_only=True):
     forwarded: int = 0
     facts: int = 0
     ticks: int = 0
-    lateness: tuple[int, ...] = ()  # the readings again, in the bins of `tardiness.bin_edges`
+    lateness: tuple[int, ...] = ()  # the readings again, in the bins of `lateness.bin_edges`
 
     def fates(self) -> dict[str, int]:
         return {
@@ -42,18 +42,19 @@ class Counts(Struct, kw_only=True):
 
 
 class Status(Struct, kw_only=True, tag="status", tag_field="record"):
-    """A partition at a settlement. Its figures are those of the records before `settled_offset`."""
+    """A partition at an emit. Its figures are those of the records before `emitted_offset`."""
 
     partition: int
     options: dict[str, str]
-    settled_offset: int = 0
+    emitted_offset: int = msgspec.field(default=0, name="settled_offset")
     closed_ms: int = BEGINNING_MS
     published_ms: int = BEGINNING_MS  # later than `closed_ms` after a flush
-    clock_ms: int = BEGINNING_MS
+    watermark_ms: int = msgspec.field(default=BEGINNING_MS, name="clock_ms")
+    expired_ms: int = BEGINNING_MS  # its subtotals for windows that end by then are forgotten
     counts: Counts = msgspec.field(default_factory=Counts)
     first_readings: int = 0
     peak_held: int = 0  # readings in open windows plus last indexes, just before a close
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
 
 
 class TotalKey(NamedTuple):
@@ -69,6 +70,7 @@ class Figures(NamedTuple):
     measured: int = 0
     estimated: int = 0
     partial: int = 0
+    doubtful: int = 0
 
     def plus(self, other: "Figures") -> "Figures":
         return Figures(*(a + b for a, b in zip(self, other, strict=True)))
@@ -79,18 +81,20 @@ class Subtotal(Struct, tag="subtotal", tag_field="record"):
 
     partition: int
     key: TotalKey
-    figures: Figures
-    format_version: Literal[1] = 1
+    figures: Figures | None  # None if the partition has forgotten it
+    growth: Figures | None = None  # given where there is a retention
+    format_version: Literal[1, 2] = 2
 
 
 class Progress(Struct):
-    """The totals up to `revision` are the sums of exactly these settlements."""
+    """The totals up to `revision` are the sums of exactly these emits."""
 
     revision: int
     partitions: int
     options: dict[str, str]
     statuses: dict[int, Status]
-    format_version: Literal[1] = 1
+    expired_ms: int = BEGINNING_MS  # the totals that end by then are only in their topic
+    format_version: Literal[1, 2] = 2
 
     @property
     def complete_ms(self) -> int:
@@ -99,6 +103,12 @@ class Progress(Struct):
             return BEGINNING_MS
         closed = (status.closed_ms for status in self.statuses.values())
         return min((ms for ms in closed if ms != BEGINNING_MS), default=BEGINNING_MS)
+
+    @property
+    def expirable_ms(self) -> int:
+        """Up to when every partition has forgotten its subtotals."""
+        active = (s.expired_ms for s in self.statuses.values() if s.closed_ms != BEGINNING_MS)
+        return min([self.complete_ms, *active])
 
 
 async def read_progress(log: Log, topics: Topics) -> Progress | None:

@@ -1,19 +1,26 @@
 """The records of the output topics: a result row as JSON, under the key that identifies it."""
 
 import io
+import time
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from meterstream.broker.fetched import Record
-from meterstream.broker.sending import Parcel
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.records.batches import NO_BYTES, Strings, bodies, header_bytes
+from meterstream.broker.records.json_rows import JsonRows
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.columns import Columns, Counts, height
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.facts import STATED_FACTS, validity_moments, validity_ms
-from meterstream.metering.results import KEYS, as_text, from_text, schemas
+from meterstream.metering.native import Numbers
+from meterstream.metering.results import KEYS, from_text, schemas
+from meterstream.metering.zones import Zone, zone_named
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # What came too late: a `reading`, or a fact by its name. A fact still holds from `applied_from`.
 LATE = pl.Schema(
@@ -28,12 +35,13 @@ _KEYS = {
     Role.FACTS: ("meter", "offset", "fact"),
 }
 _REVISION = "revision"
+_ROWS_AT_A_TIME = 4096  # their JSON then stays in the processor's cache
 
 
 def fact_schema(timezone: str) -> pl.Schema:
     """A fact or a correction that a worker has taken in. A null time is no limit."""
     texts = dict.fromkeys(("meter", "register", "fact", "value", "by", "why"), pl.String())
-    moments = dict.fromkeys(("valid_from", "valid_to", "applies_from"), pl.Datetime("ms", timezone))
+    moments = dict.fromkeys(("valid_from", "valid_to", "applies_from"), zone_named(timezone).dtype)
     return pl.Schema(texts | moments | {"stated_ms": pl.Int64(), "offset": pl.Int64()})
 
 
@@ -58,24 +66,44 @@ def stated_facts(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def row_parcels(
-    role: Role, partition: int, rows: pl.DataFrame, revision: int | str
-) -> list[Parcel]:
-    """Records for rows. `revision` is one offset for all, or the column that holds each row's."""
-    if rows.is_empty():
-        return []
-    stamp = pl.col(revision) if isinstance(revision, str) else pl.lit(revision, pl.Int64)
-    texts = as_text(rows).with_columns(revision=stamp, format_version=FORMAT_VERSION)
-    return [Parcel(role, partition, _json(texts.select(_KEYS[role])), _json(texts))]
+def row_records(
+    role: Role, partition: int, columns: Columns, revision: int | Numbers, zone: Zone
+) -> list[Outgoing]:
+    """Records for rows. `revision` is one offset for all, or each row's own."""
+    ending = f',"format_version":{FORMAT_VERSION}}}'
+    if isinstance(revision, int):
+        ending = f',"{_REVISION}":{revision}{ending}'
+    else:
+        columns = {**columns, _REVISION: Counts(revision)}
+    return _records(role, partition, columns, zone, ending.encode(), [])
 
 
-def withdrawal_parcels(
-    role: Role, partition: int, keys: pl.DataFrame, revision: int
-) -> list[Parcel]:
-    if keys.is_empty():
+def tombstones(
+    role: Role, partition: int, columns: Columns, revision: int, zone: Zone
+) -> list[Outgoing]:
+    """Records that withdraw rows."""
+    keys, headers = {name: columns[name] for name in _KEYS[role]}, [(_REVISION, b"%d" % revision)]
+    return _records(role, partition, keys, zone, None, headers)
+
+
+def _records(
+    role: Role,
+    partition: int,
+    columns: Columns,
+    zone: Zone,
+    value_ending: bytes | None,
+    headers: list[tuple[str, bytes]],
+) -> list[Outgoing]:
+    if not height(columns):
         return []
-    headers = [(_REVISION, str(revision).encode())]
-    return [Parcel(role, partition, _json(as_text(keys)), [None] * len(keys), headers=headers)]
+    rows, packed, now_ms = JsonRows(columns, zone.texts), [], time.time_ns() // 1_000_000
+    for start in range(0, height(columns), _ROWS_AT_A_TIME):
+        keys = rows.spell(_KEYS[role], start, start + _ROWS_AT_A_TIME, b"}")
+        values = Strings(b"", np.full(len(keys.lengths), NO_BYTES))
+        if value_ending:
+            values = rows.spell(list(columns), start, start + _ROWS_AT_A_TIME, value_ending)
+        packed += bodies(keys, values, np.full(len(keys.lengths), now_ms), header_bytes(headers))
+    return [Outgoing(role, partition, packed)]
 
 
 def read_history(records: Sequence[Record], schema: pl.Schema) -> pl.DataFrame:
@@ -90,14 +118,10 @@ def read_history(records: Sequence[Record], schema: pl.Schema) -> pl.DataFrame:
         texts = pl.read_ndjson(io.BytesIO(b"\n".join(lines)), schema=texts.schema)
     if (texts["format_version"] > FORMAT_VERSION).any():
         raise MeterstreamError("these topics were written by a newer meterstream; upgrade this one")
+    if "doubtful" in schema:  # totals of format 1 lack this count
+        texts = texts.with_columns(pl.col("doubtful").fill_null(0))
     return from_text(texts, schema).with_columns(
         texts[_REVISION],
         key=pl.Series([record.key for record in records], dtype=pl.Binary),
         withdrawn=texts["format_version"].is_null(),
     )
-
-
-def _json(rows: pl.DataFrame) -> list[bytes]:
-    buffer = io.BytesIO()
-    rows.write_ndjson(buffer)
-    return buffer.getvalue().split(b"\n")[:-1]

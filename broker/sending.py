@@ -1,22 +1,18 @@
 """Sends many records to one partition, in whole batches."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from itertools import repeat
 
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import murmur2
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.internals import abandon, filled_batches
+from meterstream.broker.internals import ReadyBatch, abandon
+from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.errors import MeterstreamError, UnavailableError
 
-# Before compression. With a value of at most 512 KB, no batch reaches Kafka's limit of 1 MB.
-_BATCH_BYTES = 700_000
 _SEND_LIMIT_S = 20
 TRANSACTION_LIMIT_S = 60
 
@@ -40,18 +36,6 @@ LASTING_ERRORS = (
 )
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """Records for one partition. A value of None is a tombstone."""
-
-    role: Role
-    partition: int
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes | None]
-    timestamps_ms: Sequence[int] | None = None
-    headers: Sequence[tuple[str, bytes]] = ()
-
-
 def partition_of(meter: str, partitions: int) -> int:
     """Where a meter's records belong. Java's client puts a record keyed by the meter there."""
     return int(murmur2(meter.encode()) & 0x7FFFFFFF) % partitions
@@ -64,7 +48,6 @@ def new_producer(connection: Connection, transactional_id: str | None = None) ->
         transactional_id=transactional_id,
         transaction_timeout_ms=TRANSACTION_LIMIT_S * 1000,
         compression_type="zstd",
-        max_batch_size=_BATCH_BYTES,
         retry_backoff_ms=10,
     )
 
@@ -80,24 +63,27 @@ async def open_producer(connection: Connection) -> AsyncIterator[AIOKafkaProduce
         await abandon(producer)
 
 
-async def send(producer: AIOKafkaProducer, topics: Topics, parcels: Sequence[Parcel]) -> list[int]:
-    """Deliver parcels that are not empty, and return the last offset of each.
+async def send(
+    producer: AIOKafkaProducer, topics: Topics, outputs: Sequence[Outgoing]
+) -> list[int]:
+    """Deliver records, at least one in each `Outgoing`, and return the last offset of each.
 
     Those for one partition arrive in order. Every failure is raised: a transaction would
     commit without a record whose failure nobody awaited.
     """
-    last_offsets = [0] * len(parcels)
+    last_offsets = [0] * len(outputs)
     lanes: dict[tuple[Role, int], list[int]] = {}
-    for number, parcel in enumerate(parcels):
-        lanes.setdefault((parcel.role, parcel.partition), []).append(number)
+    for number, outgoing in enumerate(outputs):
+        lanes.setdefault((outgoing.role, outgoing.partition), []).append(number)
 
     async def deliver(numbers: list[int]) -> None:
         for number in numbers:
+            topic = topics[outputs[number].role]
             try:
-                last_offsets[number] = await _send_parcel(producer, topics, parcels[number])
+                last_offsets[number] = await _send_one(producer, topic, outputs[number])
             except errors.MessageSizeTooLargeError as error:
                 raise MeterstreamError(
-                    f"{topics[parcels[number].role]} refuses a batch of records as too large: "
+                    f"{topic} refuses a batch of records as too large: "
                     "set its max.message.bytes to Kafka's usual 1 MB, or more."
                 ) from error
 
@@ -110,14 +96,12 @@ async def send(producer: AIOKafkaProducer, topics: Topics, parcels: Sequence[Par
     return last_offsets
 
 
-async def _send_parcel(producer: AIOKafkaProducer, topics: Topics, parcel: Parcel) -> int:
-    timestamps_ms = parcel.timestamps_ms or repeat(time.time_ns() // 1_000_000)
-    records = zip(parcel.keys, parcel.values, timestamps_ms, strict=False)
-    receipts, count = [], 0
-    for batch in filled_batches(producer, records, list(parcel.headers)):
+async def _send_one(producer: AIOKafkaProducer, topic: str, outgoing: Outgoing) -> int:
+    receipts = []
+    for body in outgoing.bodies:
         async with asyncio.timeout(_SEND_LIMIT_S):
-            topic, count = topics[parcel.role], batch.record_count()
-            receipts.append(await producer.send_batch(batch, topic, partition=parcel.partition))
+            batch = ReadyBatch(body, producer)
+            receipts.append(await producer.send_batch(batch, topic, partition=outgoing.partition))
     async with asyncio.timeout(_SEND_LIMIT_S):
         *_, last = await asyncio.gather(*receipts)
-    return int(last.offset + count - 1)
+    return int(last.offset + outgoing.bodies[-1].records - 1)

@@ -30,6 +30,7 @@ class Role(StrEnum):
     REJECTED = "rejected"
     BREAKS = "breaks"
     SILENCES = "silences"
+    ALERTS = "alerts"
     FACTS = "facts"
     LATE = "late"
     SUBTOTALS = "subtotals"
@@ -48,6 +49,7 @@ _POLICIES = {
     Role.REJECTED: policies.OUTPUT,
     Role.BREAKS: policies.OUTPUT,
     Role.SILENCES: policies.OUTPUT,
+    Role.ALERTS: policies.OUTPUT,
     Role.FACTS: policies.OUTPUT,
     Role.LATE: policies.LOG,
     Role.SUBTOTALS: policies.HANDOVER,

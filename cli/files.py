@@ -84,8 +84,6 @@ def run(
     settings = choices.settings()
     destination.check(settings.calendar)
     inputs = read_inputs(files, fact_files, read_options, settings.calendar)
-    if "retention" not in choices.given:
-        settings = job.outlasting(settings, inputs)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
     outcome = with_sources(outcome, inputs, [*files, *fact_files.paths])
     echo_summary(deliver(outcome, destination, report), destination.folder)

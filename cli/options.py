@@ -117,7 +117,7 @@ _STREAM: dict[str, Decorator] = {
     "retention": click.option(
         "--retention",
         metavar="DURATION",
-        help="How long a closed window can be revised.  [default: 45d]",
+        help="How long history is kept for revisions.  [default: forever]",
     ),
     "late": click.option(
         "--late",

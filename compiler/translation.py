@@ -129,6 +129,7 @@ class _Writer(ast.NodeTransformer):
 
     def _type(self, annotation: ast.expr | None) -> str:
         name, _, item = (ast.unparse(annotation) if annotation else "").partition("[")
+        name = name.removesuffix(" | None")
         if name == "Array":
             return f"Array_{item[:-1]}"
         if name in self._records:
@@ -142,7 +143,9 @@ class _Writer(ast.NodeTransformer):
             body = "\n".join(self.spelt(each, in_compiled_class=True) for each in node.body)
             return f"@cython.final\ncdef class {node.name}:\n{indent(body, '    ')}"
         if isinstance(node, ast.AnnAssign) and in_compiled_class:
-            return f"cdef {self._type(node.annotation)} {node.target.id}"
+            kind = self._type(node.annotation)
+            is_public = kind in _OBJECTS and not node.target.id.startswith("_")
+            return f"cdef {'readonly ' * is_public}{kind} {node.target.id}"
         return ast.unparse(node)
 
     def _function(self, node: ast.FunctionDef) -> str:
@@ -174,7 +177,9 @@ class _Writer(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.expr:
         value = self.constants.get(ast.unparse(node))
-        return self.generic_visit(node) if value is None else ast.Name(f"(<long>{value}LL)")
+        if value is None:
+            return self.generic_visit(node)
+        return ast.Name(f"({value}L)" if abs(value) < 2**31 else f"(<long>{value}LL)")
 
     visit_Attribute = visit_Name
 

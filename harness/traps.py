@@ -14,7 +14,7 @@ import msgspec
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
 from meterstream.broker.fetched import Record
-from meterstream.broker.sending import Parcel
+from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim
 
@@ -56,8 +56,8 @@ class TrappedClaim(Claim):
     def note_restored(self, role: Role, offset: int) -> None:
         self._pass(Point.RESTORING)
 
-    async def commit(self, outputs: Sequence[Parcel], last: Record) -> None:
-        self._has_outputs = any(parcel.role in self.at_stake for parcel in outputs)
+    async def commit(self, outputs: Sequence[Outgoing], last: Record | None) -> None:
+        self._has_outputs = any(outgoing.role in self.at_stake for outgoing in outputs)
         self._pass(Point.COMPUTED)
         await super().commit(outputs, last)
         self._report("committed")

@@ -88,7 +88,7 @@ async def trace_in_topology(
         meter,
         settings,
         watcher,
-        status.settled_offset if status else 0,
+        status.emitted_offset if status else 0,
         end_ms,
     )
     _require_known(meter, logged.readings, logged.set_aside)

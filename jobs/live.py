@@ -13,7 +13,7 @@ from meterstream.broker.progress import Progress, read_progress
 from meterstream.broker.topics import Role, Topics, ensure_topics, group_members, partition_count
 from meterstream.jobs.snapshot import Snapshot, read_snapshot
 from meterstream.jobs.topology import REACH_LIMIT_S
-from meterstream.jobs.waiting import wait_for_settlement
+from meterstream.jobs.waiting import wait_for_emit
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.producers.publishing import Publisher, open_publisher
@@ -85,9 +85,7 @@ async def current_progress(
         async with open_publisher(connection, topics, partitions) as publisher:
             for _ in range(2):  # a record forwarded in the first round lands behind its tick
                 offsets = await publisher.tick(flush=flush)
-                progress = await wait_for_settlement(
-                    connection, topics, offsets, has_workers, watcher
-                )
+                progress = await wait_for_emit(connection, topics, offsets, has_workers, watcher)
                 if not (progress and any(s.counts.forwarded for s in progress.statuses.values())):
                     break
     if not await has_workers():
@@ -113,5 +111,5 @@ async def _unsettled_records(connection: Connection, topics: Topics, progress: P
     async with open_log(connection) as log:
         sources = (TopicPartition(topics[Role.READINGS], p) for p in range(progress.partitions))
         extents = await log.extents(sources)
-    covered = {p: status.settled_offset + 1 for p, status in progress.statuses.items()}
+    covered = {p: status.emitted_offset + 1 for p, status in progress.statuses.items()}
     return sum(max(0, extent.stop - covered.get(s.partition, 0)) for s, extent in extents.items())

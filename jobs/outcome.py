@@ -14,6 +14,7 @@ from meterstream.metering.derived.rollup import is_coarser, roll_up
 from meterstream.metering.derived.totals import totals_of
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method, Tally
+from meterstream.metering.expiry import with_doubts
 from meterstream.metering.results import Results
 
 
@@ -35,6 +36,10 @@ class Outcome:
     ) -> Self:
         """The figures in the topology's windows, or rolled up to a coarser `window`."""
         progress, method, results = snapshot.progress, snapshot.settings.method, snapshot.results()
+        if (
+            doubted := with_doubts(results.consumption, snapshot.facts, results.alerts)
+        ) is not results.consumption:
+            results = replace(results, consumption=doubted, totals=totals_of(doubted)).ordered()
         if window and window != method.calendar.window:
             if not is_coarser(window, method.calendar.window) or method.gaps == "carry":
                 raise BadInputError(
@@ -48,7 +53,7 @@ class Outcome:
         tally, statuses = Tally(), sorted(progress.statuses.items())
         for _, status in statuses:
             tally += status.counts.readings + Tally(rejected=status.counts.set_aside)
-        offsets = {str(partition): status.settled_offset for partition, status in statuses}
+        offsets = {str(partition): status.emitted_offset for partition, status in statuses}
         complete_ms = END_MS if with_open_windows else progress.complete_ms
         provenance = {"topology": progress.options, "end_offsets": offsets}
         return cls(

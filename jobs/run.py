@@ -1,14 +1,9 @@
 """Files to results, through Kafka and a worker."""
 
-from dataclasses import replace
-
-import polars as pl
-
 from meterstream.broker.connection import Connection
 from meterstream.jobs.outcome import Outcome
 from meterstream.jobs.topology import open_topology
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.calendar import DAY_MS, Duration
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
 from meterstream.producers.publishing import Publisher
@@ -32,10 +27,3 @@ async def run(
 async def publish(publisher: Publisher, inputs: Inputs, watcher: Watcher) -> None:
     total = publisher.sent + len(inputs.readings) + len(inputs.facts) + len(inputs.set_aside)
     await publisher.publish(inputs, lambda: watcher.show("Publishing", publisher.sent, total))
-
-
-def outlasting(settings: Settings, inputs: Inputs) -> Settings:
-    """Settings with a retention that none of these readings is too late for."""
-    latest_ms = inputs.readings.select((pl.col("received_ms") - pl.col("at_ms")).max()).item() or 0
-    needed = Duration((latest_ms // DAY_MS + 1) * DAY_MS)
-    return replace(settings, retention=max(settings.retention, needed, key=lambda d: d.longest_ms))

@@ -9,7 +9,7 @@ import polars as pl
 from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.log import DOUBT_S, open_log
+from meterstream.broker.log import DOUBT_S, read_to_end
 from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import LATE, output_schemas, read_history, stated_facts
 from meterstream.broker.topics import Role, Topics
@@ -69,7 +69,7 @@ async def read_snapshot(connection: Connection, topics: Topics, progress: Progre
 
 
 async def _read(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
-    settled = {partition: status.settled_offset for partition, status in progress.statuses.items()}
+    settled = {partition: status.emitted_offset for partition, status in progress.statuses.items()}
     bound = pl.col("partition").replace_strict(settled, default=-1, return_dtype=pl.Int64)
     revision = pl.col("revision")
     # A settlement comes before its own record is admitted, and so before that is found too late.
@@ -94,15 +94,8 @@ async def read_output(
     schema = output_schemas(progress.options["timezone"])[role]
     every = range(1 if role is Role.TOTALS else progress.partitions)
     sources = [TopicPartition(topics[role], p) for p in every if partition in (None, p)]
-    # A transaction's markers reach its topics one by one. Reading to the very end waits for them.
-    async with open_log(connection, committed_only=False) as log:
-        extents = await log.extents(sources)
     parts = [read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))]
-    if any(extents.values()):
-        async with open_log(connection) as log:
-            async for source, records in log.read(extents):
-                number = pl.lit(source.partition, pl.Int64)
-                parts.append(
-                    read_history(records, schema).filter(wanted).with_columns(partition=number)
-                )
+    async for source, records in read_to_end(connection, sources):
+        number = pl.lit(source.partition, pl.Int64)
+        parts.append(read_history(records, schema).filter(wanted).with_columns(partition=number))
     return pl.concat(parts)

@@ -1,7 +1,7 @@
 """The readings topic read back as the batch's input."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import polars as pl
@@ -11,9 +11,14 @@ from meterstream.broker.decoding import Decoded, decode
 from meterstream.broker.log import Log
 from meterstream.broker.sending import partition_of
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.calendar import END_MS, Calendar
+from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.errors import MeterstreamError
-from meterstream.metering.inputs import REJECTED
+from meterstream.metering.evaluation import number_series
+from meterstream.metering.expiry import dated_facts, is_too_late
+from meterstream.metering.facts import without_repeats
+from meterstream.metering.inputs import REJECTED, SERIES
+from meterstream.metering.settings import Settings
+from meterstream.metering.watermark import Tick, Watermarks, event_times_ms
 
 
 @dataclass(frozen=True)
@@ -23,17 +28,41 @@ class Logged:
     readings: pl.DataFrame
     facts: pl.DataFrame
     set_aside: pl.DataFrame
+    ticks: list[Tick]
     records: int
 
-    def without(self, late: pl.DataFrame) -> Self:
-        """The log as the stream could use it, given this partition's rows of the `late` topic."""
-        too_late = late.filter(pl.col("what") == "reading")
-        applied = pl.col("applied_from").str.to_datetime("%+", time_unit="ms").to_physical()
-        dated = late.select("offset", fact="what", since_ms=applied.fill_null(END_MS))
-        facts = self.facts.join(dated, on=("offset", "fact"), how="left")
-        facts = facts.with_columns(applies_from_ms=pl.coalesce("since_ms", "applies_from_ms"))
-        readings = self.readings.join(too_late, on="offset", how="anti")
-        return type(self)(readings, facts.drop("since_ms"), self.set_aside, self.records)
+    def watermarks(self, settings: Settings) -> Watermarks:
+        return watermarks_of(self.readings, self.ticks, settings)
+
+    def in_time(self, settings: Settings) -> Self:
+        """The log as the stream can use it: without the readings that come too late, and with
+        such facts dated from the horizon. This is worked out from the log, not asked of a worker.
+        """
+        readings, facts = (
+            self.readings,
+            without_repeats(self.facts).sort("offset", maintain_order=True),
+        )
+        if settings.retention is None and settings.late == "revise":
+            return replace(self, facts=facts)
+        marks = self.watermarks(settings)
+        if settings.late == "drop":
+            is_late = readings["at_ms"] <= pl.Series(marks.closed.at(readings["offset"].to_numpy()))
+        else:
+            names = number_series(readings.select(SERIES).unique())
+            numbered = readings.join(names, on=SERIES, how="left", maintain_order="left")
+            is_late = is_too_late(numbered, numbered, "series", marks.horizon())
+        readings = readings.filter(~is_late)
+        facts = dated_facts(facts, readings, marks.horizon(), BEGINNING_MS - 1)
+        return replace(self, readings=readings, facts=facts)
+
+
+def watermarks_of(readings: pl.DataFrame, ticks: list[Tick], settings: Settings) -> Watermarks:
+    """For `LOGGED_READINGS`, as if nothing came before them."""
+    received_ms = pl.col("received_ms").fill_null(BEGINNING_MS)
+    offsets, *times = (
+        c.to_numpy() for c in readings.select("offset", "at_ms", received_ms, "timestamp_ms")
+    )
+    return Watermarks(offsets, event_times_ms(*times), ticks, settings)
 
 
 async def decoded_source(
@@ -75,4 +104,5 @@ def at_home(parts: list[Decoded], records: int, partition: int, partitions: int)
     meters = {*readings["meter"].unique(), *facts["meter"].unique()}
     is_home = pl.col("meter").is_in([m for m in meters if partition_of(m, partitions) == partition])
     set_aside = pl.concat(part.set_aside for part in parts).select(REJECTED.names())
-    return Logged(readings.filter(is_home), facts.filter(is_home), set_aside, records)
+    ticks = [tick for part in parts for tick in part.ticks]
+    return Logged(readings.filter(is_home), facts.filter(is_home), set_aside, ticks, records)

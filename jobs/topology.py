@@ -17,7 +17,7 @@ from meterstream.broker.embedded import EmbeddedKafka
 from meterstream.broker.progress import Progress
 from meterstream.broker.topics import Topics, delete_topics, ensure_topics
 from meterstream.jobs.snapshot import Snapshot, read_snapshot
-from meterstream.jobs.waiting import wait_for_settlement
+from meterstream.jobs.waiting import wait_for_emit
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.settings import Settings
@@ -77,7 +77,7 @@ class Topology:
     ) -> Progress:
         """Send a tick, and wait until the figures hold all that came before it."""
         offsets = await self.publisher.tick(clock_ms, flush=flush)
-        progress = await wait_for_settlement(
+        progress = await wait_for_emit(
             self.connection, self.topics, offsets, self.check_running, watcher or Watcher()
         )
         assert progress

@@ -13,11 +13,14 @@ from meterstream.broker.topics import Role, Topics
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.source import Logged, read_source
 from meterstream.jobs.watcher import Watcher
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.derived.comparison import DIFFERENCES, differences
 from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.facts import STATED_FACTS
+from meterstream.metering.inputs import conform
 from meterstream.metering.reference import compute
 from meterstream.metering.results import KEYS, Results
-from meterstream.metering.settings import Settings
+from meterstream.metering.watermark import horizon_ms
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,9 @@ async def verify(
             watcher.show("Computing the batch", done, len(progress.statuses))
             source = TopicPartition(topics[Role.READINGS], partition)
             logged = await read_source(
-                log, source, progress.partitions, status.settled_offset, settings.calendar
+                log, source, progress.partitions, status.emitted_offset, settings.calendar
             )
-            late = snapshot.late.filter(pl.col("partition") == partition)
-            results, wrong = await asyncio.to_thread(expected_of, logged, late, status, settings)
+            results, wrong = await asyncio.to_thread(expected_of, logged, snapshot, status)
             parts.append(results)
             miscounts.append(wrong)
             records += logged.records
@@ -57,16 +59,20 @@ async def verify(
     )
 
 
-def expected_of(
-    logged: Logged, late: pl.DataFrame, status: Status, settings: Settings
-) -> tuple[Results, pl.DataFrame]:
+def expected_of(logged: Logged, snapshot: Snapshot, status: Status) -> tuple[Results, pl.DataFrame]:
     """The batch for one partition, and how the stream's counts differ from its own.
 
     Differences of an index cancel out when a reading is lost or taken twice. The counts do not.
     """
-    usable, counts = logged.without(late), status.counts
+    settings, counts = snapshot.settings, status.counts
+    usable = logged.in_time(settings)
+    facts = pl.concat([usable.facts, _expired_strikes(snapshot, status)])
+    late = snapshot.late.filter(pl.col("partition") == status.partition)
+    late_facts = usable.facts.filter(pl.col("applies_from_ms") != BEGINNING_MS)
+    late_readings = logged.readings.join(usable.readings, on="offset", how="anti")
+    too_late = {*late_readings["offset"], *late_facts["offset"]}
     results, tally = compute(
-        usable.readings, usable.facts, usable.set_aside, settings.method, status.published_ms
+        usable.readings, facts, usable.set_aside, settings.method, status.published_ms
     )
     pairs = {
         "records": (counts.records, logged.records),
@@ -74,7 +80,9 @@ def expected_of(
         "used": (counts.readings.used, tally.used),
         "repeated": (counts.readings.repeated, tally.repeated),
         "rejected": (counts.readings.rejected + counts.set_aside, tally.rejected),
-        "too late": (counts.too_late, len(logged.readings) - len(usable.readings)),
+        "too late": (counts.too_late, len(late_readings)),
+        "wrongly listed as late": (len({*late["offset"]} - too_late), 0),
+        "not listed as late": (len(too_late - {*late["offset"]}), 0),
     }
     wrong = [
         ("counts", f"partition {status.partition}", name, str(found), str(expected))
@@ -82,3 +90,24 @@ def expected_of(
         if found != expected
     ]
     return results, pl.DataFrame(wrong, DIFFERENCES, orient="row")
+
+
+def _expired_strikes(snapshot: Snapshot, status: Status) -> pl.DataFrame:
+    """The false steps that the stream could not take out, as facts that leave them in the batch.
+
+    Its alert is believed only behind the horizon, and the batch must then raise the same one.
+    """
+    until_ms, alerts = pl.col("until").to_physical(), snapshot.rows[Role.ALERTS]
+    expired = alerts.filter(
+        pl.col("kind") == "expired",
+        pl.col("partition") == status.partition,
+        until_ms <= horizon_ms(status.closed_ms, snapshot.settings),
+    )
+    facts = expired.with_columns(
+        fact=pl.lit("expired_strike"),
+        value=pl.lit(""),
+        valid_from_ms=until_ms,
+        valid_to_ms=END_MS,
+        applies_from_ms=BEGINNING_MS,
+    )
+    return conform(facts, STATED_FACTS)

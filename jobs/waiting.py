@@ -12,7 +12,7 @@ from meterstream.jobs.watcher import Watcher
 _POLL_S = 0.05
 
 
-async def wait_for_settlement(
+async def wait_for_emit(
     connection: Connection,
     topics: Topics,
     offsets: Sequence[int],
@@ -24,7 +24,7 @@ async def wait_for_settlement(
         while True:
             progress = await read_progress(log, topics)
             statuses = progress.statuses if progress else {}
-            reached = [min(statuses[p].settled_offset, offsets[p]) for p in statuses]
+            reached = [min(statuses[p].emitted_offset, offsets[p]) for p in statuses]
             watcher.show("Processing", sum(reached), sum(offsets))
             is_done = len(reached) == len(offsets) and sum(reached) == sum(offsets)
             if is_done or not await is_worth_waiting():

@@ -63,6 +63,11 @@ class Amounts:
     def of(cls, micro: Numbers) -> "Amounts":
         return cls(micro, micro >> 63)
 
+    @classmethod
+    def of_any_size(cls, micro: Sequence[int]) -> "Amounts":
+        content = b"".join(each.to_bytes(16, "little", signed=True) for each in micro)
+        return cls(*np.frombuffer(content, "<i8").reshape(-1, 2).T)
+
     def __len__(self) -> int:
         return len(self.low)
 
@@ -87,17 +92,11 @@ def as_frame(columns: Columns, schema: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def as_columns(rows: pl.DataFrame) -> dict[str, Column]:
-    """The inverse of `as_frame`. Only texts, booleans and instants may be null."""
+    """For a frame of texts, counts and instants. No count may be null."""
     columns: dict[str, Column] = {}
     for column in rows:
         if isinstance(column.dtype, pl.Datetime):
             columns[column.name] = Instants(column.to_physical().fill_null(END_MS).to_numpy())
-        elif isinstance(column.dtype, pl.Decimal):
-            micro = pl.lit(column.to_physical())
-            low, high = pl.select(
-                low=(micro % _HIGH_BIT).cast(pl.UInt64), high=(micro // _HIGH_BIT).cast(pl.Int64)
-            )
-            columns[column.name] = Amounts(low.to_numpy().view(np.int64), high.to_numpy())
         elif column.dtype.is_integer():
             columns[column.name] = Counts(column.cast(pl.Int64).to_numpy())
         else:

@@ -93,7 +93,7 @@ def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
     """Drop each fact that only repeats all that was said on its subject, so it outranks nothing."""
     if facts.is_empty():
         return facts
-    said = pl.struct("value", "valid_to_ms", "applies_from_ms").rle_id()
+    said = pl.struct("value", "valid_to_ms").rle_id()
     is_news = (pl.int_range(pl.len()) == 0) | (said > 0)
     return facts.sort("offset").filter(is_news.over(SUBJECT))
 

@@ -1,11 +1,12 @@
-"""How long after the end of their window readings arrive, by their partition's clock."""
+"""How long after the end of their window readings arrive, by their partition's watermark."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
 
-import polars as pl
+import numpy as np
 
 from meterstream.metering.calendar import LONGEST_MS, Duration
+from meterstream.metering.native import Numbers
 from meterstream.metering.settings import Settings
 
 _LADDER = ("0", "1min", "5min", "15min", "30min", "1h", "2h", "4h", "8h", "1d", "2d", "7d", "45d")
@@ -17,16 +18,21 @@ def bin_edges(grace: Duration) -> list[Duration]:
     return [edges[ms] for ms in sorted(edges)]
 
 
-def count_arrivals(at_ms: pl.Series, clocks_ms: pl.Series, settings: Settings) -> list[int]:
-    """The histogram of some readings, at least one, given the clock as each was admitted."""
-    edges_ms = pl.Series([edge.longest_ms for edge in bin_edges(settings.grace)])
-    # Holding a wrong date within reach keeps its bin, and spares us years of boundaries.
-    reach_ms = edges_ms[-1] + 2 * LONGEST_MS[settings.calendar.window]
-    at_ms = pl.select(pl.lit(at_ms).clip(clocks_ms - reach_ms, clocks_ms)).to_series()
-    boundaries = settings.calendar.spanning(at_ms)
-    ends_ms = boundaries.gather(boundaries.search_sorted(at_ms, "left"))
-    counts = dict(edges_ms.search_sorted(clocks_ms - ends_ms, "left").value_counts().iter_rows())
-    return [counts.get(number, 0) for number in range(len(edges_ms) + 1)]
+def count_arrivals(at_ms: Numbers, watermarks_ms: Numbers, settings: Settings) -> list[int]:
+    """The histogram of some readings, given the watermark as each was admitted."""
+    edges_ms = np.array([edge.longest_ms for edge in bin_edges(settings.grace)])
+    counts = np.zeros(len(edges_ms) + 1, np.int64)
+    behind = np.flatnonzero(at_ms < watermarks_ms)  # the others cannot be past their window's end
+    counts[0] = len(at_ms) - len(behind)
+    if len(behind):
+        # Clamp very old dates: they land in the last bin anyway, and years of windows are many.
+        reach_ms = edges_ms[-1] + 2 * LONGEST_MS[settings.calendar.window]
+        watermarks_ms = watermarks_ms[behind]
+        at_ms = np.maximum(at_ms[behind], watermarks_ms - reach_ms)
+        boundaries_ms = settings.calendar.boundaries_ms(int(at_ms.min()), int(at_ms.max()))
+        late_ms = watermarks_ms - boundaries_ms[boundaries_ms.searchsorted(at_ms)]
+        counts += np.bincount(edges_ms.searchsorted(late_ms), minlength=len(counts))
+    return [int(count) for count in counts]
 
 
 def summed(*histograms: Sequence[int]) -> tuple[int, ...]:

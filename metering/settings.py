@@ -11,14 +11,14 @@ from meterstream.metering.evaluation import Method
 Late = Literal["revise", "drop"]
 
 _USUAL_GRACE = Duration(2 * HOUR_MS)
-_USUAL_RETENTION_MS = 45 * DAY_MS
+FOREVER = "forever"
 
 
 @dataclass(frozen=True)
 class Settings:
     method: Method
     grace: Duration
-    retention: Duration
+    retention: Duration | None
     late: Late
 
     @classmethod
@@ -29,12 +29,10 @@ class Settings:
         retention: Duration | None = None,
         late: Late = "revise",
     ) -> Self:
-        """Checked settings. The retention defaults to 45 days, or more if the windows need it."""
+        """Checked settings. With no retention, all history is kept."""
         needed_ms = 2 * LONGEST_MS[method.calendar.window] + grace.longest_ms
-        whole_days = Duration(-(-needed_ms // DAY_MS) * DAY_MS)
-        if retention is None:
-            retention = Duration(max(_USUAL_RETENTION_MS, whole_days.ms))
-        if retention.longest_ms < needed_ms:
+        if retention and retention.longest_ms < needed_ms:
+            whole_days = Duration(-(-needed_ms // DAY_MS) * DAY_MS)
             raise BadInputError(
                 f"a retention of {retention} is under two windows plus the grace; use {whole_days}"
             )
@@ -46,7 +44,7 @@ class Settings:
         durations = {
             name: Duration.parse(options[name])
             for name in ("grace", "retention")
-            if name in options
+            if name in options and (name, options[name]) != ("retention", FOREVER)
         }
         return cls.of(Method.from_options(options), late=options.get("late", "revise"), **durations)
 
@@ -58,6 +56,6 @@ class Settings:
         """Each setting as text, under the name of its option."""
         return self.method.options() | {
             "grace": str(self.grace),
-            "retention": str(self.retention),
+            "retention": str(self.retention or FOREVER),
             "late": self.late,
         }

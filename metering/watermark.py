@@ -1,11 +1,14 @@
-"""A partition's time, read from its log alone: when windows close and when figures are settled."""
+"""A partition's event time, read from its log alone: when windows close, and when to emit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import polars as pl
+import numpy as np
 
-from meterstream.metering.calendar import BEGINNING_MS, DAY_MS, Calendar
+from meterstream.metering.calendar import BEGINNING_MS, DAY_MS
+from meterstream.metering.native import Numbers
+from meterstream.metering.replay import segment_calendar
 from meterstream.metering.screening import EARLIEST_MS, LATEST_MS
 from meterstream.metering.settings import Settings
 
@@ -13,127 +16,121 @@ from meterstream.metering.settings import Settings
 @dataclass(frozen=True)
 class Tick:
     offset: int
-    clock_ms: int | None = None  # None leaves the clock alone
+    watermark_ms: int | None = None  # None leaves the watermark alone
     flush: bool = False  # publish the open windows too
 
 
 @dataclass(frozen=True)
-class Settlement:
+class EmitPoint:
     """A point in the log at which the figures are brought up to date, before its own record."""
 
     offset: int
-    clock_ms: int
+    watermark_ms: int
     closed_ms: int
     flush: bool = False
 
 
-def cut_calendar(calendar: Calendar) -> Calendar:
-    """Carries are cut once a day, or once a window where that is longer."""
-    return calendar if calendar.window == "month" else replace(calendar, window="day")
+class Steps(NamedTuple):
+    """A value that rises at some offsets. The first of the `values` holds before all of them."""
+
+    offsets: Numbers
+    values: Numbers
+
+    @classmethod
+    def of(cls, before: int, offsets: Numbers, values: Numbers) -> "Steps":
+        """The greatest value so far."""
+        greatest = np.maximum.accumulate(np.append(before, values))
+        rises = np.flatnonzero(greatest[1:] > greatest[:-1])
+        return cls(offsets[rises], np.append(before, values[rises]))
+
+    def at(self, offsets: Numbers) -> Numbers:
+        """For ascending offsets."""
+        starts = offsets.searchsorted(self.offsets)
+        return self.values.repeat(np.diff(starts, prepend=0, append=len(offsets)))
+
+    def at_one(self, offset: int) -> int:
+        return int(self.values[self.offsets.searchsorted(offset, "right")])
 
 
-def newest_cut_ms(closed_ms: int, settings: Settings) -> int:
-    if closed_ms == BEGINNING_MS:
-        return BEGINNING_MS
-    return cut_calendar(settings.calendar).floor(closed_ms)
+def event_times_ms(at_ms: Numbers, received_ms: Numbers, timestamps_ms: Numbers) -> Numbers:
+    """When readings were received, or else read, but never later than Kafka's timestamp.
+
+    A receipt over a day after that timestamp is a wrong date. Believing it would close every
+    window of a replay at once.
+    """
+    is_credible = (received_ms != BEGINNING_MS) & (received_ms - DAY_MS <= timestamps_ms)
+    return np.minimum(np.where(is_credible, received_ms, at_ms), timestamps_ms)
 
 
 def horizon_ms(closed_ms: int, settings: Settings) -> int:
-    """The oldest cut that is kept. The readings up to it live on only in carries."""
-    if closed_ms == BEGINNING_MS:
+    """With a retention, the figures up to this instant can no longer be revised."""
+    if settings.retention is None or closed_ms == BEGINNING_MS:
         return BEGINNING_MS
-    return newest_cut_ms(closed_ms - settings.retention.longest_ms, settings)
+    return segment_calendar(settings.calendar).floor(closed_ms - settings.retention.longest_ms)
 
 
 def next_close_ms(closed_ms: int, settings: Settings) -> int:
-    """The instant that the clock must pass to close another window."""
+    """The instant that the watermark must pass to close another window."""
     return settings.calendar.later(settings.calendar.ceiling(closed_ms + 1), settings.grace)
 
 
-class Passage:
-    """What a stretch of the log does to the clock.
+class Watermarks:
+    """What a stretch of the log does to the watermark, from its readings' `event_times_ms`.
 
-    `readings` have `offset`, `timestamp_ms`, `at_ms` and `received_ms`, and ascend in offset.
+    Each of the steps gives the value as the record at an offset is admitted.
     """
 
     def __init__(
         self,
-        readings: pl.DataFrame,
+        offsets: Numbers,
+        times_ms: Numbers,
         ticks: Sequence[Tick],
-        clock_ms: int,
-        closed_ms: int,
         settings: Settings,
+        watermark_ms: int = BEGINNING_MS,
+        closed_ms: int = BEGINNING_MS,
     ) -> None:
         self._ticks, self._settings = ticks, settings
-        stated_ms = pl.col("received_ms").fill_null(pl.col("at_ms"))
-        times = readings.select("offset", clock_ms=pl.min_horizontal(stated_ms, "timestamp_ms"))
-        if moves := [(tick.offset, tick.clock_ms) for tick in ticks if tick.clock_ms is not None]:
-            times = times.merge_sorted(pl.DataFrame(moves, times.schema, orient="row"), "offset")
-        advances = _rises(times, "clock_ms", max(clock_ms, EARLIEST_MS - 2 * DAY_MS))
-        advances = advances.with_columns(pl.col("clock_ms").clip(None, LATEST_MS))
-        closed = _closed_by(advances["clock_ms"], settings)
-        closes = _rises(advances.select("offset", closed_ms=closed), "closed_ms", closed_ms)
-        self._clock = _Steps(advances["offset"], clock_ms, advances["clock_ms"])
-        self._closed = _Steps(closes["offset"], closed_ms, closes["closed_ms"])
-        self.clock_ms: int = self._clock.values[-1]
+        if moves := [tick for tick in ticks if tick.watermark_ms is not None]:
+            places = offsets.searchsorted([tick.offset for tick in moves])
+            offsets = np.insert(offsets, places, [tick.offset for tick in moves])
+            times_ms = np.insert(times_ms, places, [tick.watermark_ms or 0 for tick in moves])
+        times_ms = np.where(times_ms > EARLIEST_MS - 2 * DAY_MS, times_ms, BEGINNING_MS)
+        self.watermark = Steps.of(watermark_ms, offsets, np.minimum(times_ms, LATEST_MS))
+        closes_ms = _closed_by(self.watermark.values[1:], settings)
+        self.closed = Steps.of(closed_ms, self.watermark.offsets, closes_ms)
 
-    def closed_ms(self, offset: pl.Expr) -> pl.Expr:
-        """Up to when the windows are closed as the record at an offset is admitted."""
-        return self._closed.at(offset)
-
-    def clock_at(self, offset: pl.Expr) -> pl.Expr:
-        """The clock as the record at an offset is admitted."""
-        return self._clock.at(offset)
+    def horizon(self, least_ms: int = BEGINNING_MS) -> Steps:
+        """`horizon_ms`, or `least_ms` where that is later."""
+        if self._settings.retention is None:
+            return Steps(self.closed.offsets[:0], np.array([least_ms]))
+        before_ms, *later_ms = (
+            horizon_ms(ms, self._settings) for ms in self.closed.values.tolist()
+        )
+        return Steps.of(max(before_ms, least_ms), self.closed.offsets, np.array(later_ms, np.int64))
 
     def offset_closing(self, end_ms: int) -> int | None:
         """The first offset in this stretch at which a window is closed."""
-        offsets = self._closed.offsets.filter(self._closed.values[1:] >= end_ms)
-        return offsets[0] if len(offsets) else None
+        offsets = self.closed.offsets[self.closed.values[1:] >= end_ms]
+        return int(offsets[0]) if len(offsets) else None
 
-    def settlements(self, dated: pl.DataFrame) -> list[Settlement]:
-        """Where to settle, given the `offset` and `at_ms` of every reading and fact.
-
-        Settling at each close would be wasted, since the stretch is committed as a whole. So
-        only the last close counts, and each tick. A record that may be too late also needs the
-        close before it, or its fate would hang on how the log was cut into fetches.
-        """
-        closes, flushes = self._closed.offsets, {tick.offset: tick.flush for tick in self._ticks}
-        offsets = set(flushes)
-        if len(closes):
-            kept_from_ms = self.closed_ms(pl.col("offset")) - self._settings.retention.longest_ms
-            old = dated.filter(pl.col("offset") >= closes[0], pl.col("at_ms") <= kept_from_ms)
-            before_old = closes.search_sorted(old["offset"], "right").unique() - 1
-            offsets |= {closes[-1], *closes.gather(before_old)}
-        offset = pl.col("offset")
-        points = pl.DataFrame({"offset": sorted(offsets)}, {"offset": pl.Int64}).with_columns(
-            clock_ms=self._clock.at(offset), closed_ms=self._closed.at(offset)
-        )
+    def emit_points(self) -> list[EmitPoint]:
+        """Each tick, and the last close. The stretch is committed whole, so no other would show."""
+        flushes = dict.fromkeys(self.closed.offsets[-1:].tolist(), False)
+        flushes |= {tick.offset: tick.flush for tick in self._ticks}
         return [
-            Settlement(at, clock, closed, flushes.get(at, False))
-            for at, clock, closed in points.rows()
+            EmitPoint(offset, self.watermark.at_one(offset), self.closed.at_one(offset), flush)
+            for offset, flush in sorted(flushes.items())
         ]
 
 
-class _Steps:
-    """A value that changes at some offsets."""
-
-    def __init__(self, offsets: pl.Series, before: int, values: pl.Series) -> None:
-        self.offsets, self.values = offsets, pl.Series([before]).append(values)
-
-    def at(self, offset: pl.Expr) -> pl.Expr:
-        return pl.lit(self.values).gather(pl.lit(self.offsets).search_sorted(offset, "right"))
-
-
-def _rises(rows: pl.DataFrame, name: str, start: int) -> pl.DataFrame:
-    value = pl.col(name)
-    return rows.filter(value > value.cum_max().shift(fill_value=start).clip(start))
-
-
-def _closed_by(clocks_ms: pl.Series, settings: Settings) -> pl.Series:
-    """For each of some ascending clocks, the last boundary that it is past by over the grace."""
-    if clocks_ms.is_empty():
-        return clocks_ms
+def _closed_by(watermarks_ms: Numbers, settings: Settings) -> Numbers:
+    """For each of some ascending watermarks, the last boundary that it is past by over the grace."""
+    if not len(watermarks_ms):
+        return watermarks_ms
     calendar, grace = settings.calendar, settings.grace
-    boundaries = calendar.boundaries(clocks_ms[0] - grace.longest_ms, clocks_ms[-1])
-    deadlines = pl.Series([calendar.later(boundary, grace) for boundary in boundaries])
-    return boundaries.gather(deadlines.search_sorted(clocks_ms, "left") - 1)
+    first_ms, last_ms = watermarks_ms[[0, -1]].tolist()
+    boundaries_ms = calendar.boundaries_ms(first_ms - grace.longest_ms, last_ms)
+    if grace.months:
+        deadlines_ms = np.array([calendar.later(ms, grace) for ms in boundaries_ms.tolist()])
+        return boundaries_ms[deadlines_ms.searchsorted(watermarks_ms) - 1]
+    return boundaries_ms[boundaries_ms.searchsorted(watermarks_ms - grace.ms) - 1]

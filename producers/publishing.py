@@ -9,10 +9,10 @@ import polars as pl
 from aiokafka import AIOKafkaProducer
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.sending import (
     LASTING_ERRORS,
     PASSING_ERRORS,
-    Parcel,
     open_producer,
     partition_of,
     send,
@@ -56,22 +56,22 @@ class Publisher:
 
     async def publish(self, inputs: Inputs, on_sent: Callable[[], None] = lambda: None) -> None:
         """Facts go first, so that they revise nothing. Readings go in order of arrival."""
-        prepared = (self._parcels(*some) for some in self._encoded(inputs))
-        parcels = next(prepared, None)
-        while parcels:  # the next are prepared while these are on their way
+        prepared = (self._outputs(*some) for some in self._encoded(inputs))
+        outputs = next(prepared, None)
+        while outputs:  # the next are prepared while these are on their way
             following = asyncio.to_thread(next, prepared, None)
-            parcels, _ = await asyncio.gather(following, self._send_counted(parcels))
+            outputs, _ = await asyncio.gather(following, self._send_counted(outputs))
             on_sent()
 
     async def send(self, meters: pl.Series, values: pl.Series) -> None:
         """Send records as they are, in this order, each to its meter's partition."""
-        await self._send_counted(self._parcels(meters, values))
+        await self._send_counted(self._outputs(meters, values))
 
     async def tick(self, clock_ms: int | None = None, *, flush: bool = False) -> list[int]:
         """Send a tick to every partition, and return their offsets."""
         value = tick_value(clock_ms, flush=flush)
-        parcels = [Parcel(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
-        return await self._deliver(parcels)
+        outputs = [Outgoing.of(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
+        return await self._deliver(outputs)
 
     async def aclose(self) -> None:
         self._producer = None
@@ -86,11 +86,11 @@ class Publisher:
             some = inputs.readings[order.slice(start, _RECORDS_AT_A_TIME)]
             yield some["meter"], self.encode_readings(some)
 
-    def _parcels(self, meters: pl.Series, values: pl.Series) -> list[Parcel]:
+    def _outputs(self, meters: pl.Series, values: pl.Series) -> list[Outgoing]:
         records = pl.DataFrame({"key": meters, "value": values}).cast(pl.Binary)
-        records, now_ms = records.with_columns(self._homes_of(meters)), time.time_ns() // 1_000_000
+        records = records.with_columns(self._homes_of(meters))
         return [
-            Parcel(Role.READINGS, home, keys.to_list(), texts.to_list(), [now_ms] * len(keys))
+            Outgoing.of(Role.READINGS, home, keys.to_list(), texts.to_list())
             for (home,), (keys, texts, _) in records.partition_by("home", as_dict=True).items()
         ]
 
@@ -104,11 +104,11 @@ class Publisher:
             known, self._homes = known.vstack(new), self._homes.vstack(new).rechunk()
         return named.join(known, on="meter", how="left", maintain_order="left")["home"]
 
-    async def _send_counted(self, parcels: Sequence[Parcel]) -> None:
-        await self._deliver(parcels)
-        self.sent += sum(len(parcel.keys) for parcel in parcels)
+    async def _send_counted(self, outputs: Sequence[Outgoing]) -> None:
+        await self._deliver(outputs)
+        self.sent += sum(map(len, outputs))
 
-    async def _deliver(self, parcels: Sequence[Parcel]) -> list[int]:
+    async def _deliver(self, outputs: Sequence[Outgoing]) -> list[int]:
         deadline_s = time.monotonic() + _PATIENCE_S
         async with self._sending:
             while True:
@@ -116,7 +116,7 @@ class Publisher:
                     self._producer = self._producer or await self._closing.enter_async_context(
                         open_producer(self._connection)
                     )
-                    return await send(self._producer, self._topics, parcels)
+                    return await send(self._producer, self._topics, outputs)
                 except LASTING_ERRORS:
                     raise
                 except PASSING_ERRORS:

@@ -34,7 +34,7 @@ def partitions_view(
         row = {"partition": partition, "owner": owners.get(partition), "lag": lags.get(partition)}
         if status := progress.statuses.get(partition):
             row["records"] = status.counts.records
-            for name, at_ms in (("clock", status.clock_ms), ("closed", status.closed_ms)):
+            for name, at_ms in (("clock", status.watermark_ms), ("closed", status.closed_ms)):
                 row[name] = None if at_ms == BEGINNING_MS else calendar.local(at_ms).isoformat()
         rows.append(row)
     return rows

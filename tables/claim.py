@@ -16,7 +16,8 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.fetched import Record
 from meterstream.broker.internals import abandon
 from meterstream.broker.log import Log, open_log
-from meterstream.broker.sending import Parcel, new_producer, send
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.sending import new_producer, send
 from meterstream.broker.topics import (
     NoSuchTopicError,
     Role,
@@ -76,10 +77,14 @@ class Claim:
             await self.restore(log)  # claim step 2
             self.position = await self.check(log)  # claim step 3
 
-    async def commit(self, outputs: Sequence[Parcel], last: Record) -> None:
-        """Commit the tables' writes, and `outputs`, as the effect of the records up to `last`."""
-        is_replay = last.offset < self.position.replay_until
-        self.position.next_offset, self.position.last = last.offset + 1, Stamp.of(last)
+    async def commit(self, outputs: Sequence[Outgoing], last: Record | None) -> None:
+        """Commit the tables' writes, and `outputs`, as the effect of the records up to `last`.
+
+        With no `last`, the position in the source stays as it is.
+        """
+        is_replay = self.position.next_offset < self.position.replay_until
+        if last:
+            self.position.next_offset, self.position.last = last.offset + 1, Stamp.of(last)
         self.position.write(self._main_table)
         async with asyncio.timeout(_STEP_LIMIT_S):
             await self.producer.begin_transaction()
@@ -134,19 +139,23 @@ class Claim:
                 return self._make_good(role, position, position.next_offset, extent)
         return position
 
-    async def send(self, outputs: Sequence[Parcel]) -> dict[Role, int]:
+    async def send(self, outputs: Sequence[Outgoing]) -> dict[Role, int]:
         """Return where each changelog now ends."""
         changes = [
-            Parcel(role, self.source.partition, list(table.writes), list(table.writes.values()))
+            Outgoing.of(
+                role, self.source.partition, list(table.writes), list(table.writes.values())
+            )
             for role, table in self.tables.items()
             if table.writes
         ]
         offsets = await send(self.producer, self.terms.topics, [*changes, *outputs])
-        ends = {parcel.role: offset + 1 for parcel, offset in zip(changes, offsets, strict=False)}
-        for parcel in changes:
-            sync = self.tables[parcel.role].sync
-            if sync and ends[parcel.role] - len(parcel.keys) < sync.next_offset:
-                raise ChangelogReplacedError(self.terms.topics[parcel.role])
+        ends = {
+            outgoing.role: offset + 1 for outgoing, offset in zip(changes, offsets, strict=False)
+        }
+        for outgoing in changes:
+            sync = self.tables[outgoing.role].sync
+            if sync and ends[outgoing.role] - len(outgoing) < sync.next_offset:
+                raise ChangelogReplacedError(self.terms.topics[outgoing.role])
         return ends
 
     async def send_offset(self) -> None:
@@ -188,7 +197,9 @@ class Claim:
         A broker that has not heard of its replacement would name an old end if it were asked.
         It cannot get a write acknowledged.
         """
-        probes = [Parcel(role, self.source.partition, [b"!probe"], [b""]) for role in self.tables]
+        probes = [
+            Outgoing.of(role, self.source.partition, [b"!probe"], [b""]) for role in self.tables
+        ]
         async with asyncio.timeout(_STEP_LIMIT_S):
             await self.producer.begin_transaction()
             offsets = await send(self.producer, self.terms.topics, probes)

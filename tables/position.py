@@ -11,7 +11,7 @@ from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.tables.table import Table
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 _KEY = b"#position"
 

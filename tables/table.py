@@ -1,5 +1,6 @@
 """One partition of a Faust table: its RocksDB store, with the current batch's writes on top."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -33,16 +34,29 @@ class Table:
     def delete(self, key: bytes) -> None:
         self.writes[key] = None
 
-    def items(self, start: bytes = b"", stop: bytes = _SYNC_KEY) -> Iterator[tuple[bytes, bytes]]:
-        """The entries with `start <= key < stop`, in no particular order."""
+    def items(
+        self, start: bytes = b"", stop: bytes = _SYNC_KEY, *, backwards: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """The entries with `start <= key < stop`, in order. Writes made meanwhile do not show."""
         written = {key: value for key, value in self.writes.items() if start <= key < stop}
-        for key, value in self._store.items(from_key=start):
-            assert isinstance(key, bytes)
-            if key >= stop:
-                break
-            if key not in written:
-                yield key, value
-        yield from ((key, value) for key, value in written.items() if value is not None)
+        stored = (
+            entry for entry in self._stored(start, stop, backwards) if entry[0] not in written
+        )
+        added = sorted(((k, v) for k, v in written.items() if v is not None), reverse=backwards)
+        return heapq.merge(stored, added, reverse=backwards)
+
+    def _stored(self, start: bytes, stop: bytes, backwards: bool) -> Iterator[tuple[bytes, bytes]]:
+        cursor = self._store.iter()
+        if backwards:
+            cursor.seek_for_prev(stop)
+            if cursor.valid() and cursor.key() == stop:
+                cursor.prev()
+        else:
+            cursor.seek(start)
+        while cursor.valid() and start <= (key := cursor.key()) < stop:
+            yield key, cursor.value()
+            cursor.prev() if backwards else cursor.next()
+        cursor.status()  # raises if it stopped at an error, and not at the end
 
     def with_prefix(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         return self.items(prefix, prefix[:-1] + bytes([prefix[-1] + 1]))

@@ -1,6 +1,6 @@
 """The `totals` table: each partition's latest subtotals and status."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
@@ -8,6 +8,7 @@ from meterstream.broker.progress import Figures, Progress, Subtotal, TotalKey
 from meterstream.tables.table import Table, sortable
 
 _PROGRESS, _STAGED, _TOTAL = b"progress", b"u", b"w"
+_ALL_PARTITIONS = -1
 
 
 class Totals:
@@ -17,19 +18,43 @@ class Totals:
         self.progress = msgspec.json.decode(stored, type=Progress) if stored else blank
         # Subtotals whose status has not come yet. Only those that outlast a batch are stored.
         self._staged: dict[int, dict[TotalKey, Subtotal]] = {}
+        self._unstored: set[tuple[int, TotalKey]] = set()
         for _, value in table.with_prefix(_STAGED):
             self.stage(msgspec.json.decode(value, type=Subtotal))
-        self._stored_staged = {key for key, _ in table.with_prefix(_STAGED)}
+        self._stored, self._unstored = self._unstored, set()
 
     def stage(self, subtotal: Subtotal) -> None:
-        self._staged.setdefault(subtotal.partition, {})[subtotal.key] = subtotal
+        staged = self._staged.setdefault(subtotal.partition, {})
+        if (earlier := staged.get(subtotal.key)) and earlier.growth and subtotal.growth:
+            subtotal.growth = subtotal.growth.plus(earlier.growth)
+        staged[subtotal.key] = subtotal
+        self._unstored.add((subtotal.partition, subtotal.key))
 
-    def adopt_staged(self, partition: int) -> list[TotalKey]:
-        """Put a partition's staged subtotals into effect, and name the totals they belong to."""
+    def staged(self) -> Iterator[TotalKey]:
+        return (total for staged in self._staged.values() for total in staged)
+
+    def is_expired(self, total: TotalKey) -> bool:
+        return total.window_end_ms <= self.progress.expired_ms
+
+    def adopt_staged(self, partition: int, published: Mapping[TotalKey, Figures]) -> list[TotalKey]:
+        """Put a partition's staged subtotals into effect, and name the totals they belong to.
+
+        `published` must hold the newest figures of those that have expired, if they had any.
+        """
         staged = self._staged.pop(partition, {})
         for total, subtotal in staged.items():
-            shares = self._shares(total) | {partition: subtotal.figures}
+            shares = self._shares(total)
+            if self.is_expired(total) and not shares:
+                shares[_ALL_PARTITIONS] = published.get(total, Figures())
+            if subtotal.growth and (subtotal.figures is None or self.is_expired(total)):
+                shares[partition] = subtotal.growth.plus(shares.get(partition, Figures()))
+            else:
+                shares[partition] = subtotal.figures or Figures()
             self._table.put(_key(total), msgspec.json.encode(shares))
+            self._unstored.discard((partition, total))
+            if (partition, total) in self._stored:
+                self._stored.remove((partition, total))
+                self._table.delete(_staged_key(partition, total))
         return list(staged)
 
     def figures(self, total: TotalKey) -> Figures:
@@ -41,22 +66,30 @@ class Totals:
         for key, _ in self._table.items(start, stop):
             yield msgspec.json.decode(key[len(start) :], type=TotalKey)
 
+    def expire(self, until_ms: int, recalled: list[TotalKey]) -> None:
+        """Forget the totals up to an instant, and those that were read back from their topic."""
+        for total in (*self.ending(self.progress.expired_ms, until_ms), *recalled):
+            self._table.delete(_key(total))
+        self.progress.expired_ms = max(self.progress.expired_ms, until_ms)
+
     def flush(self) -> None:
-        staged = {
-            _STAGED + msgspec.json.encode([subtotal.partition, total]): subtotal
-            for subtotals in self._staged.values()
-            for total, subtotal in subtotals.items()
-        }
-        for key in self._stored_staged - staged.keys():
-            self._table.delete(key)
-        for key, subtotal in staged.items():
-            self._table.put(key, msgspec.json.encode(subtotal))
-        self._stored_staged = set(staged)
+        for partition, total in self._unstored:
+            subtotal = self._staged[partition][total]
+            self._table.put(_staged_key(partition, total), msgspec.json.encode(subtotal))
+        self._stored |= self._unstored
+        self._unstored = set()
         self._table.put(_PROGRESS, msgspec.json.encode(self.progress))
 
     def _shares(self, total: TotalKey) -> dict[int, Figures]:
-        return msgspec.json.decode(self._table.get(_key(total)) or b"{}", type=dict[int, Figures])
+        return _decode_shares(self._table.get(_key(total)) or b"{}")
+
+
+_decode_shares = msgspec.json.Decoder(dict[int, Figures]).decode
 
 
 def _key(total: TotalKey) -> bytes:
     return _TOTAL + sortable(total.window_end_ms) + msgspec.json.encode(total)
+
+
+def _staged_key(partition: int, total: TotalKey) -> bytes:
+    return _STAGED + msgspec.json.encode([partition, total])

@@ -162,6 +162,7 @@ def _take_snapshot(run: Run, s: State, cut: Cut, settled: int) -> None:
     run.new_states.append(s)
     taken = run.new_states[len(run.new_states) - 1]
     taken.series, taken.cut_ms, taken.pending = run.series, cut.at_ms, cut.entries - settled
+    taken.newest_ms = cut.newest_ms
     taken.lowest_micro, taken.highest_micro = cut.lowest_micro, cut.highest_micro
     for number in range(settled, cut.entries):
         entry = run.entries[number]

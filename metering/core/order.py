@@ -39,7 +39,7 @@ def line_up(run: Run, s: State, first: int, end: int, first_pending: int) -> Non
         start = stop
         if cut_ms != END_MS and (stop == len(run.order) or _nth(run, stop).at_ms > cut_ms):
             due = run.cuts.add()
-            due.at_ms, due.entries = cut_ms, len(run.entries)
+            due.at_ms, due.newest_ms, due.entries = cut_ms, at_ms, len(run.entries)
             due.lowest_micro, due.highest_micro = s.lowest_micro, s.highest_micro
 
 

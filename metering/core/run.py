@@ -58,6 +58,7 @@ class Cut(Record):
     """A snapshot to be taken."""
 
     at_ms: int
+    newest_ms: int
     entries: int  # how many are lined up by then
     lowest_micro: int
     highest_micro: int

@@ -18,6 +18,7 @@ class State(Record):
 
     series: int
     cut_ms: int  # the snapshot stands for the readings up to this instant
+    newest_ms: int  # the last of them
     pending: int  # how many of them it holds unsettled
 
     first_unit: int  # that of the earliest reading
@@ -104,10 +105,13 @@ class Snapshots:
         """The snapshots at some places, in that order."""
         if len(places) == len(self) and (places == np.arange(len(self))).all():
             return self
+        return type(self)(self.states.take(places), self.pending.take(self.pending_of(places)))
+
+    def pending_of(self, places: Numbers) -> Numbers:
+        """Where the pending readings of some snapshots are."""
         lengths = self.states["pending"]
         starts, wanted = (np.cumsum(lengths) - lengths)[places], lengths[places]
-        rows = np.repeat(starts - (np.cumsum(wanted) - wanted), wanted) + np.arange(wanted.sum())
-        return type(self)(self.states.take(places), self.pending.take(rows))
+        return np.repeat(starts - (np.cumsum(wanted) - wanted), wanted) + np.arange(wanted.sum())
 
     def newest(self) -> Self:
         """The last snapshot of each series, in order of series."""

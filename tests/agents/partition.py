@@ -1,14 +1,19 @@
-"""One partition's ledger and the totals agent on real RocksDB, fed without Kafka."""
+"""One partition's meter processor and the totals processor on real RocksDB, fed without Kafka."""
 
+import json
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import polars as pl
 from rocksdict import Options, Rdict
 
-from meterstream.agents.adding import Adder
-from meterstream.agents.ledger import Ledger
+from meterstream.agents.meters import MeterProcessor
+from meterstream.agents.published import NewestTotals
+from meterstream.agents.totals import TotalsProcessor
 from meterstream.broker.decoding import decode
+from meterstream.broker.fetched import PackedBatch
+from meterstream.broker.outgoing import whole_batch
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.topics import Role
 from meterstream.jobs.snapshot import Snapshot
@@ -19,6 +24,18 @@ from meterstream.tables.table import Sync, Table
 
 NOW_MS = 1_800_000_000_000
 TABLES = (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG, Role.TOTALS_CHANGELOG)
+MAY = datetime(2025, 5, 1, tzinfo=UTC)
+
+
+def at(hours):
+    return MAY + timedelta(hours=hours)
+
+
+def reading(hours, index=None, meter="m"):
+    index = 100 + hours if index is None else index
+    return json.dumps(
+        {"meter": meter, "at": at(hours).isoformat(), "index": index, "unit": "m3"}
+    ).encode()
 
 
 class Record(NamedTuple):
@@ -29,6 +46,15 @@ class Record(NamedTuple):
     headers: tuple = ()
 
 
+def records_of(outgoing):
+    """As aiokafka reads them."""
+    return [
+        Record(record.offset, record.value, record.key, record.timestamp, record.headers)
+        for body in outgoing.bodies
+        for record in PackedBatch(whole_batch(body))
+    ]
+
+
 class Partition:
     def __init__(self, folder, settings, partitions=1):
         self.settings, self.partitions = settings, partitions
@@ -36,26 +62,43 @@ class Partition:
             role: Table(Rdict(str(folder / role), Options(raw_mode=True))) for role in TABLES
         }
         self.topics = defaultdict(list)
-        self.log = []
+        self.log, self.commits, self._added = [], 0, 0
         self.reload()
 
     def reload(self):
         """Forget all that is not in the tables, as a new claim does."""
-        self.ledger = Ledger(self.tables, 0, self.partitions, self.settings)
-        self.adder = Adder(self.tables, self.partitions, self.settings)
+        self.meters = MeterProcessor(self.tables, 0, self.partitions, self.settings)
+        self.totals = TotalsProcessor(self.tables, self.partitions, self.settings)
 
-    def feed(self, *values):
-        """One fetch."""
+    def feed(self, *values, crashes=False):
+        """One fetch. With `crashes`, the worker is replaced after each of its commits."""
         records = [Record(len(self.log) + n, value) for n, value in enumerate(values)]
         self.log += records
-        reported = len(self.topics[Role.SUBTOTALS])
-        self._commit(self.ledger.step(records))
-        if subtotals := self.topics[Role.SUBTOTALS][reported:]:
-            self._commit(self.adder.step(subtotals))
+        while records:
+            for outputs, last in self.meters.step(records):
+                self._commit(outputs)
+                self.commits += 1
+                records = self.log[last.offset + 1 :] if last else records
+                self._add_up()
+                if crashes:
+                    self.reload()
+                    break
+
+    def _add_up(self):
+        subtotals, self._added = (
+            self.topics[Role.SUBTOTALS][self._added :],
+            len(self.topics[Role.SUBTOTALS]),
+        )
+        if subtotals:
+            newest = NewestTotals(
+                self.totals.expired_among(subtotals), self.settings.calendar.timezone
+            )
+            newest.take(self.topics[Role.TOTALS])
+            self._commit(self.totals.step(subtotals, dict(newest.by_key.values())))
 
     @property
     def status(self):
-        return self.ledger.head.status
+        return self.meters.head.status
 
     def history(self, role):
         return read_history(
@@ -68,29 +111,29 @@ class Partition:
             history = self.history(role).filter(pl.col("revision") <= self._bound(role))
             newest = history.unique("key", keep="last").filter(~pl.col("withdrawn"))
             rows[role] = newest.with_columns(partition=pl.lit(0, pl.Int64))
-        return Snapshot(self.adder._totals.progress, rows)
+        return Snapshot(self.totals.progress, rows)
 
     def differences_from_batch(self):
         """What `verify` would list."""
         if not self.topics[Role.PROGRESS]:
             return []
-        snapshot, settled = self.snapshot(), self.log[: self.status.settled_offset]
+        snapshot, settled = self.snapshot(), self.log[: self.status.emitted_offset]
         logged = at_home(
             [decode(settled, 0, self.settings.calendar)], len(settled), 0, self.partitions
         )
-        expected, miscounts = expected_of(logged, snapshot.late, self.status, self.settings)
+        expected, miscounts = expected_of(logged, snapshot, self.status)
         return pl.concat([differences(snapshot.results(), expected), miscounts]).rows()
 
     def _bound(self, role):
         if role is Role.TOTALS:
             return len(self.topics[Role.SUBTOTALS])
-        return self.status.settled_offset - (role is Role.LATE)
+        return self.status.emitted_offset - (role is Role.LATE)
 
-    def _commit(self, parcels):
-        for parcel in parcels:
-            topic = self.topics[parcel.role]
-            for key, value in zip(parcel.keys, parcel.values, strict=True):
-                topic.append(Record(len(topic), value, key, headers=parcel.headers))
+    def _commit(self, outputs):
+        for outgoing in outputs:
+            topic = self.topics[outgoing.role]
+            for record in records_of(outgoing):
+                topic.append(record._replace(offset=len(topic)))
         for table in self.tables.values():
             table.apply(table.writes.items(), Sync(0, 0))
             table.writes.clear()

@@ -6,7 +6,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
 from aiokafka.consumer.group_coordinator import GroupCoordinator
-from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.producer.message_accumulator import MessageBatch
 from faust.stores.rocksdb import Store
 from faust.tables.base import Collection
 
@@ -42,8 +42,9 @@ def test_what_we_override_is_still_there(ours):
         (AIOKafkaConsumer, "self._closed ="),
         (AIOKafkaProducer, "self._sender ="),
         (AIOKafkaProducer, "self._closed ="),
-        (BatchBuilder, "self._builder ="),
-        (BatchBuilder, "return self._relative_offset"),
+        (AIOKafkaProducer, "self._txn_manager ="),
+        (MessageBatch, "self._builder._set_producer_state("),
+        (MessageBatch, "return self._builder._build()"),
         (Fetcher, "self._records[tp] = FetchResult("),
         (Fetcher, "records = MemoryRecords(part_data[-1])"),
         (FetchResult, "self._partition_records ="),

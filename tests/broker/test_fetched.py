@@ -1,7 +1,7 @@
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from meterstream.agents import owner
+from meterstream.agents import task
 from meterstream.broker.fetched import Fetched, PackedBatch, count_before, record_at
 
 # With an empty batch and gaps, as compaction and transaction markers leave them.
@@ -12,8 +12,9 @@ OFFSETS = [offset for batch in BATCHES for offset in batch]
 def packed(offsets):
     builder = DefaultRecordBatchBuilder(2, 3, 0, -1, -1, -1, 1 << 20)
     for offset in offsets:
-        builder.append(offset, 0, None, b"value %d" % offset, [])
-    return PackedBatch(bytes(builder.build()))
+        builder.append(offset - offsets[0], 0, None, b"value %d" % offset, [])
+    first = offsets[0] if offsets else 3
+    return PackedBatch(first.to_bytes(8) + bytes(builder.build())[8:])
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def test_records_are_counted_up_to_any_offset(records):
 
 
 def test_a_fetch_is_cut_into_bounded_steps_and_where_a_replay_ends(records, monkeypatch):
-    monkeypatch.setattr(owner, "_MOST_RECORDS_A_STEP", 4)
-    assert [offsets(step) for step in owner._steps(records, 0)] == [[0, 1, 2, 4], [6, 9, 10, 11]]
-    assert [offsets(step) for step in owner._steps(records, 2)] == [[0, 1], [2, 4, 6], [9, 10, 11]]
-    assert not list(owner._steps(records[:0], 2))
+    monkeypatch.setattr(task, "_MOST_RECORDS_A_STEP", 4)
+    assert [offsets(step) for step in task._steps(records, 0)] == [[0, 1, 2, 4], [6, 9, 10, 11]]
+    assert [offsets(step) for step in task._steps(records, 2)] == [[0, 1], [2, 4, 6], [9, 10, 11]]
+    assert not list(task._steps(records[:0], 2))

@@ -14,7 +14,8 @@ from aiokafka import TopicPartition
 
 from meterstream.broker.admin import Admin, administer
 from meterstream.broker.log import open_log
-from meterstream.broker.sending import Parcel, open_producer, send
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.sending import open_producer, send
 from meterstream.broker.topics import Role
 from tests.broker.waiting import has_ended, wait_until
 from tests.commands import SHARED, Shell, needs_shared
@@ -98,7 +99,9 @@ async def falsify_a_row(connection, topics):
     partition, record = next((p, record) for p, record in enumerate(lasts) if record)
     value = json.dumps(json.loads(record.value) | {"consumption": "99"}).encode()
     async with open_producer(connection) as producer:
-        await send(producer, topics, [Parcel(Role.CONSUMPTION, partition, [record.key], [value])])
+        await send(
+            producer, topics, [Outgoing.of(Role.CONSUMPTION, partition, [record.key], [value])]
+        )
 
 
 def test_the_demo(shell, connection):

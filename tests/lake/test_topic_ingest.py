@@ -10,7 +10,8 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
-from meterstream.broker.sending import Parcel, new_producer, open_producer, send
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.sending import new_producer, open_producer, send
 from meterstream.broker.topics import Role, delete_topics, ensure_topics
 from meterstream.jobs.lake_ingest import from_topic
 from meterstream.jobs.watcher import Watcher
@@ -27,7 +28,7 @@ async def topic(connection, topics, lake):
             await ensure_topics(connection, topics, 2, [Role.READINGS])
 
         async def send(self, values, partition=0, **more):
-            parcel = Parcel(Role.READINGS, partition, [b"key"] * len(values), values, **more)
+            parcel = Outgoing.of(Role.READINGS, partition, [b"key"] * len(values), values, **more)
             async with open_producer(connection) as producer:
                 await send(producer, topics, [parcel])
 
@@ -48,7 +49,7 @@ async def test_records_are_kept_once_and_as_they_came(topic, lake, connection, t
             (b"yes", producer.commit_transaction),
         ):
             await producer.begin_transaction()
-            await send(producer, topics, [Parcel(Role.READINGS, 0, [None], [value], [9])])
+            await send(producer, topics, [Outgoing.of(Role.READINGS, 0, [None], [value], [9])])
             await end()
     async with asyncio.timeout(60):
         while not await topic.ingest():  # the commit's marker follows a moment later

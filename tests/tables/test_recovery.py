@@ -13,7 +13,8 @@ import pytest
 from aiokafka import TopicPartition
 
 from meterstream.broker.log import Log, open_log
-from meterstream.broker.sending import Parcel, new_producer, send
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.sending import new_producer, send
 from meterstream.broker.topics import Role, delete_topics
 from meterstream.harness.disks import CHANGELOGS, stores
 from meterstream.jobs.batch import batch
@@ -271,7 +272,9 @@ async def a_large_aborted_transaction_in_the_source_is_passed_over(rig):
     async with new_producer(rig.connection, rig.topics.name) as producer:
         await producer.begin_transaction()
         values = [os.urandom(200) for _ in range(20_000)]
-        await send(producer, rig.topics, [Parcel(Role.READINGS, 0, [None] * len(values), values)])
+        await send(
+            producer, rig.topics, [Outgoing.of(Role.READINGS, 0, [None] * len(values), values)]
+        )
         await rig.send()
         await producer.abort_transaction()
     await rig.finish()

@@ -52,7 +52,7 @@ def fetches(data, log):
 @fewer
 @given(networks(), WINDOWS, ZONES, GRACES, st.data())
 def test_order_repeats_and_fetches_change_nothing(network, window, zone, grace, data):
-    kept_for_ever = Settings.of(Method(Calendar(window, zone)), grace, Duration.parse("2000d"))
+    kept_for_ever = Settings.of(Method(Calendar(window, zone)), grace)
     with TemporaryDirectory() as folder:
         partition = Partition(Path(folder), kept_for_ever)
         for fetch in fetches(data, data.draw(logs(network))):
@@ -62,7 +62,7 @@ def test_order_repeats_and_fetches_change_nothing(network, window, zone, grace, 
                 partition.reload()
 
         assert as_outcome(partition.snapshot().results()) == model.compute(*network, window, zone)
-        for role in (Role.CONSUMPTION, Role.TOTALS, Role.REJECTED, Role.BREAKS):
+        for role in (Role.CONSUMPTION, Role.TOTALS, Role.REJECTED, Role.BREAKS, Role.ALERTS):
             rises = partition.history(role).select(pl.col("revision").diff().over("key") > 0)
             assert rises.to_series().all()
 

@@ -14,9 +14,10 @@ from typing import TypeVar
 from aiokafka import TopicPartition, errors
 
 from meterstream.agents.feed import Batch, Request
+from meterstream.agents.meters import Commit
 from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSED, RETRIES
 from meterstream.broker.fetched import Record, count_before
-from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, Parcel
+from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
 
@@ -46,7 +47,7 @@ async def compute(work: Callable[[], T]) -> T:
         raise RuntimeError("the state is not as it should be") from error
 
 
-class Owner(ABC):
+class PartitionTask(ABC):
     def __init__(
         self,
         source: TopicPartition,
@@ -57,19 +58,22 @@ class Owner(ABC):
         self.next_offset: int | None = None  # None while the partition is not claimed
         self._batches: asyncio.Queue[Batch] = asyncio.Queue()
         self._committing = asyncio.Lock()
-        self.task = asyncio.create_task(self._own())
+        self.running = asyncio.create_task(self._own())
 
     @abstractmethod
     async def begin(self, claim: Claim) -> None:
         """Load what `step` needs from the claim's tables."""
 
     @abstractmethod
-    def step(self, records: Sequence[Record]) -> list[Parcel]:
-        """Commit step 1. It runs on another thread."""
+    def step(self, records: Sequence[Record]) -> Iterator[Commit]:
+        """Commit step 1, for each commit that the records need. It runs on another thread."""
 
     @abstractmethod
     def end(self) -> None:
         """Drop all that `begin` loaded."""
+
+    async def prepare(self, records: Sequence[Record]) -> None:  # noqa: B027
+        """Fetch what `step` will need besides the tables."""
 
     async def attend(self, claim: Claim, idle_s: float) -> None:  # noqa: B027
         """Called after each batch, and often while there is none."""
@@ -81,9 +85,9 @@ class Owner(ABC):
         """Let a commit finish, so that it holds no reader up, and let go of the partition."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._committing.acquire(), _DRAIN_S)
-        while not self.task.done():  # aiokafka swallows a cancellation now and then
-            self.task.cancel()
-            await asyncio.wait([self.task], timeout=0.5)
+        while not self.running.done():  # aiokafka swallows a cancellation now and then
+            self.running.cancel()
+            await asyncio.wait([self.running], timeout=0.5)
 
     async def _own(self) -> None:
         while True:
@@ -95,7 +99,7 @@ class Owner(ABC):
                     f"Kafka refuses the work on {self._name}: {error}"
                 ) from error
             except (*PASSING_ERRORS, asyncio.CancelledError) as error:
-                if self.task.cancelling():  # otherwise aiokafka let one of its own escape
+                if self.running.cancelling():  # otherwise aiokafka let one of its own escape
                     raise asyncio.CancelledError from error
                 RETRIES.labels(*self.source).inc()
                 extra = {"fields": {"event": "dropped"}}
@@ -151,9 +155,11 @@ class Owner(ABC):
 
     async def _process(self, claim: Claim, records: Sequence[Record]) -> None:
         began_s = monotonic()
-        outputs = await compute(lambda: self.step(records))
-        async with self._committing:
-            await claim.commit(outputs, records[-1])
+        await self.prepare(records)
+        commits = self.step(records)
+        while commit := await compute(lambda: next(commits, None)):
+            async with self._committing:
+                await claim.commit(*commit)
         BATCH_SECONDS.observe(monotonic() - began_s)
         PROCESSED.labels(*self.source).inc(len(records))
 

@@ -1,0 +1,213 @@
+"""The meter processor: one partition's records in, outputs and table writes out. No I/O."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import msgspec
+import polars as pl
+
+from meterstream.agents.emit import Emitter
+from meterstream.agents.intake import Intake, Mispartitioned
+from meterstream.agents.too_late import late_readings, with_late_dates
+from meterstream.broker.decoding import Sorted
+from meterstream.broker.fetched import Record, record_at
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.progress import Status
+from meterstream.broker.records.others import place_prefix, quoted
+from meterstream.broker.row_records import LATE, fact_rows, row_records
+from meterstream.broker.topics import Role
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.columns import Amounts, Instants, as_columns, as_frame
+from meterstream.metering.facts import SUBJECT, without_repeats
+from meterstream.metering.inputs import REJECTED, SERIES, Fact, conform
+from meterstream.metering.lateness import count_arrivals, summed
+from meterstream.metering.native import Numbers, Records
+from meterstream.metering.outputs import Outputs
+from meterstream.metering.replay import Cuts
+from meterstream.metering.results import as_text
+from meterstream.metering.settings import Settings
+from meterstream.metering.watermark import Watermarks, event_times_ms
+from meterstream.tables.partition import PartitionState
+from meterstream.tables.table import Table
+
+# What is to be published, and the last record that this accounts for, if there is a new one.
+Commit = tuple[list[Outgoing], Record | None]
+
+# Texts and names that are remembered beyond those of the series, such as origins that never repeat.
+_MOST_TEXTS = 200_000
+
+
+class MeterProcessor:
+    def __init__(
+        self, tables: Mapping[Role, Table], partition: int, partitions: int, settings: Settings
+    ) -> None:
+        self._tables, self._partition, self._partitions = tables, partition, partitions
+        self._settings = settings
+        self._load()
+
+    def step(self, records: Sequence[Record]) -> Iterator[Commit]:
+        """Take in the partition's next records. Most steps need only one commit.
+
+        Each must be committed, with the tables' writes, before the next is asked for.
+        """
+        state, head = self.state, self.head
+        if head.emitting:  # the last owner did not get to its end
+            for outputs in self._emitter.run():
+                state.flush()
+                yield outputs, None
+        found, away = self._intake.take(records)
+        readings = found.readings
+        times_ms = event_times_ms(readings["at_ms"], readings["received_ms"], found.timestamps_ms)
+        so_far = (head.watermark_ms, head.status.closed_ms)
+        marks = Watermarks(
+            readings["offset"].copy(), times_ms, found.ticks, self._settings, *so_far
+        )
+        outputs, start = [], int(found.offsets[0])
+        for point in marks.emit_points():
+            outputs += self._admit(records, found, away, marks, range(start, point.offset))
+            start, taken = point.offset, int(found.offsets.searchsorted(point.offset))
+            self._emitter.begin(point)
+            for emitted in self._emitter.run():
+                outputs += emitted
+                if head.emitting:
+                    state.flush()
+                    yield outputs, records[taken - 1] if taken else None
+                    outputs = []
+        outputs += self._admit(
+            records, found, away, marks, range(start, int(found.offsets[-1]) + 1)
+        )
+        state.flush()
+        yield outputs, records[-1]
+        if len(state.texts.texts) + self._intake.remembered > _MOST_TEXTS + 4 * len(
+            state.series.names
+        ):
+            self._load()
+
+    def accept_loss(self, last_known: Status | None) -> None:
+        """Go on without snapshots. Nothing that was closed can be revised, so it must stand."""
+        head = self.head
+        if head.status.emitted_offset == 0 and last_known:
+            head.status, head.counts = last_known, msgspec.structs.replace(last_known.counts)
+            head.watermark_ms = last_known.watermark_ms
+        if head.status.closed_ms != BEGINNING_MS:
+            cuts = Cuts.closed_until(
+                head.status.closed_ms, self._settings.calendar, head.expired_ms
+            )
+            head.lost_until_ms = cuts.newest_ms
+            self.state.expire_readings(cuts.newest_ms)
+        head.revisions_waiting = True
+
+    def _load(self) -> None:
+        blank = Status(partition=self._partition, options=self._settings.options())
+        self.state = PartitionState(self._tables, self._settings.calendar, blank)
+        self.head, self._emitter = self.state.head, Emitter(self.state, self._settings)
+        self._intake = Intake(
+            self.state, self._partition, self._partitions, self._settings.calendar
+        )
+
+    def _admit(
+        self,
+        records: Sequence[Record],
+        found: Sorted,
+        away: Mispartitioned,
+        marks: Watermarks,
+        offsets: range,
+    ) -> list[Outgoing]:
+        """Count and store the records at some offsets."""
+        counts, forwarded = self.head.counts, _within(away.offsets, offsets)
+        counts.records += len(found.offsets[_within(found.offsets, offsets)])
+        counts.ticks += sum(tick.offset in offsets for tick in found.ticks)
+        away = replace(away, offsets=away.offsets[forwarded], partitions=away.partitions[forwarded])
+        counts.forwarded += len(away.offsets)
+        outputs = self._intake.forwarded(records, away)
+        if len(set_aside := _rows_within(found.set_aside, offsets)):
+            counts.set_aside += len(set_aside)
+            outputs += self._records(
+                Role.REJECTED, set_aside.select(*REJECTED), set_aside["offset"]
+            )
+        if len(readings := found.readings[_within(found.readings["offset"], offsets)]):
+            outputs += self._admit_readings(readings, marks, records)
+        if len(facts := _rows_within(found.facts, offsets)):
+            outputs += self._admit_facts(facts, marks, records)
+        self.head.watermark_ms = marks.watermark.at_one(offsets.stop - 1)
+        return outputs
+
+    def _admit_readings(
+        self, readings: Records, marks: Watermarks, records: Sequence[Record]
+    ) -> list[Outgoing]:
+        head, outputs = self.head, []
+        offsets, at_ms = readings["offset"].copy(), readings["at_ms"].copy()
+        arrivals = count_arrivals(at_ms, marks.watermark.at(offsets), self._settings)
+        head.counts.lateness = summed(head.counts.lateness, arrivals)
+        if self._settings.late == "drop":
+            is_late = at_ms <= marks.closed.at(offsets)
+        else:
+            is_late = late_readings(readings, marks.horizon(head.expired_ms), self.state)
+        if is_late.any():
+            head.counts.too_late += int(is_late.sum())
+            outputs = self._late_records(self._late_rows(readings.compress(is_late)), records)
+            readings, at_ms = readings.compress(~is_late), at_ms[~is_late]
+        if len(readings):
+            head.unemitted_cuts_ms = sorted(
+                self.state.segments.add(readings) | {*head.unemitted_cuts_ms}
+            )
+            self.state.series.note(readings)
+            head.newest_ms = max(head.newest_ms, int(at_ms.max()))
+            head.revisions_waiting |= bool(at_ms.min() <= head.status.published_ms)
+        return outputs
+
+    def _admit_facts(
+        self, facts: pl.DataFrame, marks: Watermarks, records: Sequence[Record]
+    ) -> list[Outgoing]:
+        self.head.counts.facts += facts["offset"].n_unique()
+        known = self.state.facts.stated.join(facts, on=SUBJECT, how="semi", nulls_equal=True)
+        news = without_repeats(pl.concat([known, facts])).filter(
+            pl.col("offset") >= facts["offset"][0]
+        )
+        if news.is_empty():
+            return []
+        news = with_late_dates(news, marks.horizon(self.head.expired_ms), self.state)
+        self.state.facts.add(news)
+        self.head.revisions_waiting = True
+        rows = fact_rows(news, self._settings.calendar)
+        late = as_text(rows.drop_nulls("applies_from")).with_columns(
+            what="fact",
+            at="valid_from",
+            applied_from=pl.when(pl.col("fact") != Fact.RULING).then("applies_from"),
+            origin=place_prefix(self._partition) + pl.col("offset").cast(pl.String),
+        )
+        return self._records(Role.FACTS, rows, rows["offset"]) + self._late_records(late, records)
+
+    def _late_rows(self, readings: Records) -> pl.DataFrame:
+        names, calendar = self.state.series.names, self._settings.calendar
+        columns = {
+            **names.columns(readings["series"], readings["unit"]),
+            "at": Instants(readings["at_ms"]),
+            "index": Amounts.of(readings["index_micro"]),
+            "origin": Outputs(names, self.state.texts, calendar).origins(readings),
+        }
+        schema = dict.fromkeys((*SERIES, "index", "origin"), pl.String) | {
+            "at": calendar.zone.dtype
+        }
+        rows = as_text(as_frame(columns, schema))
+        return rows.with_columns(offset=readings["offset"].copy(), what=pl.lit("reading"))
+
+    def _late_records(self, rows: pl.DataFrame, records: Sequence[Record]) -> list[Outgoing]:
+        texts = pl.Series(
+            [quoted(record_at(records, o).value) for o in rows["offset"]], dtype=pl.String
+        )
+        rows = conform(rows.with_columns(partition=self._partition, record=texts), LATE)
+        return self._records(Role.LATE, rows, rows["offset"])
+
+    def _records(self, role: Role, rows: pl.DataFrame, revisions: pl.Series) -> list[Outgoing]:
+        zone = self._settings.calendar.zone
+        return row_records(role, self._partition, as_columns(rows), revisions.to_numpy(), zone)
+
+
+def _within(ascending: Numbers, offsets: range) -> slice:
+    return slice(*(bisect_left(ascending, offset) for offset in (offsets.start, offsets.stop)))
+
+
+def _rows_within(rows: pl.DataFrame, offsets: range) -> pl.DataFrame:
+    return rows[_within(rows["offset"].to_numpy(), offsets)] if len(rows) else rows

@@ -1,0 +1,119 @@
+"""Revisions as records for the output topics, and as growth in the partition's subtotals."""
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.progress import Figures, Subtotal, TotalKey
+from meterstream.broker.row_records import row_records, tombstones
+from meterstream.broker.topics import Role
+from meterstream.metering.columns import as_frame
+from meterstream.metering.core.records import Finding, Row, Table
+from meterstream.metering.core.revise import Revision
+from meterstream.metering.core.snapshot import join
+from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.native import Records
+from meterstream.metering.outputs import FINDING_TABLES, Outputs
+from meterstream.metering.results import KEYS, QUALITIES, schemas
+from meterstream.metering.settings import Settings
+from meterstream.tables.partition import PartitionState
+
+# Spelling rows has a fixed cost of about a thousand rows, so small revisions wait for others.
+_ROWS_AT_A_TIME = 50_000
+# The fields that make up each table's key.
+_ROW_KEY = ("series", "unit", "start_ms", "end_ms")
+_FINDING_KEYS = {
+    Table.REJECTED: (
+        "series",
+        "unit",
+        "at_ms",
+        "index_micro",
+        "origin_prefix",
+        "origin_number",
+        "kind",
+    ),
+    Table.BREAKS: ("series", "unit", "at_ms"),
+    Table.SILENCES: ("series", "unit", "at_ms"),
+    Table.ALERTS: ("series", "unit", "at_ms", "kind"),
+}
+
+
+class Publication:
+    """What one commit publishes of one emit. `rows` counts what it has been given."""
+
+    def __init__(self, state: PartitionState, settings: Settings, offset: int) -> None:
+        self._state, self._settings, self._offset = state, settings, offset
+        self._partition, self._zone = state.head.status.partition, settings.calendar.zone
+        self._outputs = Outputs(state.series.names, state.texts, settings.calendar)
+        self._waiting: list[Revision] = []
+        self._records: list[Outgoing] = []
+        self._growth: list[pl.DataFrame] = []
+        self.rows = self._spelt_rows = 0
+
+    def add(self, revision: Revision) -> None:
+        self._waiting.append(revision)
+        self.rows += len(revision.old_rows) + len(revision.new_rows)
+        self.rows += len(revision.old_findings) + len(revision.new_findings)
+        if self.rows - self._spelt_rows >= _ROWS_AT_A_TIME:
+            self._spell()
+
+    def finish(self) -> tuple[list[Outgoing], dict[bytes, bytes]]:
+        """The rows' records, and the keys and values for `subtotals`."""
+        self._spell()
+        subtotals, is_bounded = {}, self._settings.retention is not None
+        for row in self._summed_growth().iter_rows() if self._growth else ():
+            total, growth = TotalKey(*row[:5]), Figures(*row[5:])
+            if any(growth):
+                figures = self._state.grow_subtotal(total, growth)
+                # Compaction may drop a whole subtotal for a later one, but never a mere growth.
+                key = [self._partition, *total, *([] if figures else [self._offset, self.rows])]
+                subtotal = Subtotal(self._partition, total, figures, growth if is_bounded else None)
+                subtotals[msgspec.json.encode(key)] = msgspec.json.encode(subtotal)
+        return self._records, subtotals
+
+    def _spell(self) -> None:
+        waiting, self._waiting, self._spelt_rows = self._waiting, [], self.rows
+        old = join([Row.none(), *(revision.old_rows for revision in waiting)])
+        new = join([Row.none(), *(revision.new_rows for revision in waiting)])
+        self._publish(Role.CONSUMPTION, _withdrawn(old, new, _ROW_KEY), new)
+        self._grow(old, -1)
+        self._grow(new, 1)
+        old = join([Finding.none(), *(revision.old_findings for revision in waiting)])
+        new = join([Finding.none(), *(revision.new_findings for revision in waiting)])
+        for name, table in FINDING_TABLES.items():
+            was, now = old.compress(old["table"] == table), new.compress(new["table"] == table)
+            self._publish(Role(name), _withdrawn(was, now, _FINDING_KEYS[table]), now)
+
+    def _publish(self, role: Role, withdrawn: Records, written: Records) -> None:
+        for some, records_of in ((withdrawn, tombstones), (written, row_records)):
+            if len(some):
+                is_rows, outputs = role is Role.CONSUMPTION, self._outputs
+                columns = outputs.consumption(some) if is_rows else outputs.findings(role, some)
+                self._records += records_of(
+                    role, self._partition, columns, self._offset, self._zone
+                )
+
+    def _grow(self, rows: Records, sign: int) -> None:
+        if len(rows):
+            schema = schemas(self._settings.calendar.timezone)["consumption"]
+            needed = {name: schema[name] for name in (*KEYS["totals"], "consumption", "quality")}
+            totals = totals_of(as_frame(self._outputs.consumption(rows), needed))
+            figures = pl.col("consumption", *QUALITIES).to_physical() * sign
+            self._growth.append(totals.select(pl.col(KEYS["totals"]).to_physical(), figures))
+            if len(self._growth) > 4:
+                self._growth = [self._summed_growth()]
+
+    def _summed_growth(self) -> pl.DataFrame:
+        if len(self._growth) == 1:
+            return self._growth[0]
+        return pl.concat(self._growth).group_by(KEYS["totals"]).sum()
+
+
+def _withdrawn(old: Records, new: Records, key: tuple[str, ...]) -> Records:
+    """Those of the old that nothing new takes the place of."""
+    if not len(old) or not len(new):
+        return old
+    was, now = (pl.DataFrame({name: some[name].copy() for name in key}) for some in (old, new))
+    places = was.with_row_index().join(now, on=key, how="anti", maintain_order="left")["index"]
+    return old.take(places.to_numpy().astype(np.int64))

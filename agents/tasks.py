@@ -1,0 +1,96 @@
+"""The tasks for the two kinds of source partition: readings and subtotals."""
+
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from time import monotonic
+
+from aiokafka import TopicPartition
+
+from meterstream.agents.feed import Request
+from meterstream.agents.meters import Commit, MeterProcessor
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.published import published_totals
+from meterstream.agents.task import PartitionTask, compute
+from meterstream.agents.ticking import due_tick
+from meterstream.agents.totals import TotalsProcessor
+from meterstream.broker.fetched import Record
+from meterstream.broker.log import open_log
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.progress import Figures, TotalKey, read_progress
+from meterstream.broker.sending import open_producer, send
+from meterstream.broker.topics import Role
+from meterstream.tables.claim import Claim
+
+
+class _Configured(PartitionTask):
+    def __init__(
+        self,
+        source: TopicPartition,
+        new_claim: Callable[[], Claim],
+        requests: MutableMapping[TopicPartition, Request],
+        options: WorkerOptions,
+        partitions: int,
+    ) -> None:
+        super().__init__(source, new_claim, requests)
+        self._options, self._partitions = options, partitions
+
+
+class MeterTask(_Configured):
+    processor: MeterProcessor | None = None
+
+    async def begin(self, claim: Claim) -> None:
+        partition, options = self.source.partition, self._options
+        processor = await compute(
+            lambda: MeterProcessor(claim.tables, partition, self._partitions, options.settings)
+        )
+        if claim.accepted_loss:
+            async with open_log(options.connection) as log:
+                progress = await read_progress(log, options.topics)
+            processor.accept_loss(progress.statuses.get(partition) if progress else None)
+        self.processor, self._tick_offset = processor, -1
+        self._emitted_offset, self._emitted_s = processor.head.status.emitted_offset, monotonic()
+
+    def step(self, records: Sequence[Record]) -> Iterator[Commit]:
+        assert self.processor
+        return self.processor.step(records)
+
+    def end(self) -> None:
+        self.processor = None
+
+    async def attend(self, claim: Claim, idle_s: float) -> None:
+        """Send a tick if one is due and the last has been worked off."""
+        assert self.processor
+        head, options, position = self.processor.head, self._options, claim.position
+        if head.status.emitted_offset != self._emitted_offset:
+            self._emitted_offset, self._emitted_s = head.status.emitted_offset, monotonic()
+        if not options.ticks or position.next_offset <= max(
+            self._tick_offset, position.replay_until - 1
+        ):
+            return
+        if tick := due_tick(head, options.settings, monotonic() - self._emitted_s, idle_s):
+            async with open_producer(options.connection) as producer:
+                outgoing = Outgoing.of(Role.READINGS, self.source.partition, [None], [tick])
+                (self._tick_offset,) = await send(producer, options.topics, [outgoing])
+
+
+class TotalsTask(_Configured):
+    _processor: TotalsProcessor | None = None
+    _published: dict[TotalKey, Figures]
+
+    async def begin(self, claim: Claim) -> None:
+        self._processor = await compute(
+            lambda: TotalsProcessor(claim.tables, self._partitions, self._options.settings)
+        )
+
+    async def prepare(self, records: Sequence[Record]) -> None:
+        """With a retention, a meter that was silent for long can add to a forgotten total."""
+        assert self._processor
+        self._published = {}
+        if expired := self._processor.expired_among(records):
+            self._published = await published_totals(self._options, expired)
+
+    def step(self, records: Sequence[Record]) -> Iterator[Commit]:
+        if processor := self._processor:
+            yield processor.step(records, self._published), records[-1]
+
+    def end(self) -> None:
+        self._processor = None

@@ -1,0 +1,94 @@
+"""The totals processor: partitions' subtotals in, totals and progress out. No I/O."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from meterstream.broker.fetched import Record
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.progress import Figures, Progress, Status, Subtotal, TotalKey
+from meterstream.broker.row_records import row_records, tombstones
+from meterstream.broker.topics import Role
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.columns import Amounts, Columns, Counts, Instants, Texts
+from meterstream.metering.results import QUALITIES
+from meterstream.metering.settings import Settings
+from meterstream.tables.position import require_same_options
+from meterstream.tables.table import Table
+from meterstream.tables.totals import Totals
+
+_decode = msgspec.json.Decoder(Subtotal | Status).decode
+
+
+class TotalsProcessor:
+    """After `step` the table's writes must be committed, or the processor thrown away."""
+
+    def __init__(self, tables: Mapping[Role, Table], partitions: int, settings: Settings) -> None:
+        blank = Progress(revision=0, partitions=partitions, options=settings.options(), statuses={})
+        self._totals, self._zone = (
+            Totals(tables[Role.TOTALS_CHANGELOG], blank),
+            settings.calendar.zone,
+        )
+        self.progress = self._totals.progress
+
+    def expired_among(self, records: Sequence[Record]) -> set[TotalKey]:
+        """The totals that these records may change, and that only their topic still holds."""
+        if self.progress.expired_ms == BEGINNING_MS:
+            return set()
+        messages = (_decode(record.value or b"") for record in records)
+        totals = [*(m.key for m in messages if isinstance(m, Subtotal)), *self._totals.staged()]
+        return set(filter(self._totals.is_expired, totals))
+
+    def step(
+        self, records: Sequence[Record], published: Mapping[TotalKey, Figures]
+    ) -> list[Outgoing]:
+        """`published` has the newest figures of the totals that are `expired_among` the records."""
+        totals, progress, changed, has_status = self._totals, self.progress, set(), False
+        was_complete_ms = progress.complete_ms
+        for record in records:
+            message = _decode(record.value or b"")
+            if isinstance(message, Subtotal):
+                totals.stage(message)
+                continue
+            require_same_options(message.options, progress.options)
+            changed.update(totals.adopt_staged(message.partition, published))
+            progress.statuses[message.partition] = message
+            progress.revision, has_status = record.offset, True
+        changed.update(totals.ending(*sorted((was_complete_ms, progress.complete_ms))))
+        outputs = self._records({total: totals.figures(total) for total in changed})
+        totals.expire(progress.expirable_ms, list(filter(totals.is_expired, changed)))
+        totals.flush()
+        if not has_status:
+            return []
+        return [
+            *outputs,
+            Outgoing.of(Role.PROGRESS, 0, [b"progress"], [msgspec.json.encode(progress)]),
+        ]
+
+    def _records(self, totals: Mapping[TotalKey, Figures]) -> list[Outgoing]:
+        ordered = sorted(totals.items(), key=lambda item: (item[0].window_start_ms, item[0]))
+        empty = [(total, figures) for total, figures in ordered if not any(figures[1:])]
+        filled = [(total, figures) for total, figures in ordered if any(figures[1:])]
+        return [
+            outgoing
+            for some, records_of in ((empty, tombstones), (filled, row_records))
+            if some
+            for outgoing in records_of(
+                Role.TOTALS, 0, self._columns(some), self.progress.revision, self._zone
+            )
+        ]
+
+    def _columns(self, rows: list[tuple[TotalKey, Figures]]) -> Columns:
+        *texts, starts_ms, ends_ms = zip(*(total for total, _ in rows), strict=True)
+        amounts_micro, *counts = zip(*(figures for _, figures in rows), strict=True)
+        names = zip(TotalKey._fields, texts, strict=False)
+        is_complete = np.array(ends_ms) <= self.progress.complete_ms
+        return {
+            **{name: Texts(np.arange(len(rows)), values) for name, values in names},
+            "window_start": Instants(np.array(starts_ms)),
+            "window_end": Instants(np.array(ends_ms)),
+            "consumption": Amounts.of_any_size(amounts_micro),
+            **{name: Counts(np.array(n)) for name, n in zip(QUALITIES, counts, strict=True)},
+            "complete": Texts(is_complete.astype(np.int64), (False, True)),
+        }

@@ -1,0 +1,164 @@
+"""The records of the readings topic that are no readings: facts, ticks, and dead letters."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from meterstream.broker.fetched import Record
+from meterstream.broker.records.parsing import PARSE_FAILURES
+from meterstream.broker.source_records import (
+    RECORD_LIMIT_BYTES,
+    CorrectionRecord,
+    FactsRecord,
+    ReadingRecord,
+    SetAsideRecord,
+    TickRecord,
+)
+from meterstream.broker.times import read_instant
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
+from meterstream.metering.facts import STATED_FACTS, fact_problem
+from meterstream.metering.inputs import METER_FACTS, NAME_LIMIT, Fact, Reason
+from meterstream.metering.watermark import Tick
+
+_QUOTED_BYTES = 8 << 10
+_NO_FACTS = STATED_FACTS.to_frame()
+_OTHER_KINDS: dict[str, Any] = {
+    "facts": FactsRecord,
+    "correction": CorrectionRecord,
+    "tick": TickRecord,
+    "set_aside": SetAsideRecord,
+}
+
+
+class _Heading(msgspec.Struct):
+    record: str | None = None
+    meter: Any = None
+    index: Any = msgspec.UNSET
+    unit: Any = msgspec.UNSET
+    at: Any = msgspec.UNSET
+    period: Any = msgspec.UNSET
+
+
+class _RefusalError(Exception):
+    def __init__(self, reason: Reason, detail: str) -> None:
+        self.reason, self.detail = reason, detail
+
+
+def place_prefix(partition: int) -> str:
+    return f"partition {partition} offset "
+
+
+def quoted(value: bytes | None) -> str | None:
+    """The start of a record's bytes as text, with escapes for those that are not UTF-8."""
+    return None if value is None else value[:_QUOTED_BYTES].decode(errors="backslashreplace")
+
+
+class Others:
+    """Collects the records that are not well-formed readings."""
+
+    def __init__(self, partition: int, calendar: Calendar) -> None:
+        self._partition, self._calendar = partition, calendar
+        self.ticks: list[Tick] = []
+        self.set_aside: list[dict[str, Any]] = []
+        self._facts: list[dict[str, Any]] = []
+        self._stated_by: dict[int, Record] = {}
+
+    def sort_out(self, record: Record) -> None:
+        try:
+            self._keep(_parse_other(record.value), record)
+        except _RefusalError as refusal:
+            self._refuse(record, refusal.reason, refusal.detail)
+
+    def checked_facts(self) -> pl.DataFrame:
+        if not self._facts:
+            return _NO_FACTS
+        facts = pl.DataFrame(self._facts, STATED_FACTS)
+        faulty = facts.select("offset", problem=fact_problem()).drop_nulls()
+        for offset, problem in faulty.unique("offset", keep="first").rows():
+            self._refuse(self._stated_by[offset], Reason.UNREADABLE, problem)
+        return facts.join(faulty, on="offset", how="anti", maintain_order="left")
+
+    def _keep(self, parsed: object, record: Record) -> None:
+        match parsed:
+            case TickRecord(clock=clock, flush=flush):
+                watermark_ms = min(self._instant(clock), record.timestamp) if clock else None
+                self.ticks.append(Tick(record.offset, watermark_ms, flush))
+            case SetAsideRecord():
+                row = msgspec.structs.asdict(parsed) | {
+                    "record": parsed.text,
+                    "offset": record.offset,
+                }
+                row["origin"] = parsed.origin or f"{place_prefix(self._partition)}{record.offset}"
+                self.set_aside.append(row | {"reason": parsed.reason.value})
+            case CorrectionRecord():
+                ruling = {"register": parsed.register, "by": parsed.by, "why": parsed.why}
+                ruling |= {"fact": Fact.RULING.value, "value": parsed.ruling.value}
+                self._state(record, parsed.meter, self._instant(parsed.at), END_MS, [ruling])
+            case ReadingRecord():  # reading its index exactly took one level of nesting too many
+                raise _RefusalError(Reason.TOO_LONG, "the record is nested too deeply")
+            case FactsRecord():
+                stated = [
+                    {"fact": fact.value, "value": str(value), "register": parsed.register or None}
+                    for fact in METER_FACTS
+                    if (value := getattr(parsed, fact)) not in (None, "")
+                ]
+                if not stated:
+                    raise _RefusalError(
+                        Reason.MISSING_FIELD, "it has neither an `index` nor a fact"
+                    )
+                since_ms = self._instant(parsed.valid_from) if parsed.valid_from else BEGINNING_MS
+                until_ms = self._instant(parsed.valid_to) if parsed.valid_to else END_MS
+                self._state(record, parsed.meter, since_ms, until_ms, stated)
+
+    def _state(
+        self, record: Record, meter: str, since_ms: int, until_ms: int, facts: list[dict[str, Any]]
+    ) -> None:
+        self._stated_by[record.offset] = record
+        shared = {"meter": meter, "valid_from_ms": since_ms, "valid_to_ms": until_ms}
+        shared |= {"stated_ms": record.timestamp, "offset": record.offset}
+        shared |= {"applies_from_ms": BEGINNING_MS}
+        self._facts += [shared | fact for fact in facts]
+
+    def _instant(self, text: str) -> int:
+        at_ms = read_instant(text, self._calendar)
+        if isinstance(at_ms, Reason):
+            raise _RefusalError(at_ms, f"{text[:NAME_LIMIT]!r} names no single instant")
+        return at_ms
+
+    def _refuse(self, record: Record, reason: Reason, detail: str) -> None:
+        row = {"reason": reason.value, "detail": detail[: 2 * NAME_LIMIT], "offset": record.offset}
+        row |= {"origin": f"{place_prefix(self._partition)}{record.offset}"}
+        with suppress(*PARSE_FAILURES):
+            meter = msgspec.json.decode(record.value or b"", type=_Heading).meter
+            row |= {"meter": meter[:NAME_LIMIT]} if isinstance(meter, str) else {}
+        self.set_aside.append(row | {"record": quoted(record.value)})
+
+
+def _parse_other(value: bytes | None) -> object:
+    if value is None or value.strip() == b"null":
+        raise _RefusalError(Reason.NULL_RECORD, "the record has no value")
+    if len(value) > RECORD_LIMIT_BYTES:
+        raise _RefusalError(Reason.TOO_LONG, f"a record has at most {RECORD_LIMIT_BYTES} bytes")
+    try:
+        return msgspec.json.decode(value, type=_kind(msgspec.json.decode(value, type=_Heading)))
+    except msgspec.ValidationError as error:
+        raise _RefusalError(_reason(str(error)), str(error)) from None
+    except RecursionError:
+        raise _RefusalError(Reason.TOO_LONG, "the record is nested too deeply") from None
+    except PARSE_FAILURES as error:
+        raise _RefusalError(Reason.NOT_JSON, str(error)) from None
+
+
+def _kind(heading: _Heading) -> Any:
+    if heading.record is not None:
+        return _OTHER_KINDS.get(heading.record, ReadingRecord)
+    of_reading = (heading.index, heading.unit, heading.at, heading.period)
+    return FactsRecord if all(field is msgspec.UNSET for field in of_reading) else ReadingRecord
+
+
+def _reason(complaint: str) -> Reason:
+    if "missing required" in complaint or "length >= 1" in complaint or "got `null`" in complaint:
+        return Reason.MISSING_FIELD
+    return Reason.TOO_LONG if "length <=" in complaint else Reason.WRONG_TYPE

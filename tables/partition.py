@@ -1,0 +1,83 @@
+"""All the state of one partition of readings, in its two tables."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from meterstream.broker.progress import Counts, Figures, Status, TotalKey
+from meterstream.broker.topics import Role
+from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.numbering import TextNumbers
+from meterstream.metering.watermark import EmitPoint
+from meterstream.tables.facts import FactStore
+from meterstream.tables.segments import Segments
+from meterstream.tables.series import SeriesStore
+from meterstream.tables.snapshots import SnapshotStore
+from meterstream.tables.table import Table, sortable
+
+_HEAD, _SUBTOTAL = b"head", b"s"
+
+
+class Head(msgspec.Struct, kw_only=True):
+    status: Status  # as of the last emit
+    bucket_size: int  # so many series are stored together, and revised together
+    counts: Counts = msgspec.field(default_factory=Counts)
+    watermark_ms: int = BEGINNING_MS
+    newest_ms: int = BEGINNING_MS  # the latest reading
+    expired_ms: int = BEGINNING_MS  # the readings up to this cut live on only in snapshots
+    lost_until_ms: int = BEGINNING_MS - 1  # after an accepted loss, nothing this old is taken
+    unemitted_cuts_ms: list[int] = []  # where the readings since the last emit are filed
+    revisions_waiting: bool = False
+    emitting: EmitPoint | None = None  # an emit that has more rows than fit in one commit
+
+
+class PartitionState:
+    """It is also the `History` that a replay reads, a bucket at a time."""
+
+    def __init__(self, tables: Mapping[Role, Table], calendar: Calendar, blank: Status) -> None:
+        self._tables, self._windows = tables, tables[Role.WINDOWS_CHANGELOG]
+        last_index = tables[Role.LAST_INDEX_CHANGELOG]
+        self.head = Head(status=blank, bucket_size=256 if calendar.window == "month" else 2048)
+        if stored := self._windows.get(_HEAD):
+            self.head = msgspec.json.decode(stored, type=Head)
+        self.texts, bucket_size = TextNumbers(), self.head.bucket_size
+        self.series, self.facts = SeriesStore(self._windows, bucket_size), FactStore(last_index)
+        self.segments = Segments(self._windows, calendar, bucket_size, self.texts)
+        self.snapshots = SnapshotStore(last_index, bucket_size, self.texts)
+        for bucket in self.series.buckets:
+            for cut_ms in self.head.unemitted_cuts_ms:
+                for some in self.segments.between(bucket, cut_ms, cut_ms):
+                    self.series.note(
+                        some.compress(some["offset"] >= self.head.status.emitted_offset)
+                    )
+
+    @property
+    def unwritten_bytes(self) -> int:
+        return sum(len(v or b"") for table in self._tables.values() for v in table.writes.values())
+
+    def grow_subtotal(self, total: TotalKey, growth: Figures) -> Figures | None:
+        """The subtotal as it now is, unless it has expired."""
+        if total.window_end_ms <= self.head.status.expired_ms:
+            return None
+        key = _SUBTOTAL + sortable(total.window_end_ms) + msgspec.json.encode(total)
+        stored = self._windows.get(key)
+        figures = growth.plus(msgspec.json.decode(stored, type=Figures)) if stored else growth
+        self._windows.put(key, msgspec.json.encode(figures))
+        return figures
+
+    def expire_subtotals(self, until_ms: int) -> None:
+        after_ms, self.head.status.expired_ms = self.head.status.expired_ms, until_ms
+        start, stop = (_SUBTOTAL + sortable(at_ms + 1) for at_ms in (after_ms, until_ms))
+        for key, _ in self._windows.items(start, stop):
+            self._windows.delete(key)
+
+    def expire_readings(self, cut_ms: int) -> None:
+        """Keep, of all up to a cut, only each series' newest snapshot."""
+        for bucket in self.series.buckets:
+            self.segments.expire(bucket, cut_ms)
+            self.snapshots.merge(bucket, self.head.expired_ms - 1, cut_ms)
+        self.head.expired_ms = cut_ms
+
+    def flush(self) -> None:
+        self.series.save_names()
+        self._windows.put(_HEAD, msgspec.json.encode(self.head))

@@ -1,0 +1,98 @@
+"""A partition's series: their names, and for each where its readings lie and what is new."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
+from meterstream.metering.core.snapshot import join
+from meterstream.metering.native import Records
+from meterstream.metering.numbering import SeriesNumbers, TextNumbers
+from meterstream.metering.replay import Stretch
+from meterstream.tables import codec
+from meterstream.tables.filing import Filing, Packed, in_parts
+from meterstream.tables.table import Table, sortable
+
+_NAMES, _STRETCHES = b"n", b"e"
+
+
+class SeriesStore:
+    """This is all that a claim loads, so it grows with the meters and not with their history."""
+
+    def __init__(self, table: Table, bucket_size: int) -> None:
+        self._table, self._bucket_size = table, bucket_size
+        self._filing = Filing(table, _STRETCHES)
+        self.names = SeriesNumbers()
+        self._numbers: dict[tuple[str, str, str], int] = {}
+        self._unsaved: list[tuple[str, str, str]] = []
+        for _, value in table.with_prefix(_NAMES):
+            for meter, register, base_unit in codec.load(value, list[tuple[str, str, str]]):
+                self.number(meter, register, base_unit)
+        self._unsaved.clear()
+        self._frame = self.names.frame()
+        stored = (codec.load(value, Packed) for _, value in table.with_prefix(_STRETCHES))
+        unpacked = [codec.unpack(each, Stretch.dtype, TextNumbers()) for each in stored]
+        self._stretches = join([Stretch.none(), *unpacked])
+        self._stored = self._stretches.copy()
+
+    @property
+    def buckets(self) -> range:
+        return range(-(-len(self.names) // self._bucket_size))
+
+    @property
+    def stretches(self) -> Records:
+        """One for each series, to be changed in place."""
+        if (known := len(self._stretches)) < len(self.names):
+            new = np.empty(len(self.names) - known, Stretch.dtype)
+            new["series"], new["newest_ms"] = np.arange(known, len(self.names)), BEGINNING_MS
+            new["news_ms"] = new["oldest_ms"] = END_MS
+            self._stretches = join([self._stretches, new])
+        return self._stretches
+
+    def in_bucket(self, bucket: int) -> Records:
+        return self.stretches[bucket * self._bucket_size : (bucket + 1) * self._bucket_size]
+
+    def frame(self) -> pl.DataFrame:
+        """Each `series` with its `SERIES_NAMES`."""
+        if len(self._frame) < len(self.names):
+            self._frame = pl.concat([self._frame, self.names.frame(len(self._frame))], rechunk=True)
+        return self._frame
+
+    def number(self, meter: str, register: str, base_unit: str) -> int:
+        """A series that is not known yet gets the next number."""
+        name = (meter, register, base_unit)
+        if (series := self._numbers.get(name)) is None:
+            series = self._numbers[name] = self.names.add(*name)
+            self._unsaved.append(name)
+        return series
+
+    def note(self, readings: Records) -> None:
+        """Take in that these readings are new."""
+        stretches, series, at_ms = (
+            self.stretches,
+            readings["series"].copy(),
+            readings["at_ms"].copy(),
+        )
+        first_ms, last_ms = np.full(len(stretches), END_MS), np.full(len(stretches), BEGINNING_MS)
+        np.minimum.at(first_ms, series, at_ms)
+        np.maximum.at(last_ms, series, at_ms)
+        for name in ("news_ms", "oldest_ms"):
+            stretches[name] = np.minimum(stretches[name], first_ms)
+        stretches["newest_ms"] = np.maximum(stretches["newest_ms"], last_ms)
+
+    def save_names(self) -> None:
+        first = len(self.names) - len(self._unsaved)
+        names: Any = self._unsaved
+        for start, value in in_parts(len(names), names.__getitem__) if names else ():
+            self._table.put(_NAMES + sortable(first + start), value)
+        self._unsaved = []
+
+    def save_stretches(self) -> None:
+        """Only an emit needs to. What was noted since then is found again in the segments."""
+        for bucket in self.buckets:
+            start, ours = bucket * self._bucket_size, self.in_bucket(bucket)
+            if ours.tobytes() != self._stored[start : start + len(ours)].tobytes():
+                packed = codec.pack(ours, np.arange(len(ours)), TextNumbers())
+                self._table.put(self._filing.key(bucket), codec.dump(packed))
+        self._stored = self.stretches.copy()

@@ -1,0 +1,83 @@
+"""Each series' snapshots: one at each cut that follows readings of its own."""
+
+import numpy as np
+
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.core.records import Reading
+from meterstream.metering.core.snapshot import Snapshots, State
+from meterstream.metering.native import Numbers
+from meterstream.metering.numbering import TextNumbers
+from meterstream.tables import codec
+from meterstream.tables.filing import MOST_VALUES, Filing, Packed, in_parts
+from meterstream.tables.table import Table
+
+
+class SnapshotStore:
+    """A revision adds values and rewrites none. At one cut, a later offset's snapshot holds."""
+
+    def __init__(self, table: Table, bucket_size: int, texts: TextNumbers) -> None:
+        self._filing, self._bucket_size, self._texts = Filing(table, b"c"), bucket_size, texts
+
+    def add(self, snapshots: Snapshots, offset: int) -> None:
+        """They must be of one bucket."""
+        cuts_ms = snapshots.states["cut_ms"]
+        for cut_ms in np.unique(cuts_ms).tolist():
+            self._put(cut_ms, snapshots, np.flatnonzero(cuts_ms == cut_ms), offset)
+
+    def snapshots(self, series: Numbers, until_ms: Numbers) -> Snapshots:
+        """As `History.snapshots`, for series of one bucket."""
+        found = []
+        while len(series):
+            bucket, last_ms = int(series[0]) // self._bucket_size, int(until_ms.max())
+            cuts = self._filing.cuts(bucket, BEGINNING_MS, last_ms, backwards=True)
+            cut_ms, values = next(cuts, (None, {}))
+            if cut_ms is None:
+                break
+            stored = self._read(values)
+            if len(values) >= MOST_VALUES:
+                self._replace(cut_ms, values, stored)
+            is_wanted = np.isin(stored.states["series"], series[until_ms >= cut_ms], kind="table")
+            found.append(stored.take(np.flatnonzero(is_wanted)))
+            is_left = ~np.isin(series, found[-1].states["series"], kind="table")
+            series, until_ms = series[is_left], np.minimum(until_ms[is_left], cut_ms - 1)
+        return Snapshots.joined(found).newest()
+
+    def merge(self, bucket: int, after_ms: int, cut_ms: int) -> None:
+        """Of the snapshots after an instant and up to a cut, keep each series' newest, at that cut."""
+        newest, keys, cuts_ms = Snapshots(), {}, set()
+        for found_ms, values in self._filing.cuts(bucket, after_ms + 1, cut_ms, backwards=True):
+            if len(newest) < self._bucket_size:
+                newest = Snapshots.joined([self._read(values), newest]).newest()
+            keys |= dict.fromkeys(values, b"")
+            cuts_ms.add(found_ms)
+        if cuts_ms - {cut_ms}:
+            self._replace(cut_ms, keys, newest)
+
+    def first_cut_ms(self, bucket: int, after_ms: int, until_ms: int) -> int | None:
+        return next(self._filing.cuts(bucket, after_ms + 1, until_ms), (None,))[0]
+
+    def _read(self, values: dict[bytes, bytes]) -> Snapshots:
+        parts = [
+            Snapshots(
+                codec.unpack(states, State.dtype, self._texts),
+                codec.unpack(pending, Reading.dtype, self._texts),
+            )
+            for states, pending in (codec.load(v, tuple[Packed, Packed]) for v in values.values())
+        ]
+        return Snapshots.joined(parts).newest()
+
+    def _replace(self, cut_ms: int, values: dict[bytes, bytes], snapshots: Snapshots) -> None:
+        self._filing.delete(values)
+        self._put(cut_ms, snapshots, np.arange(len(snapshots)), -1)
+
+    def _put(self, cut_ms: int, snapshots: Snapshots, places: Numbers, offset: int) -> None:
+        def content(part: slice) -> object:
+            return (
+                codec.pack(snapshots.states, places[part], self._texts),
+                codec.pack(snapshots.pending, snapshots.pending_of(places[part]), self._texts),
+            )
+
+        for start, value in in_parts(len(places), content):
+            series = int(snapshots.states["series"][places[start]])
+            key = self._filing.key(series // self._bucket_size, cut_ms, offset, series)
+            self._filing.table.put(key, value)
