@@ -1,6 +1,6 @@
 """Finds what there is to know about one meter, in files or in a live topology."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 from aiokafka import TopicPartition
@@ -9,11 +9,12 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.decoding import Decoded
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress
+from meterstream.broker.row_records import stated_facts
 from meterstream.broker.sending import partition_of
 from meterstream.broker.times import read_instant
 from meterstream.broker.topics import Role, Topics
 from meterstream.jobs.snapshot import read_output
-from meterstream.jobs.source import Logged, at_home, decoded_source
+from meterstream.jobs.source import Logged, at_home, decoded_source, watermarks_of
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.derived.explain import Explanation, explain
@@ -22,7 +23,6 @@ from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import standing, stated_in_order
 from meterstream.metering.inputs import Inputs, Reason
 from meterstream.metering.settings import Settings
-from meterstream.metering.watermark import Passage
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,13 @@ async def trace_in_topology(
     )
     _require_known(meter, logged.readings, logged.set_aside)
     late = (await read_output(connection, topics, progress, Role.LATE, partition)).filter(is_ours)
-    usable, arrival = logged.without(late), pl.col("offset").alias("arrival")
+    taken = await read_output(connection, topics, progress, Role.FACTS, partition, is_ours)
+    usable = replace(
+        logged,
+        readings=logged.readings.join(late, on="offset", how="anti"),
+        facts=stated_facts(taken).join(logged.facts, on="offset", how="semi"),
+    )
+    arrival = pl.col("offset").alias("arrival")
     explanation = explain(
         usable.readings.with_columns(arrival),
         usable.facts.with_columns(arrival),
@@ -135,8 +141,8 @@ async def read_meter(
         ):
             if closed_at is None:
                 readings = at_home([decoded], 0, source.partition, partitions).readings
-                passage = Passage(readings, decoded.ticks, BEGINNING_MS, BEGINNING_MS, settings)
-                closed_at = passage.offset_closing(window_end_ms)
+                marks = watermarks_of(readings, decoded.ticks, settings)
+                closed_at = marks.offset_closing(window_end_ms)
             kept = (
                 rows.filter(is_ours)
                 for rows in (decoded.readings, decoded.facts, decoded.set_aside)
