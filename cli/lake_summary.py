@@ -16,6 +16,12 @@ _MOST_DATES = 4
 
 def echo_build(report: Report) -> None:
     intake, calendar = report.intake, report.method.calendar
+    if migration := report.migration:
+        where = f", on {_listed(migration.revised)}" if migration.revised else ""
+        click.echo(
+            f"Computed the lake again ({migration.cause}), and restated "
+            f"{migration.restated:,} figures{where}."
+        )
     click.echo(
         f"Read {intake.records:,} records: {intake.readings:,} readings "
         f"({intake.repaired:,} repaired), {intake.facts:,} facts and corrections, "
@@ -34,7 +40,7 @@ def echo_build(report: Report) -> None:
     ):
         if days:
             click.echo(f"{words} {_listed(days)}.")
-    if not (report.new or report.revised):
+    if not (report.new or report.revised or (migration and migration.revised)):
         click.echo("No figure has changed.")
     click.echo(f"Windows are by {calendar.window}, in {calendar.timezone}.")
 

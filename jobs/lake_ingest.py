@@ -16,6 +16,7 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.lake.file_ingest import Arrival, ingest_arrival, read_arrival
 from meterstream.lake.location import Location
 from meterstream.lake.manifest import Register
+from meterstream.lake.migration import migrate
 from meterstream.lake.raw import Raw
 from meterstream.lake.topic_ingest import ingest_topic
 from meterstream.metering.errors import BadInputError
@@ -33,6 +34,7 @@ async def from_topic(
 ) -> int:
     """How many records were new. Settings that the lake has not fixed follow the topology's."""
     location, topic = Location.parse(place), topics[Role.READINGS]
+    migrate(location, lambda done, total: watcher.show("Migrating", done, total))
     register = Register(location)
     manifest = register.manifest.fixing(given)
     theirs = await options_in_force(connection, topics)
@@ -61,6 +63,7 @@ def from_files(
 ) -> Arrival:
     """Reading local times fixes the lake's zone. A file that is refused changes nothing."""
     location, now_ms = Location.parse(place), time.time_ns() // 1_000_000
+    migrate(location)
     register, raw = Register(location), Raw(location)
     manifest = register.manifest.fixing(given)
     method = manifest.method

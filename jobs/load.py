@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from meterstream.lake.absences import monthly_absences
+from meterstream.lake.completeness import monthly_absences
 from meterstream.lake.curated import Curated, NotBuiltError, open_curated
 from meterstream.lake.dates import Dates
 from meterstream.warehouse.database import Database

@@ -12,15 +12,19 @@ from meterstream.lake.raw import RAW
 from meterstream.lake.repairs import read_repaired
 from meterstream.lake.table import on
 from meterstream.lake.workspace import (
+    NEWS,
     NUMBERED,
     QUARANTINE,
     REPAIRED,
     STAGED,
     STAGED_FACTS,
     Workspace,
+    news_of,
 )
 from meterstream.metering.calendar import BEGINNING_MS
-from meterstream.metering.inputs import SERIES, Reason, conform, origin_text
+from meterstream.metering.evaluation import with_base_units
+from meterstream.metering.inputs import Reason, conform, origin_text
+from meterstream.metering.numbering import SERIES_NAMES
 
 # Other reasons, such as a negative index, are the rules' own and belong to no check.
 CHECK_OF = {
@@ -52,7 +56,8 @@ class Admission:
         self._is_retry = False
         self._facts = [workspace.facts.read().sort("offset")]
         self.series = workspace.series.read()  # new ones are added, with only their names
-        self.news = pl.DataFrame(schema={"series": pl.UInt32, "number": pl.Int64, "len": pl.UInt32})
+        self.news = NEWS.to_frame()
+        self.numbers: set[int] = set()  # of the dates that have new readings
         self.intake, self.newest_ms = Intake(), BEGINNING_MS
 
     @property
@@ -138,13 +143,14 @@ class Admission:
         return self._acted_on(readings, lacking, Check.SCHEMA, Reason.MISSING_FIELD.value, detail)
 
     def _numbered(self, readings: pl.DataFrame) -> pl.DataFrame:
-        names = readings.select(SERIES).unique().join(self.series, on=SERIES, how="anti")
-        new = names.sort(SERIES).with_row_index("series", len(self.series))
+        readings, key = with_base_units(readings), SERIES_NAMES.names()
+        names = readings.select(key).unique().join(self.series, on=key, how="anti")
+        new = names.sort(key).with_row_index("series", len(self.series))
         self.series = pl.concat([self.series, conform(new, self.series.schema)])
         dates = self._workspace.dates
-        numbers = dates.numbers_at(readings["at_ms"] - 1)
+        numbers = dates.numbers_ending(readings["at_ms"])
         return readings.with_columns(number=numbers, date=dates.of_numbers(numbers)).join(
-            self.series.select("series", *SERIES), on=SERIES, maintain_order="left"
+            self.series.select("series", *key), on=key, maintain_order="left"
         )
 
     def _unique(self, readings: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -173,7 +179,8 @@ class Admission:
             return
         self.intake.readings += len(readings)
         self.newest_ms = max(self.newest_ms, readings.select(pl.max("at_ms")).item())
-        self.news = pl.concat([self.news, readings.group_by("series", "number").len()])
+        self.news = news_of(readings, self.news)
+        self.numbers.update(readings["number"].unique())
         staged = readings.with_columns(build=self._workspace.build).select(STAGED.names())
         self._workspace.readings.append(staged.sort("date", "series"))
 

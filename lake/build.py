@@ -1,13 +1,13 @@
 """A build: from the raw records that are new to the curated figures that they change."""
 
+import dataclasses
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from meterstream.lake.admission import Admission, Intake
@@ -15,22 +15,21 @@ from meterstream.lake.checks import DateChecks
 from meterstream.lake.declaration import Action, Check, Declaration
 from meterstream.lake.findings import CHECKS, Finding, check_rows, in_order
 from meterstream.lake.location import Location
-from meterstream.lake.manifest import Manifest, Register
+from meterstream.lake.locking import locked
+from meterstream.lake.manifest import COMPUTATION, Manifest, Register
+from meterstream.lake.migration import Migration, migrate
 from meterstream.lake.profile import read_profile
 from meterstream.lake.publication import Publication, Published
-from meterstream.lake.raw import Raw, fingerprint
-from meterstream.lake.replay import Revision, replay
+from meterstream.lake.raw import Raw
+from meterstream.lake.revising import Revised, revised
 from meterstream.lake.statements import Statements
-from meterstream.lake.table import OvertakenError, Table, Traffic
-from meterstream.lake.workspace import DAILY_CARRY, Workspace
+from meterstream.lake.table import Table, Traffic
+from meterstream.lake.workspace import Workspace
 from meterstream.metering.calendar import DAY_MS
-from meterstream.metering.core.records import RULES_VERSION
-from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
 
 Show = Callable[[str, int, int | None], None]
-
-COMPUTATION = f"rules {RULES_VERSION} and carries {fingerprint(str(DAILY_CARRY).encode()):x}"
 
 _ROW_CHECKS = (Check.SCHEMA, Check.TYPE, Check.UNIQUENESS)
 
@@ -48,6 +47,7 @@ class Report:
     intake: Intake
     findings: Sequence[Finding]
     traffic: Traffic
+    migration: Migration | None  # which came first, and stands even if a check has failed
     replayed: int = 0  # readings
     new: Sequence[date] = ()
     revised: Sequence[date] = ()
@@ -65,27 +65,10 @@ def build(place: str | Path, request: Request, show: Show = lambda *_: None) -> 
     location = Location.parse(place)
     if not Raw(location).last_ingest and not Register(location).exists:
         raise BadInputError(f"there is no lake at {location.uri}. `lake ingest` starts one.")
-    with _locked(location):
-        return _Build(location, request, show).run()
-
-
-@contextmanager
-def _locked(location: Location) -> Iterator[None]:
-    """S3 has no lock. There, a build fails at its first write that another has come before."""
-    if location.folder is None:
-        yield
-        return
-    lock = FileLock(location.folder / "build.lock", blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise OvertakenError(f"another build of {location.uri} is running") from None
-    except OSError as error:
-        raise MeterstreamError(f"cannot write to {location.uri}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
+    Register(location).manifest.fixing(request.given)  # a refused build changes nothing
+    migration = migrate(location, lambda done, total: show("Migrating", done, total))
+    with locked(location):
+        return _Build(location, request, show, migration).run()
 
 
 def _fails(findings: Sequence[Finding]) -> bool:
@@ -93,16 +76,13 @@ def _fails(findings: Sequence[Finding]) -> bool:
 
 
 class _Build:
-    def __init__(self, location: Location, request: Request, show: Show) -> None:
+    def __init__(
+        self, location: Location, request: Request, show: Show, migration: Migration | None
+    ) -> None:
         self._location, self._declaration, self._show = location, request.declaration, show
         self._now_ms, self._traffic = time.time_ns() // 1_000_000, Traffic()
-        self._register = Register(location)
+        self._register, self._migration = Register(location), migration
         manifest = self._register.manifest.fixing(request.given)
-        if manifest.computation not in ("", COMPUTATION):
-            raise MeterstreamError(
-                f"{location.uri} was built with {manifest.computation}, and this meterstream has "
-                f"{COMPUTATION}. Remove every table but raw and raw_files, and build again."
-            )
         self._was = manifest.fixing(manifest.method.options())
         self._raw = Raw(location, self._traffic)
         self._workspace = Workspace(location, self._was, self._traffic)
@@ -111,40 +91,36 @@ class _Build:
 
     def run(self) -> Report:
         workspace = self._workspace
-        for table in workspace:
-            table.undo_later_writes()
-            table.vacuum()
+        workspace.recover()
         admission = self._admit()
         findings = admission.findings()
         if _fails(findings):
-            return Report(workspace.method, admission.intake, self._record(findings), self._traffic)
-        facts = Statements(admission.facts, workspace.build)
-        revision = replay(
-            workspace,
-            admission.series,
-            admission.news,
-            facts,
-            lambda done, total: self._show("Computing", done, total),
-        )
-        publication = Publication(workspace, self._was, revision, facts)
+            return self._report(admission, self._record(findings))
+        facts, show = Statements(admission.facts, workspace.build), partial(self._show, "Computing")
+        with revised(workspace, admission.series, admission.news, facts, show) as revision:
+            return self._publish(admission, revision, facts)
+
+    def _report(self, admission: Admission, findings: Sequence[Finding]) -> Report:
+        method = self._workspace.method
+        return Report(method, admission.intake, findings, self._traffic, self._migration)
+
+    def _publish(self, admission: Admission, revision: Revised, facts: Statements) -> Report:
+        publication = Publication(self._workspace, self._was, revision, facts)
         due = publication.due(self._wanted)
-        findings += self._check_dates(due, admission, revision, facts)
+        findings = admission.findings() + self._check_dates(due, admission, revision, facts)
         if due or admission.intake.records:
             findings = self._record(findings)
         if _fails(findings):
-            return Report(workspace.method, admission.intake, findings, self._traffic)
+            return self._report(admission, findings)
         self._show("Publishing", 0, None)
         held = _held(findings, due)
         published = publication.publish(due - held)
         if self._raw.last_ingest:  # or an empty lake's settings would be fixed for nothing
             self._register.commit(self._manifest(admission, published))
         asked = {self._dates.day(number) for number in self._wanted or ()}
-        return Report(
-            workspace.method,
-            admission.intake,
-            findings,
-            self._traffic,
-            revision.replayed,
+        return dataclasses.replace(
+            self._report(admission, findings),
+            replayed=revision.replayed,
             new=sorted(published.changed - self._was.built.keys()),
             revised=sorted(published.changed & self._was.built.keys()),
             held=sorted(held),
@@ -162,11 +138,10 @@ class _Build:
         return admission
 
     def _check_dates(
-        self, due: Set[date], admission: Admission, revision: Revision, facts: Statements
+        self, due: Set[date], admission: Admission, revision: Revised, facts: Statements
     ) -> list[Finding]:
         """A date is checked once it is over, and again whenever readings come for it."""
         dates, was = self._dates, self._was
-        news = set(admission.news["number"].unique())
         newest_ms = max(was.newest_ms, admission.newest_ms)
 
         def is_checked(number: int) -> bool:
@@ -176,13 +151,15 @@ class _Build:
             if end_ms > self._now_ms or (end_ms > newest_ms and not is_awaited):
                 return False
             is_known = day in was.built and day not in was.drafted and end_ms <= was.newest_ms
-            return number in news or not is_known
+            return number in admission.numbers or not is_known
 
         numbers = sorted(filter(is_checked, map(dates.number, due)))
         history = self._declaration.history
         needed = {each for number in numbers for each in range(number - history, number + 1)}
         profile = read_profile(self._workspace, needed, revision.series, facts.after)
-        first = min(revision.series["first"].drop_nulls().bottom_k(1), default=0)
+        first = min(
+            dates.numbers_ending(revision.series["oldest_ms"].drop_nulls().bottom_k(1)), default=0
+        )
         checks = DateChecks(self._declaration, profile, dates, first)
         return checks.findings(numbers)
 
@@ -199,6 +176,7 @@ class _Build:
         manifest = replace(
             was,
             computation=COMPUTATION,
+            zone_rules=was.method.calendar.zone.fingerprint(),
             tables=self._workspace.versions(),
             ingest=self._raw.last_ingest,
             newest_ms=max(was.newest_ms, admission.newest_ms),

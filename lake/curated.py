@@ -13,6 +13,9 @@ from meterstream.lake.table import Shape, Table, Traffic, on
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.results import KEYS, schemas
 
+# These tables are not cut by date, since an alert or a silence can last for months.
+FINDINGS = ("alerts", "breaks", "silences")
+
 
 class NotBuiltError(MeterstreamError):
     """A date was asked for that no build has published."""
@@ -20,15 +23,18 @@ class NotBuiltError(MeterstreamError):
 
 def curated_schemas(timezone: str) -> dict[str, pl.Schema]:
     """`consumption` and `totals`, with the columns of the result files."""
-    results, attendance = schemas(timezone), dict.fromkeys(("reported", "expected"), pl.Int64())
+    results, completeness = schemas(timezone), dict.fromkeys(("reported", "expected"), pl.Int64())
     return {
         "consumption": results["consumption"],
-        "totals": pl.Schema(results["totals"] | attendance),
+        "totals": pl.Schema(results["totals"] | completeness),
     }
 
 
 def curated_shape(name: str, timezone: str) -> Shape:
-    return Shape(name, pl.Schema(curated_schemas(timezone)[name] | {"date": pl.Date()}), True)
+    if name in FINDINGS:
+        return Shape(name, schemas(timezone)[name])
+    schema = pl.Schema(curated_schemas(timezone)[name] | {"date": pl.Date()})
+    return Shape(name, schema, by_date=True, defaults={"doubtful": 0})
 
 
 class Curated:
@@ -69,16 +75,23 @@ class Curated:
         """Likewise, so with `reported` and `expected`."""
         return self._read("totals", first, end)
 
+    def findings(self, name: str) -> pl.DataFrame:
+        """One of the `FINDINGS`, as `batch` lists it for all readings, built or not."""
+        return self._table(name).read().sort(KEYS[name])
+
     def _read(self, name: str, first: date, end: date) -> pl.DataFrame:
         wanted = self.dates_in(first, end)
         if absent := [day for day in wanted if day not in self.versions]:
             more = f" and {len(absent) - 1} later date(s)" if absent[1:] else ""
             raise NotBuiltError(f"{self.location.uri} has not built {absent[0]}{more}")
+        return self._table(name).read(on(wanted)).drop("date").sort(KEYS[name])
+
+    def _table(self, name: str) -> Table:
         if name not in self._tables:
             shape = curated_shape(name, self.method.calendar.timezone)
             version = self.manifest.tables.get(name, 0)
             self._tables[name] = Table(self.location, shape, version, self._traffic)
-        return self._tables[name].read(on(wanted)).drop("date").sort(KEYS[name])
+        return self._tables[name]
 
 
 def open_curated(

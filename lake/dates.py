@@ -45,6 +45,14 @@ class Dates:
         numbers = pl.Series([self.number(cuts.day_of(start_ms)) for start_ms in starts_ms])
         return numbers.gather(starts_ms.search_sorted(instants_ms, "right") - 1)
 
+    def numbers_ending(self, instants_ms: pl.Series) -> pl.Series:
+        """The date of a reading at each instant: one at midnight ends the date before."""
+        return self.numbers_at(instants_ms - 1)
+
+    def last_of_month(self, day: date) -> date:
+        next_month = (day.replace(day=1) + timedelta(31)).replace(day=1)
+        return self.day(self.number(next_month) - 1)
+
     def of_numbers(self, numbers: pl.Series) -> pl.Series:
         known = {number: self.day(number) for number in numbers.unique()}
         return numbers.replace_strict(known, return_dtype=pl.Date).cast(pl.Date)

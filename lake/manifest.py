@@ -8,12 +8,18 @@ import msgspec
 import polars as pl
 
 from meterstream.lake.location import Location
+from meterstream.lake.raw import fingerprint
 from meterstream.lake.table import Shape, Table
 from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.core.records import RULES_VERSION, Reading
+from meterstream.metering.core.snapshot import State
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.evaluation import Method
 
-LAKE_VERSION = 1
+LAKE_VERSION = 2
+# Snapshots are stored as the core lays them out, so another layout also means computing again.
+_LAYOUT = fingerprint(repr((State.dtype, Reading.dtype)).encode())
+COMPUTATION = f"rules {RULES_VERSION} and snapshots {_LAYOUT:x}"
 
 _SHAPE = Shape("manifest", pl.Schema({"format_version": pl.Int64(), "manifest": pl.String()}))
 
@@ -22,7 +28,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     identity: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex[:12])
     fixed: dict[str, str] = {}  # the settings that can no longer change
     suggested: dict[str, str] = {}  # those of the topology, for any that are not given
-    computation: str = ""  # the versions of the rules and of the carries
+    computation: str = ""  # the `COMPUTATION` of its figures
+    zone_rules: str = ""  # the fingerprint of the time zone that cut them
     build: int = 0
     built_ms: int = BEGINNING_MS
     tables: dict[str, int] = {}  # the version of each that belongs to this build
@@ -58,21 +65,22 @@ class Register:
 
     def __init__(self, location: Location) -> None:
         self._table = Table(location, _SHAPE)
-        self.manifest = Manifest()
+        self.manifest, self.format_version = Manifest(), LAKE_VERSION
         for version, text in self._table.read().rows():
-            if version != LAKE_VERSION:
+            if version > LAKE_VERSION:
                 raise MeterstreamError(
-                    f"{location.uri} has format {version}, and this meterstream reads "
+                    f"{location.uri} has format {version}, and this meterstream reads up to "
                     f"{LAKE_VERSION}. Run the release that wrote it."
                 )
             self.manifest = msgspec.json.decode(text, type=Manifest)
+            self.format_version = version
 
     @property
     def exists(self) -> bool:
         return self._table.version > 0
 
     def commit(self, manifest: Manifest) -> None:
-        if manifest != self.manifest or not self.exists:
+        if manifest != self.manifest or not self.exists or self.format_version < LAKE_VERSION:
             row = (LAKE_VERSION, msgspec.json.encode(manifest).decode())
             self._table.replace(pl.DataFrame([row], _SHAPE.schema, orient="row"))
-            self.manifest = manifest
+            self.manifest, self.format_version = manifest, LAKE_VERSION

@@ -1,23 +1,23 @@
 """Puts revised figures in the curated tables, or in `drafts` for a date that must wait."""
 
+from collections import Counter
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass
 from datetime import date
 
 import polars as pl
 
+from meterstream.lake.completeness import with_completeness
 from meterstream.lake.manifest import Manifest
-from meterstream.lake.replay import Revision, applied
+from meterstream.lake.restating import Restatements
+from meterstream.lake.revising import Revised
+from meterstream.lake.spill import in_shares
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.calendar import Calendar
-from meterstream.metering.changes import Change
-from meterstream.metering.derived.changes import restatements
-from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.derived.totals import totals_of
-from meterstream.metering.facts import standing
-from meterstream.metering.results import KEYS, Results
+from meterstream.metering.results import KEYS
 
 
 @dataclass(frozen=True)
@@ -28,99 +28,102 @@ class Published:
 
 
 class Publication:
+    """With a `cause`, the revision holds every row anew, and that is why any figure changes."""
+
     def __init__(
-        self, workspace: Workspace, manifest: Manifest, revision: Revision, facts: Statements
+        self,
+        workspace: Workspace,
+        manifest: Manifest,
+        revised: Revised,
+        facts: Statements,
+        cause: str | None = None,
     ) -> None:
-        self._workspace, self._manifest = workspace, manifest
-        self._revision, self._facts, self._dates = revision, facts, workspace.dates
-        written, withdrawn = map(self._dates.dated, vars(revision.consumption).values())
-        self._change = Change(written, withdrawn)
-        self._revised = _dates_of(written, withdrawn)
+        self._workspace, self._manifest, self._cause = workspace, manifest, cause
+        self._revised, self._facts, self._dates = revised, facts, workspace.dates
+        self._stale = revised.rows.sizes.keys() | (manifest.drafted if cause else set())
 
     def due(self, wanted: range | None) -> set[date]:
         """Those of the `wanted` date numbers that are not built, and any built one that is stale.
 
         Nothing is known of a date before the first figure or after the last, so it is never due.
         """
-        built, stale = self._manifest.built.keys(), self._revised | self._manifest.drafted
+        built, stale = self._manifest.built.keys(), self._stale | self._manifest.drafted
         if not (known := built | stale):
             return set()
         numbers = range(self._dates.number(min(known)), self._dates.number(max(known)) + 1)
         asked = {self._dates.day(n) for n in numbers if wanted is None or n in wanted}
         return (asked - built) | (stale & built)
 
-    def publish(self, days: Set[date]) -> Published:
-        workspace, drafted = self._workspace, self._manifest.drafted
-        touched = self._revised | days
-        old = workspace.consumption.read(on(touched))
-        base = pl.concat(
-            [old.filter(~_among(drafted)), workspace.drafts.read(on(touched & drafted))]
-        )
-        rows = applied(base, self._change, KEYS["consumption"])
-        if redrafted := (touched - days) | (touched & drafted):
-            workspace.drafts.replace(rows.filter(~_among(days)), on(redrafted))
-        old, new = old.filter(_among(days)), rows.filter(_among(days))
-        gone, come = _only_in(old, new), _only_in(new, old)
-        changed = _dates_of(gone, come)
-        if changed:
-            workspace.consumption.replace(
-                new.filter(_among(changed)).sort(KEYS["consumption"]), on(changed)
-            )
-        waiting = frozenset((drafted | touched) - days)
-        changed |= self._publish_totals(new, days, waiting)
-        changed |= days - self._manifest.built.keys()
-        return Published(changed, waiting, self._record_restatements(gone, come))
-
-    def _publish_totals(self, rows: pl.DataFrame, days: Set[date], waiting: Set[date]) -> set[date]:
-        """Who was expected can change on dates whose consumption does not."""
-        dates, since_ms = self._dates, self._revision.attendance_from_ms
-        others = {
+    def publish(self, days: Set[date], emptied: Set[date] = frozenset()) -> Published:
+        """Publish some dates. The `emptied` ones go on waiting, and lose their rows meanwhile."""
+        built, dates = self._manifest.built.keys(), self._dates
+        touched = self._stale | days
+        waiting = frozenset((self._manifest.drafted | touched) - days)
+        # Who was expected can change on dates whose consumption does not.
+        recounted = {
             day
-            for day in self._manifest.built.keys() - days - waiting
-            if dates.end_ms(dates.number(day)) > since_ms
+            for day in built - days - waiting
+            if dates.end_ms(dates.number(day)) > self._revised.completeness_from_ms
         }
-        if not (every := others | days):
+        changed, shown = set(days - built), {*days, *emptied}
+        with closing(Restatements(self._workspace, self._manifest)) as restatements:
+            for share in map(set, in_shares(self._sizes(touched, recounted))):
+                old = self._workspace.consumption.read(on(share & touched))
+                new = self._draft(old, share & touched, days)
+                changed |= self._publish_rows(old.filter(_among(shown)), new, restatements)
+                changed |= self._publish_totals(new, share & shown, share & recounted)
+            return Published(changed, waiting, restatements.record(self._facts, self._cause))
+
+    def _sizes(self, touched: Set[date], recounted: Set[date]) -> dict[date, int]:
+        """How many rows each date brings into memory."""
+        workspace, totals = self._workspace, self._workspace.totals.dates()
+        rows = Counter(workspace.consumption.dates()) + Counter(workspace.drafts.dates())
+        rows += self._revised.rows.sizes
+        return {
+            day: totals.get(day, 0) + (rows[day] if day in touched else 0)
+            for day in sorted({*touched, *recounted})
+        }
+
+    def _draft(self, old: pl.DataFrame, touched: Set[date], days: Set[date]) -> pl.DataFrame:
+        """Bring the drafts of the `touched` dates up to date, and return the rows for `days`."""
+        drafts, drafted = self._workspace.drafts, touched & self._manifest.drafted
+        changes, keys = self._revised.rows.read(touched), KEYS["consumption"]
+        rows = changes.filter("holds").drop("holds")
+        if not self._cause:
+            known = pl.concat([old.filter(~_among(drafted)), drafts.read(on(drafted))])
+            rows = pl.concat([known.join(changes, on=keys, how="anti"), rows])
+        if redrafted := {*(touched - days), *drafted}:
+            drafts.replace(rows.filter(~_among(days)), on(redrafted))
+        return rows.filter(_among(days))
+
+    def _publish_rows(
+        self, old: pl.DataFrame, new: pl.DataFrame, restatements: Restatements
+    ) -> set[date]:
+        gone, come = _only_in(old, new), _only_in(new, old)
+        if changed := _dates_of(gone, come):
+            rows = new.filter(_among(changed)).sort(KEYS["consumption"])
+            self._workspace.consumption.replace(rows, on(changed))
+            restatements.note(gone, come)
+        return changed
+
+    def _publish_totals(
+        self, rows: pl.DataFrame, days: Set[date], recounted: Set[date]
+    ) -> set[date]:
+        if not (every := {*days, *recounted}):
             return set()
         old, fresh = self._workspace.totals.read(on(every)), totals_of(rows)
-        totals = pl.concat([fresh, old.filter(_among(others)).select(fresh.columns)])
+        totals = pl.concat([fresh, old.filter(_among(recounted)).select(fresh.columns)])
+        dates, revised = self._dates, self._revised
         first, last = dates.number(min(every)), dates.number(max(every))
         span_ms = range(dates.start_ms(first), dates.end_ms(last))
-        series, silences = self._revision.series, self._revision.silences
         new = dates.dated(
-            attended(totals, series, silences, self._facts.after, dates.calendar, span_ms)
+            with_completeness(
+                totals, revised.series, revised.silences, self._facts.after, dates.calendar, span_ms
+            )
         )
         if changed := _dates_of(_only_in(old, new), _only_in(new, old)):
             self._workspace.totals.replace(new.filter(_among(changed)), on(changed))
         return changed
-
-    def _record_restatements(self, gone: pl.DataFrame, come: pl.DataFrame) -> int:
-        """A window that was still running at the last build is filled in, not restated."""
-        was_final = _among(self._manifest.built.keys()) & (
-            pl.col("window_end").to_physical() <= self._manifest.built_ms
-        )
-        old, new = (rows.filter(was_final).drop("date") for rows in (gone, come))
-        if old.is_empty() and new.is_empty():
-            return 0
-        rows = restatements(old, new, standing(self._facts.before), standing(self._facts.after))
-        self._workspace.restatements.append(rows.with_columns(build=self._workspace.build))
-        return len(rows)
-
-
-def attended(
-    totals: pl.DataFrame,
-    series: pl.DataFrame,
-    silences: pl.DataFrame,
-    facts: pl.DataFrame,
-    calendar: Calendar,
-    span_ms: range,
-) -> pl.DataFrame:
-    """Totals with attendance. Of all consumption, that needs only where each series' starts."""
-    firsts = series.drop_nulls("first_sign_ms").select(
-        "meter", window_start=calendar.moment(pl.col("first_sign_ms"))
-    )
-    empty = Results.joined([], calendar.timezone)
-    results = replace(empty, consumption=firsts, totals=totals, silences=silences)
-    return completeness_of(results, facts, calendar, span_ms).totals
 
 
 def _among(days: Set[date]) -> pl.Expr:

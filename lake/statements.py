@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from meterstream.metering.calendar import END_MS
 from meterstream.metering.facts import STATED_FACTS, standing, without_repeats
 from meterstream.metering.inputs import FACTS, Fact
 
@@ -21,6 +22,7 @@ class Statements:
             # A repeated ruling for all registers can still displace one for a single register.
             rulings = new.filter(pl.col("fact") == Fact.RULING).select(FACTS.names())
             self.news = pl.concat([restated, rulings])
+        self.news_ms: int = min(self.news["valid_from_ms"].bottom_k(1), default=END_MS)
 
 
 def _counted(staged: pl.DataFrame) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
 
@@ -22,6 +22,7 @@ from meterstream.metering.errors import MeterstreamError
 
 # Readers go by versions that a build has named, however long ago.
 _KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+_NO_DATE = "date IS NULL"
 _REPLACED_FILES_KEPT_HOURS = 7 * 24
 _PARQUET = WriterProperties(compression="ZSTD", compression_level=1, max_row_group_size=1 << 17)
 
@@ -37,6 +38,8 @@ class Shape:
     name: str
     schema: pl.Schema
     by_date: bool = False  # partitioned by its `date` column
+    # What a column reads as in a version from before it was added.
+    defaults: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -65,6 +68,10 @@ class Table:
             raise MeterstreamError(f"the table {self._uri} is gone")
 
     @property
+    def schema(self) -> pl.Schema:
+        return self._shape.schema
+
+    @property
     def version(self) -> int:
         return self._delta.version() if self._delta else 0
 
@@ -76,15 +83,24 @@ class Table:
     def read(self, where: str | None = None, columns: Sequence[str] = ()) -> pl.DataFrame:
         """The rows that meet a condition in SQL, in no order. Users' text has no place in it."""
         schema = pl.Schema({name: self._shape.schema[name] for name in columns or self._stored})
-        if self._delta is None:
+        if self._delta is None or where == _NO_DATE:
             return schema.to_frame()
         with self._explained():
             if self._traffic:
                 sizes = self.files(where)["size_bytes"]
                 self._traffic.files += len(sizes)
                 self._traffic.size_bytes += int(sizes.sum())
-            rows = pl.DataFrame(self._delta.scan(schema.names(), where))
-        return rows.rechunk().cast(schema)
+            absent = (self._shape.defaults.keys() & schema.keys()) - set(self._columns())
+            rows = pl.DataFrame(self._delta.scan([n for n in schema if n not in absent], where))
+        rows = rows.with_columns(**{name: self._shape.defaults[name] for name in absent})
+        return rows.select(schema.names()).rechunk().cast(schema)
+
+    def dates(self) -> dict[date, int]:
+        """How many rows each date has, ascending. Only the log is read."""
+        if (files := self.files()).is_empty():
+            return {}
+        counts = files.group_by("partition.date").agg(pl.sum("num_records"))
+        return dict(sorted(counts.rows()))
 
     def files(self, where: str | None = None) -> pl.DataFrame:
         """What the log says of each file that may hold such rows: `size_bytes`, `num_records`."""
@@ -105,9 +121,18 @@ class Table:
         if len(rows) or self.version:
             self._write(rows, "overwrite", where, {})
 
+    def clear(self) -> None:
+        """Remove all rows, and take on today's columns."""
+        self.replace(self.schema.to_frame())
+
+    def purge(self) -> None:
+        """Remove all rows, and their files at once."""
+        self.clear()
+        self.vacuum(kept_hours=0)
+
     def undo_later_writes(self) -> None:
         """Make this version's rows the newest again."""
-        newest = self._open(None)
+        newest, is_empty = self._open(None), self._delta is None
         if newest and newest.version() > self.version:
             with self._explained():
                 newest.restore(
@@ -116,17 +141,24 @@ class Table:
                     post_commithook_properties=_KEEP_LOG,
                 )
             self._delta = newest
+        if is_empty and newest:  # an earlier release may have created it, with other columns
+            self._delta = newest
+            if self._columns() != self._stored.names():
+                self.clear()
 
-    def vacuum(self) -> None:
-        """Delete the files that were replaced over a week ago."""
+    def vacuum(self, kept_hours: int | None = None) -> None:
+        """Delete the files that were replaced that long ago, by default a week."""
         if self._delta:
             with self._explained():
                 self._delta.vacuum(
-                    _REPLACED_FILES_KEPT_HOURS,
+                    _REPLACED_FILES_KEPT_HOURS if kept_hours is None else kept_hours,
                     dry_run=False,
                     enforce_retention_duration=False,
                     post_commithook_properties=_KEEP_LOG,
                 )
+
+    def _columns(self) -> list[str]:
+        return [column.name for column in self._delta.schema().fields] if self._delta else []
 
     def _open(self, version: int | None) -> DeltaTable | None:
         with self._explained():
@@ -148,11 +180,14 @@ class Table:
         )
         with self._explained():
             self._delta = self._delta or self._created()
+            is_whole = mode == "overwrite" and where is None
+            is_reshaped = is_whole and self._columns() != self._stored.names()
             write_deltalake(
                 self._delta,
                 rows.select(self._stored.names()).cast(self._stored),
                 mode=mode,  # type: ignore[arg-type]
                 predicate=where,
+                schema_mode="overwrite" if is_reshaped else None,
                 writer_properties=_PARQUET,
                 commit_properties=commit,
                 post_commithook_properties=_KEEP_LOG,
@@ -179,10 +214,28 @@ class Table:
             raise MeterstreamError(f"cannot use the table {self._uri}: {error}") from None
 
 
+class Appender:
+    """Appends rows to a table in commits of about `size` rows."""
+
+    def __init__(self, table: Table, size: int) -> None:
+        self._table, self._size = table, size
+        self._waiting: list[pl.DataFrame] = []
+
+    def add(self, rows: pl.DataFrame) -> None:
+        self._waiting.append(rows)
+        if sum(map(len, self._waiting)) >= self._size:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._table.append(pl.concat(self._waiting))
+            self._waiting = []
+
+
 def on(dates: Collection[date]) -> str:
     """The condition for some dates of a table that is partitioned by date."""
     listed = ", ".join(f"'{day}'" for day in sorted(dates))
-    return f"date IN ({listed})" if dates else "date IS NULL"
+    return f"date IN ({listed})" if dates else _NO_DATE
 
 
 def _storable(dtype: Any) -> Any:

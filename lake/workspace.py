@@ -1,42 +1,49 @@
 """The tables that a build writes, each at the version that the last finished build left."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import polars as pl
 
-from meterstream.lake.curated import curated_shape
+from meterstream.lake.curated import FINDINGS, curated_shape
 from meterstream.lake.dates import Dates
 from meterstream.lake.location import Location
 from meterstream.lake.manifest import Manifest
 from meterstream.lake.raw import RAW
 from meterstream.lake.table import Shape, Table, Traffic, on
-from meterstream.metering.carry import CARRY
+from meterstream.metering.calendar import END_MS
 from meterstream.metering.facts import STATED_FACTS
 from meterstream.metering.inputs import READINGS, SERIES
+from meterstream.metering.numbering import SERIES_NAMES
 from meterstream.metering.results import KEYS, schemas
 
 _TEXT, _COUNT = pl.String(), pl.Int64()
 _DATED = {"build": _COUNT, "date": pl.Date()}
 
-# A reading as `Evaluation` takes it.
+# A reading with numbers for its names. Its unit is the base unit times 1,000 to the `power`.
 NUMBERED = pl.Schema(
-    {"series": pl.UInt32()} | {n: t for n, t in READINGS.items() if n not in (*SERIES, "period")}
+    {"series": pl.UInt32(), "power": _COUNT}
+    | {name: dtype for name, dtype in READINGS.items() if name not in (*SERIES, "period")}
 )
 # The date of a reading is the one that it ends, as for lateness.
 STAGED = pl.Schema(NUMBERED | {"partition": _COUNT, "timestamp_ms": _COUNT} | _DATED)
 STAGED_FACTS = pl.Schema(STATED_FACTS | {"is_stray": pl.Boolean(), "build": _COUNT})
-# A series on one date, unjudged: how many readings, the last, and the rise since the date before.
+# Of these two, a series can have several rows on a date. That of the newest build counts.
+# A sighting is a series' readings on one date, unjudged: how many, and what the last ones said.
 SIGHTING = pl.Schema(
-    {"count": _COUNT, "last_micro": _COUNT, "rise_micro": _COUNT, "last_region": _TEXT}
+    {"series": pl.UInt32(), "count": _COUNT, "last_micro": _COUNT, "power": _COUNT}
+    | {"region": _TEXT, "exchanged": pl.Boolean()}
+    | _DATED
 )
-# One for each date on which a series has readings. That of the newest build counts.
-DAILY_CARRY = pl.Schema(CARRY | SIGHTING | _DATED)
-KNOWN_SERIES = pl.Schema(
-    {"series": pl.UInt32()}
-    | dict.fromkeys(SERIES, _TEXT)
-    | dict.fromkeys(("first", "last"), _COUNT)  # the numbers of its readings' dates
-    | {"count": _COUNT, "first_sign_ms": _COUNT}  # where its first row or silence starts
+SNAPSHOT = pl.Schema(
+    {"series": pl.UInt32(), "state": pl.Binary(), "pending": pl.Binary()}
+    | {"region": _TEXT, "window_region": _TEXT, "pending_regions": pl.List(_TEXT)}
+    | _DATED
 )
+# Where some readings of a series lie, and how many they are.
+NEWS = pl.Schema(
+    {"series": pl.UInt32()} | dict.fromkeys(("oldest_ms", "newest_ms", "count"), _COUNT)
+)
+KNOWN_SERIES = pl.Schema(NEWS | SERIES_NAMES | {"first_row_ms": _COUNT})
 QUARANTINE = pl.Schema(
     {"build": _COUNT} | dict.fromkeys(("check", "reason", "detail", "meter", "origin"), _TEXT) | RAW
 )
@@ -47,6 +54,17 @@ REPAIRED = pl.Schema(
 
 # Up to this many series of a date are asked for by number. More are asked for as a range.
 _FEW = 200
+_WIDENING = 8
+
+
+def news_of(readings: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
+    """`NEWS` for some `NUMBERED` readings together with earlier ones."""
+    each = readings.select("series", oldest_ms="at_ms", newest_ms="at_ms", count=pl.lit(1, _COUNT))
+    return (
+        pl.concat([earlier, each])
+        .group_by("series")
+        .agg(pl.min("oldest_ms"), pl.max("newest_ms"), pl.sum("count"))
+    )
 
 
 def _restatement_schema(timezone: str) -> pl.Schema:
@@ -72,26 +90,51 @@ class Workspace:
             table = Table(location, shape, manifest.tables.get(shape.name, 0), traffic)
             return self._tables.setdefault(shape.name, table)
 
-        self.readings = opened(Shape("readings", STAGED, by_date=True))
-        self.facts = opened(Shape("facts", STAGED_FACTS))
+        self.readings = opened(Shape("readings", STAGED, by_date=True, defaults={"power": 0}))
+        self.facts = opened(Shape("facts", STAGED_FACTS, defaults={"valid_to_ms": END_MS}))
         self.quarantine = opened(Shape("quarantine", QUARANTINE))
         self.repairs = opened(Shape("repairs", REPAIRED))
         self.series = opened(Shape("series", KNOWN_SERIES))
-        self.carries = opened(Shape("carries", DAILY_CARRY, by_date=True))
-        self.silences = opened(Shape("silences", schemas(zone)["silences"]))
+        self.snapshots = opened(Shape("snapshots", SNAPSHOT, by_date=True))
+        self.sightings = opened(Shape("sightings", SIGHTING, by_date=True))
+        self.findings = {name: opened(curated_shape(name, zone)) for name in FINDINGS}
         self.drafts = opened(Shape("drafts", curated_shape("consumption", zone).schema, True))
         self.consumption = opened(curated_shape("consumption", zone))
         self.totals = opened(curated_shape("totals", zone))
         self.restatements = opened(Shape("restatements", _restatement_schema(zone)))
 
-    def __iter__(self) -> Iterator[Table]:
-        return iter(self._tables.values())
+    def recover(self) -> None:
+        """Undo what an unfinished build has written, and delete files that were long replaced."""
+        for table in self._tables.values():
+            table.undo_later_writes()
+            table.vacuum()
 
     def versions(self) -> dict[str, int]:
         return {name: table.version for name, table in self._tables.items()}
 
-    def rows_in(self, table: Table, stretches: pl.DataFrame) -> pl.DataFrame:
-        """The readings or carries of each `series` from date number `start` through `stop`."""
+    def newest_in(self, table: Table, wanted: pl.DataFrame) -> pl.DataFrame:
+        """The last snapshot or sighting of each `series` from date number `first` through `stop`.
+
+        Most are on the date `stop`, so the search goes back in growing steps.
+        """
+        found, reach = [table.schema.to_frame()], 1
+        keys, first, stop = ["series", "date", "build"], pl.col("first"), pl.col("stop")
+        while len(wanted := wanted.filter(first <= stop)):
+            wanted = wanted.with_columns(start=pl.max_horizontal(stop - reach + 1, first))
+            newest = self.rows_in(table, wanted, keys).sort(keys).unique("series", keep="last")
+            if len(newest):
+                where = f"build >= {newest.select(pl.min('build')).item()}"
+                exact = newest.select("series", start="number", stop="number")
+                rows = self.rows_in(table, exact, where=where).join(newest, on=keys, how="semi")
+                found.append(rows.drop("number").unique("series"))
+            wanted = wanted.join(newest, on="series", how="anti")
+            wanted, reach = wanted.with_columns(stop=pl.col("start") - 1), reach * _WIDENING
+        return pl.concat(found)
+
+    def rows_in(
+        self, table: Table, stretches: pl.DataFrame, columns: Sequence[str] = (), where: str = ""
+    ) -> pl.DataFrame:
+        """The rows of each `series` from date `number` `start` through `stop`."""
         wanted = (
             stretches.select("series", number=pl.int_ranges("start", pl.col("stop") + 1))
             .explode("number")
@@ -99,12 +142,15 @@ class Workspace:
         )
         wanted = wanted.with_columns(date=self.dates.of_numbers(wanted["number"]))
         is_crowded = pl.len().over("number") > _FEW
-        parts = [table.read(on([]))] if wanted.is_empty() else []
+        parts = [table.read(on([]), columns)]
+
+        def read(some: pl.DataFrame, series: str) -> None:
+            conditions = filter(None, (on(set(some["date"].unique())), series, where))
+            parts.append(table.read(" AND ".join(conditions), columns))
+
         if len(few := wanted.filter(~is_crowded)):
-            listed = ", ".join(map(str, few["series"].unique()))
-            parts.append(table.read(f"{on(set(few['date'].unique()))} AND series IN ({listed})"))
+            read(few, f"series IN ({', '.join(map(str, few['series'].unique()))})")
         if len(many := wanted.filter(is_crowded)):
             low, high = many.select(low=pl.min("series"), high=pl.max("series")).row(0)
-            days = on(set(many["date"].unique()))
-            parts.append(table.read(f"{days} AND series BETWEEN {low} AND {high}"))
+            read(many, f"series BETWEEN {low} AND {high}")
         return pl.concat(parts).join(wanted, on=("series", "date"))

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 from meterstream.broker.decoding import decode
 from meterstream.lake.build import Request, build
-from meterstream.lake.curated import open_curated
+from meterstream.lake.curated import FINDINGS, open_curated
 from meterstream.lake.declaration import Declaration
 from meterstream.lake.location import Location
 from meterstream.lake.raw import Raw, raw_rows
@@ -90,15 +90,19 @@ class Lake:
             start_ms = pl.col("window_start").to_physical()
             inside = start_ms.is_between(span_ms.start, span_ms.stop, "left")
             within = replace(results, totals=results.totals.filter(inside))
-            attendance = completeness_of(within, decoded.facts, calendar, span_ms)
+            completeness = completeness_of(within, decoded.facts, calendar, span_ms)
             found = curated.consumption(first, end), curated.totals(first, end)
             assert_frame_equal(found[0], results.consumption.filter(inside))
-            assert_frame_equal(found[1], attendance.totals)
+            assert_frame_equal(found[1], completeness.totals)
             rows += len(found[0])
             for each in curated.dates_in(first, end):
                 own = curated.span_ms(each, each + DAY)
                 is_own = start_ms.is_between(own.start, own.stop, "left")
                 figures[each] = [table.filter(is_own).rows() for table in found]
+        for name in FINDINGS:
+            assert_frame_equal(
+                curated.findings(name), getattr(results, name), check_row_order=False
+            )
         assert not whole or rows == len(results.consumption)
         return figures
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import polars as pl
 import pytest
 from filelock import FileLock
-from msgspec.structs import replace
 
 from meterstream.lake.build import Request, build
 from meterstream.lake.curated import NotBuiltError, open_curated
@@ -60,13 +59,10 @@ def test_settings_are_remembered_and_others_refused(tmp_path):
 
 
 @pytest.mark.slow
-def test_other_rules_are_refused_and_the_raw_layer_is_enough_to_start_again(lake):
+def test_the_raw_layer_is_enough_to_start_again(lake):
     lake.ingest(hourly("a", range(49)))
     lake.build()
-    versions, register = lake.versions(), Register(Location.parse(lake.place))
-    register.commit(replace(register.manifest, computation="rules 0"))
-    with pytest.raises(MeterstreamError, match="Remove every table but raw"):
-        lake.build()
+    versions = lake.versions()
     for table in Path(lake.place).iterdir():
         if table.is_dir() and table.name != "raw":
             shutil.rmtree(table)
@@ -148,8 +144,8 @@ def test_a_table_that_was_removed_or_damaged_is_named(lake):
     next(Path(lake.place, "totals").glob("date=*/*.parquet")).write_bytes(b"rubbish")
     with pytest.raises(MeterstreamError, match=r"cannot use the table .*totals"):
         open_curated(lake.place).totals(day(0), day(1))
-    shutil.rmtree(Path(lake.place, "carries"))
-    with pytest.raises(MeterstreamError, match="carries is gone"):
+    shutil.rmtree(Path(lake.place, "snapshots"))
+    with pytest.raises(MeterstreamError, match="snapshots is gone"):
         lake.build()
 
 

@@ -89,7 +89,7 @@ def test_the_lake_equals_the_batch_on_more_logs(log, method, data):
 @pytest.mark.slow
 @settings(max_examples=_EXAMPLES // 12)
 @given(series("a", "", 8), st.data())
-def test_a_replay_that_stops_early_misses_nothing(drawn, data):
+def test_a_replay_leaves_the_snapshots_of_one_pass(drawn, data):
     """A meter that is read for weeks, with latecomers and rulings long before its end."""
     faulty, facts = drawn
     spread = [
@@ -110,12 +110,12 @@ def test_a_replay_that_stops_early_misses_nothing(drawn, data):
         nightly.assert_equals_batch()
         at_once.ingest(record.value for record in nightly.log)
         at_once.build()
-        # A stale carry would show in the figures only once a later replay started from it.
-        assert _carries(nightly) == _carries(at_once)
+        # A stale snapshot would show in the figures only once a later replay started from it.
+        assert _snapshots(nightly) == _snapshots(at_once)
 
 
-def _carries(lake):
-    newest = lake.table("carries").sort("date", "build").unique("date", keep="last")
+def _snapshots(lake):
+    newest = lake.table("snapshots").sort("date", "build").unique("date", keep="last")
     return newest.sort("date").drop("build").rows()
 
 

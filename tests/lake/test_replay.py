@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from meterstream.lake import raw, replay, workspace
+from meterstream.lake import history, raw, spill, workspace
 from tests.lake.lakes import Lake, at, day, hourly, reading, record
 
 DAYS = 12
@@ -17,15 +17,14 @@ def restated(lake):
     return [(meter, start.date(), *rest) for meter, start, *rest in picked.rows()]
 
 
-def test_a_late_reading_replays_its_meter_until_the_carries_agree(lake):
+def test_a_late_reading_replays_its_meter_from_the_snapshot_before(lake):
     lake.ingest(hourly("a", [hour for hour in HOURS if hour != 48]) + hourly("b", HOURS))
     lake.build()
     before = lake.versions()
     lake.ingest([reading("a", 48, 1047.5), *hourly("a", [HOURS[-1] + 1])])
     report = lake.build()
     lake.assert_equals_batch()
-    # 1.5 in an hour is a new pace, which every later carry holds.
-    assert report.replayed >= len(HOURS) - 48
+    assert report.replayed == HOURS[-1] + 1 - 24
     assert restated(lake) == [
         ("a", day(1), 24, Decimal("23.5"), "late reading"),
         ("a", day(2), 24, Decimal("24.5"), "late reading"),
@@ -35,17 +34,17 @@ def test_a_late_reading_replays_its_meter_until_the_carries_agree(lake):
     lake.ingest([reading("a", 100.5, 1100.5), *hourly("a", [HOURS[-1] + 2])])
     report = lake.build()
     lake.assert_equals_batch()
-    assert report.replayed == 2 * 24 + 1 + 2
+    assert report.replayed == HOURS[-1] + 2 - 96 + 1
     assert (report.revised, report.restated) == ([day(4), day(DAYS)], 1)
 
 
 def test_later_witnesses_withdraw_a_reading_of_an_earlier_night(lake):
-    lake.ingest([*hourly("a", range(24)), reading("a", 24, 1500)])
+    lake.ingest([*hourly("a", range(24)), reading("a", 24, 1030)])
     lake.build()
     lake.ingest(hourly("a", range(25, 49)))
     lake.build()
     lake.assert_equals_batch()
-    assert restated(lake) == [("a", day(0), 500, 24, "late reading")]
+    assert restated(lake) == [("a", day(0), 30, 24, "late reading")]
 
 
 def test_a_meter_that_resumes_fills_its_gap_and_is_no_longer_missing(lake):
@@ -108,8 +107,9 @@ def test_the_size_of_shares_changes_nothing(lake, monkeypatch, few):
     for module, name, size in (
         (raw, "RECORDS_IN_AN_INGEST", 100),
         (raw, "_RECORDS_AT_A_TIME", 200),
-        (replay, "_READINGS_AT_A_TIME", 300),
-        (replay, "_CARRIES_AT_A_TIME", 3),
+        (history, "_READINGS_AT_A_TIME", 300),
+        (history, "_SNAPSHOTS_AT_A_TIME", 3),
+        (spill, "ROWS_AT_A_TIME", 5),
         (workspace, "_FEW", few),
     ):
         monkeypatch.setattr(module, name, size)

@@ -1,4 +1,4 @@
-"""Who was expected and had no figure for a whole month, which finer totals cannot tell."""
+"""Gives `metering.derived.completeness` what it needs, without reading any consumption."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,17 +8,38 @@ import polars as pl
 
 from meterstream.lake.curated import Curated
 from meterstream.lake.dates import Dates
-from meterstream.lake.publication import attended
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.results import QUALITIES
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.derived.completeness import completeness_of
+from meterstream.metering.results import QUALITIES, Results
 
 _GROUP = ("region", "register", "unit")
 
 
+def with_completeness(
+    totals: pl.DataFrame,
+    series: pl.DataFrame,
+    silences: pl.DataFrame,
+    facts: pl.DataFrame,
+    calendar: Calendar,
+    span_ms: range,
+) -> pl.DataFrame:
+    """Totals with `reported` and `expected`. Of all rows, that needs only each series' first."""
+    firsts = series.drop_nulls("first_row_ms").select(
+        "meter", window_start=calendar.moment(pl.col("first_row_ms"))
+    )
+    empty = Results.joined([], calendar.timezone)
+    results = replace(empty, consumption=firsts, totals=totals, silences=silences)
+    return completeness_of(results, facts, calendar, span_ms).totals
+
+
 def monthly_absences(curated: Curated, days: Iterable[date]) -> pl.DataFrame:
-    """`month`, `region`, `register`, `unit` and `absent`, for each total in those days' months."""
+    """`month`, `region`, `register`, `unit` and `absent`, for each total in those days' months.
+
+    Finer totals cannot tell who had no figure for a whole month.
+    """
     calendar = replace(curated.method.calendar, window="month")
     months, firsts = Dates(calendar), sorted({day.replace(day=1) for day in days})
     workspace = Workspace(curated.location, curated.manifest)
@@ -31,8 +52,8 @@ def monthly_absences(curated: Curated, days: Iterable[date]) -> pl.DataFrame:
         window_start=calendar.moment(pl.col("month").replace_strict(starts_ms)),
         **dict.fromkeys(QUALITIES, 0),
     )
-    series, silences = workspace.series.read(), workspace.silences.read()
+    series, silences = workspace.series.read(), curated.findings("silences")
     facts = Statements(workspace.facts.read(), workspace.build).after
     span_ms = range(starts_ms[firsts[0]], months.end_ms(months.number(firsts[-1])))
-    totals = attended(nobody, series, silences, facts, calendar, span_ms)
+    totals = with_completeness(nobody, series, silences, facts, calendar, span_ms)
     return totals.select("month", *_GROUP, absent="expected")

@@ -1,0 +1,166 @@
+"""Puts the series that have new readings or facts through the core, and collects what changes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from meterstream.lake.curated import FINDINGS
+from meterstream.lake.history import LakeHistory
+from meterstream.lake.spill import Spill
+from meterstream.lake.statements import Statements
+from meterstream.lake.workspace import KNOWN_SERIES, Workspace
+from meterstream.metering.calendar import END_MS
+from meterstream.metering.columns import as_frame
+from meterstream.metering.core.records import SeriesFact
+from meterstream.metering.core.revise import Revision
+from meterstream.metering.core.run import Known
+from meterstream.metering.facts import series_facts
+from meterstream.metering.native import Records
+from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers
+from meterstream.metering.outputs import Outputs
+from meterstream.metering.replay import Stretch, replay
+from meterstream.metering.results import schemas
+
+Progress = Callable[[int, int], None]
+
+_NOTHING = Known(SeriesFact.none(), below_offset=0)
+
+
+@dataclass(frozen=True)
+class Revised:
+    # Consumption rows with their `date`. Those that no longer hold have `holds` false.
+    rows: Spill[date]
+    series: pl.DataFrame  # all, as KNOWN_SERIES
+    silences: pl.DataFrame  # all
+    completeness_from_ms: int = END_MS  # who was expected before this instant has not changed
+    replayed: int = 0  # readings
+
+
+@contextmanager
+def revised(
+    workspace: Workspace,
+    series: pl.DataFrame,
+    news: pl.DataFrame,
+    facts: Statements,
+    on_progress: Progress,
+) -> Iterator[Revised]:
+    """Bring the series, their snapshots and the `FINDINGS` up to date.
+
+    `news` sums up the new readings, as `NEWS`. A series that had none before starts from nothing.
+    """
+    schema = workspace.consumption.schema | {"holds": pl.Boolean()}
+    with closing(Spill[date](schema, "date")) as rows:
+        series = _with_news(series, news, facts.news)
+        if series["news_ms"].is_not_null().any():
+            yield _Reviser(workspace, series, facts, rows).run(on_progress)
+        else:
+            known = series.select(KNOWN_SERIES.names())
+            yield Revised(rows, known, workspace.findings["silences"].read(), facts.news_ms)
+
+
+def _with_news(series: pl.DataFrame, news: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+    """Series that take their new readings in. `news_ms` is null where nothing can change."""
+    added = news.group_by("series").agg(
+        from_ms=pl.min("oldest_ms"), to_ms=pl.max("newest_ms"), added=pl.sum("count")
+    )
+    stated = (
+        facts.join(series.select("series", "meter", own="register"), on="meter")
+        .filter(pl.col("register").is_null() | (pl.col("register") == pl.col("own")))
+        .group_by("series")
+        .agg(pl.min("valid_from_ms"))
+    )
+    reaches_readings = pl.col("valid_from_ms") <= pl.col("newest_ms")
+    return (
+        series.join(added, on="series", how="left")
+        .join(stated, on="series", how="left")
+        .with_columns(
+            news_ms=pl.min_horizontal("from_ms", pl.when(reaches_readings).then("valid_from_ms")),
+            known_until_ms="newest_ms",
+            oldest_ms=pl.min_horizontal("oldest_ms", "from_ms"),
+            newest_ms=pl.max_horizontal("newest_ms", "to_ms"),
+            count=pl.sum_horizontal("count", "added"),
+        )
+        .sort("series")
+    )
+
+
+class _Reviser:
+    def __init__(
+        self, workspace: Workspace, series: pl.DataFrame, facts: Statements, rows: Spill[date]
+    ) -> None:
+        self._workspace, self._series, self._facts, self._rows = workspace, series, facts, rows
+        is_afresh = series["known_until_ms"].is_null().all()
+        self._history = LakeHistory(workspace, series, 0 if is_afresh else workspace.build)
+        self._due, texts = series.drop_nulls("news_ms"), self._history.texts
+        self._after = Known(series_facts(facts.after, self._due, texts))
+        before = Known(series_facts(facts.before, self._due, texts), workspace.build)
+        self._before = _NOTHING if is_afresh else before
+        numbers = SeriesNumbers(series.select(SERIES_NAMES.names()).iter_rows())
+        self._outputs = Outputs(numbers, texts, workspace.method.calendar)
+        self._first_row_ms = series["first_row_ms"].fill_null(END_MS).to_numpy().copy()
+
+    def run(self, on_progress: Progress) -> Revised:
+        old_findings, new_findings, lost_first, done = [], [], [], 0
+        on_progress(done, len(self._due))
+        for revision in self._replay(self._due, self._before):
+            self._history.keep(revision.snapshots)
+            self._spill(revision.old_rows, holds=False)
+            self._spill(revision.new_rows, holds=True)
+            old_findings.append(self._frames(revision.old_findings))
+            new_findings.append(self._frames(revision.new_findings))
+            lost_first += self._move_first_rows(revision)
+            on_progress(done := done + len(revision.series), len(self._due))
+        self._find_first_rows(lost_first)
+        self._history.flush()
+        first_row_ms = pl.Series(self._first_row_ms).replace(END_MS, None)
+        moved = self._series.with_columns(now_ms=first_row_ms).filter(
+            pl.col("now_ms").ne_missing(pl.col("first_row_ms"))
+        )
+        series = self._series.with_columns(first_row_ms=first_row_ms).select(KNOWN_SERIES.names())
+        self._workspace.series.replace(series)
+        instants_ms, kept = [moved["now_ms"], moved["first_row_ms"]], {}
+        for name, table in self._workspace.findings.items():
+            old, new = (pl.concat(f[name] for f in found) for found in (old_findings, new_findings))
+            if name == "silences":
+                instants_ms += [rows["last_at"].to_physical() for rows in (old, new)]
+            elif old.is_empty() and new.is_empty():
+                continue
+            stays = table.read().join(old, on=old.columns, how="anti", nulls_equal=True)
+            kept[name] = pl.concat([stays, new])
+            table.replace(kept[name])
+        from_ms = min([self._facts.news_ms, *pl.concat(instants_ms).drop_nulls().bottom_k(1)])
+        return Revised(self._rows, series, kept["silences"], from_ms, self._history.replayed)
+
+    def _replay(self, series: pl.DataFrame, before: Known) -> Iterator[Revision]:
+        due = series.select(Stretch.dtype.names).cast(pl.Int64).to_numpy(order="c")
+        stretches = np.ascontiguousarray(due).reshape(-1).view(Stretch.dtype)
+        history, method = self._history, self._workspace.method
+        return replay(history, stretches, before, self._after, history.cuts, history.texts, method)
+
+    def _spill(self, rows: Records, holds: bool) -> None:
+        if len(rows):
+            schema = schemas(self._workspace.method.calendar.timezone)["consumption"]
+            frame = as_frame(self._outputs.consumption(rows), schema)
+            self._rows.add(self._workspace.dates.dated(frame).with_columns(holds=holds))
+
+    def _frames(self, findings: Records) -> dict[str, pl.DataFrame]:
+        return {name: self._outputs.frame(name, findings) for name in FINDINGS}
+
+    def _move_first_rows(self, revision: Revision) -> list[int]:
+        """Returns the series that have lost their first row, and gained none as early."""
+        old, new, first_ms = revision.old_rows, revision.new_rows, self._first_row_ms
+        gone = old.compress(old["start_ms"] == first_ms[old["series"]])
+        first_ms[gone["series"]] = END_MS
+        np.minimum.at(first_ms, new["series"], new["start_ms"])
+        lost: list[int] = gone["series"][first_ms[gone["series"]] > gone["start_ms"]].tolist()
+        return lost
+
+    def _find_first_rows(self, series: list[int]) -> None:
+        """Their next row may not have changed, and then no revision has named it."""
+        whole = self._series[sorted(series)].with_columns(news_ms="oldest_ms")
+        for revision in self._replay(whole, _NOTHING):
+            self._move_first_rows(revision)
