@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.core.records import Reading
 from meterstream.metering.core.snapshot import join
 from meterstream.metering.core.sorting import by_series, order_by
@@ -60,7 +60,7 @@ class Segments:
     ) -> tuple[int, Records]:
         """As `History.readings`, for series of one bucket."""
         bucket, places = int(series[0]) // self._bucket_size, series % self._bucket_size
-        wanted_after_ms = np.full(self._bucket_size, until_ms.max())
+        wanted_after_ms = np.full(self._bucket_size, END_MS)
         wanted_after_ms[places] = after_ms
         count, parts, loaded = len(series), [Reading.none()], 0
         for first_ms, last_ms in self._spans(after_ms, until_ms):
@@ -69,7 +69,7 @@ class Segments:
                 loaded += len(parts[-1])
                 while loaded > _MOST_READINGS_LOADED and count > 1:  # leave half for later
                     count //= 2
-                    wanted_after_ms[places[count] :] = until_ms.max()
+                    wanted_after_ms[places[count] :] = END_MS
                     parts = [part.compress(part["series"] < series[count]) for part in parts]
                     loaded = sum(map(len, parts))
         return count, by_series(join(parts))

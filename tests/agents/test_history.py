@@ -137,6 +137,16 @@ def test_a_strike_behind_the_horizon_is_an_alert_and_casts_doubt(start):
     assert partition.differences_from_batch() == []
 
 
+def test_a_revision_leaves_out_the_newer_readings_of_meters_that_are_not_due(start):
+    partition, others = start(), ("before", "m", "after")
+    partition.feed(*(reading(h, meter=m) for m in others for h in (0, 24, 30 if m == "m" else 40)))
+    partition.feed(FLUSH)
+    partition.feed(reading(27, 129), tick_value())
+
+    assert rows(partition).filter(meter="m")["readings"].to_list() == [1, 2]
+    assert partition.differences_from_batch() == []
+
+
 @pytest.fixture
 def unpacked(monkeypatch):
     """The counts of records in each value that is read."""

@@ -38,5 +38,5 @@ def test_readings_are_counted_by_the_clock_however_the_log_is_cut(tmp_path, size
         partition.reload()
 
     edges = [*map(str, bin_edges(SETTINGS.grace)), "more"]
-    counts = zip(edges, partition.ledger.head.counts.lateness, strict=True)
+    counts = zip(edges, partition.meters.head.counts.lateness, strict=True)
     assert {edge: n for edge, n in counts if n} == {"0s": 3, "90min": 1, "2h": 2, "more": 1}
