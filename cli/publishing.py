@@ -81,6 +81,7 @@ def publish(
     from itertools import chain
 
     from meterstream.cli.terminal import watched
+    from meterstream.files.intervals import trusting
     from meterstream.files.piping import stream_readings
     from meterstream.jobs import live
     from meterstream.jobs.batch import read_inputs
@@ -102,14 +103,17 @@ def publish(
     async def job(watcher: Watcher) -> str:
         calendar = choices.over(await live.options_in_force(connection, topics)).method().calendar
         delivery = delivery_choices.over(Delivery(network.seed), calendar)
-        inputs = read_inputs(() if is_pipe else files, fact_files, read_options, calendar)
+        options = read_options
+        if files and not options.trust_index:
+            options = trusting(options, await live.facts_in_force(connection, topics))
+        inputs = read_inputs(() if is_pipe else files, fact_files, options, calendar)
         live_parts = as_time_passes(network, calendar) if seeded else iter(())
         if lifelike:
             live_parts = made_lifelike(live_parts, network.seed, calendar)
         if is_pipe:
             # Not sys.stdin, whose lock the interpreter would wait for on its way out.
             pipe = io.BufferedReader(io.FileIO(0, closefd=False))
-            live_parts = stream_readings(pipe, read_options, calendar)
+            live_parts = stream_readings(pipe, trusting(options, inputs.facts), calendar)
         source = delivery.deliver(chain([inputs], live_parts), calendar)
         rows = len(inputs.readings) + len(inputs.facts) + len(inputs.set_aside)
         total = None if seeded or is_pipe else rows

@@ -59,7 +59,8 @@ def reading_options(command: Callable[..., Result]) -> Callable[..., Result]:
 
     @wraps(command)
     def with_read_options(*args: Any, **kwargs: Any) -> Result:
-        given = {option.name: kwargs.pop(option.name) for option in fields(ReadOptions)}
+        names = (option.name for option in fields(ReadOptions) if option.name != "directed")
+        given = {name: kwargs.pop(name) for name in names}
         given["columns"] = parse_columns(given["columns"])
         return command(*args, read_options=ReadOptions(**given), **kwargs)
 

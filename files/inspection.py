@@ -10,13 +10,20 @@ from meterstream.files.options import ReadOptions
 from meterstream.files.reading import inputs_of, read_tables
 from meterstream.files.sources import STDIN, find_sources
 from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Calendar, Duration
-from meterstream.metering.inputs import SERIES, origin_text
+from meterstream.metering.evaluation import with_base_units
+from meterstream.metering.inputs import origin_text
+from meterstream.metering.numbering import SERIES_NAMES
 
 _SHOWN = 5
+_SERIES = SERIES_NAMES.names()
 
 
 def inspect_files(
-    paths: Sequence[Path], options: ReadOptions, calendar: Calendar, now_ms: int
+    paths: Sequence[Path],
+    options: ReadOptions,
+    calendar: Calendar,
+    now_ms: int,
+    further_arguments: Sequence[str] = (),
 ) -> str:
     """A report whose last line is the command that computes from these files, quoted for a shell.
 
@@ -27,15 +34,20 @@ def inspect_files(
     lines = []
     for table in tables:
         lines += [table.name, *(f"  {trait}: {value}" for trait, value in table.traits.items())]
-    lines += [
-        "",
-        *_overview(inputs.readings, calendar),
-        *_doubts(inputs.readings, inputs.set_aside),
-    ]
+    readings = _in_base_units(inputs.readings)
+    lines += ["", *_overview(readings, calendar), *_doubts(readings, inputs.set_aside)]
     # A terminal would obey the control characters in a file.
     shown = ["".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines]
-    command = shlex.join(_command(paths, options, calendar))
+    command = shlex.join([*_command(paths, options, calendar), *further_arguments])
     return "\n".join([*shown, "", "To compute consumption:", f"  {command}"])
+
+
+def _in_base_units(readings: pl.DataFrame) -> pl.DataFrame:
+    """Add a `size` by which 124 m3 compares as above 112,000 l."""
+    scale = pl.lit(1000, pl.Int64).pow(pl.col("power")).cast(pl.Int128)
+    return with_base_units(readings).with_columns(
+        size=pl.col("index_micro").cast(pl.Int128) * scale
+    )
 
 
 def _overview(readings: pl.DataFrame, calendar: Calendar) -> Iterator[str]:
@@ -47,10 +59,14 @@ def _overview(readings: pl.DataFrame, calendar: Calendar) -> Iterator[str]:
         if len(names) and names.to_list() != [""]:
             listed = ", ".join(map(repr, names.head(_SHOWN))) + ", ..." * (len(names) > _SHOWN)
             yield f"{column}s: {len(names):,} ({listed})"
+    mixed = readings.group_by(_SERIES).agg(pl.n_unique("unit")).filter(pl.col("unit") > 1)
+    if len(mixed):
+        example = mixed["meter"].min()
+        yield f"series whose units will be converted: {len(mixed):,}, such as {example!r}"
     edges = readings.select(first=pl.min("at_ms"), last=pl.max("at_ms")).row(0)
     first, last = (calendar.local(at_ms).isoformat(timespec="seconds") for at_ms in edges)
     yield f"times: {first} to {last} (those with no offset are read in {calendar.timezone})"
-    gaps = readings.select(pl.col("at_ms").sort().diff().over(SERIES)).filter(pl.col("at_ms") > 0)
+    gaps = readings.select(pl.col("at_ms").sort().diff().over(_SERIES)).filter(pl.col("at_ms") > 0)
     if len(gaps):
         usual_ms, longest_ms = gaps.select(usual=pl.median("at_ms"), longest=pl.max("at_ms")).row(0)
         yield f"cadence: usually {_roughly(usual_ms)} apart, at most {_roughly(longest_ms)}"
@@ -68,10 +84,10 @@ def _doubts(readings: pl.DataFrame, set_aside: pl.DataFrame) -> Iterator[str]:
         yield f"  {reason}: {len(rows):,}"
         for origin, detail in rows.select("origin", "detail").head(_SHOWN).iter_rows():
             yield f"    {origin}: {detail}"
-    ordered = readings.sort(*SERIES, "at_ms", "installed", "index_micro")
-    same_series = pl.all_horizontal(pl.col(SERIES) == pl.col(SERIES).shift())
+    ordered = readings.sort(*_SERIES, "at_ms", "installed", "size")
+    same_series = pl.all_horizontal(pl.col(_SERIES) == pl.col(_SERIES).shift())
     comparable = same_series & ~pl.col("installed") & ~pl.col("removed").shift()
-    same_time, step = pl.col("at_ms").diff() == 0, pl.col("index_micro").diff()
+    same_time, step = pl.col("at_ms").diff() == 0, pl.col("size") - pl.col("size").shift()
     for kind, applies in {
         "repeated exactly": same_time & (step == 0),
         "with another index for the same time": same_time & (step != 0),

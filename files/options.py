@@ -49,6 +49,8 @@ class ReadOptions:
     encoding: str | None = None
     sheets: tuple[str, ...] = ()
     trust_index: bool = False  # read an index even if it looks like interval consumption
+    # The same for each meter and register, or None for all its registers, with a stated direction.
+    directed: frozenset[tuple[str, str | None]] = frozenset()
 
     def __post_init__(self) -> None:
         keys = dict.fromkeys(READING_KEYS + METER_KEYS)
@@ -90,6 +92,11 @@ class FactFiles:
 
     def __bool__(self) -> bool:
         return bool(self.paths)
+
+    def arguments(self) -> list[str]:
+        """The command-line arguments that name these files."""
+        pairs = (("--meters", self.meters), ("--corrections", self.corrections))
+        return [word for option, path in pairs if path for word in (option, str(path))]
 
     @property
     def paths(self) -> list[Path]:

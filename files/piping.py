@@ -54,8 +54,8 @@ def stream_readings(
             earlier = pl.concat([earlier.filter(recent), rows.undecided])
             placed = decided(earlier, readings, calendar).tail(len(rows.undecided))
             readings = pl.concat([readings, placed])
-        if count == 0 and not options.trust_index:
-            refuse_interval_consumption(readings, STDIN_NAME)
+        if count == 0:
+            refuse_interval_consumption(readings, STDIN_NAME, options)
         if len(rows.set_aside) or len(readings):
             yield Inputs(readings=readings, set_aside=rows.set_aside)
 

@@ -78,6 +78,5 @@ def _table(
     if len(aside) and not usable and not aside["reason"].is_in(_UNDERSTOOD).any():
         origin, detail = aside.select("origin", "detail").row(0)
         raise BadInputError(f"no row of {name} can be read. At {origin}, {detail}")
-    if not options.trust_index:
-        refuse_interval_consumption(rows.readings, name)
+    refuse_interval_consumption(rows.readings, name, options)
     return Table(name, reader.traits, rows)

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.files.corrections import read_corrections
+from meterstream.files.intervals import trusting
 from meterstream.files.meters import read_meters
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings
@@ -23,14 +24,19 @@ from meterstream.metering.reference import compute
 def read_inputs(
     files: Sequence[Path], fact_files: FactFiles | None, options: ReadOptions, calendar: Calendar
 ) -> Inputs:
-    facts = [FACTS.to_frame()]
-    if fact_files and fact_files.meters:
-        facts.append(read_meters(fact_files.meters, options, calendar))
-    if fact_files and fact_files.corrections:
-        facts.append(read_corrections(fact_files.corrections, options, calendar))
-    now_ms = time.time_ns() // 1_000_000
+    facts = read_facts(fact_files or FactFiles(), options, calendar)
+    now_ms, options = time.time_ns() // 1_000_000, trusting(options, facts)
     inputs = read_readings(files, options, calendar, now_ms) if files else Inputs()
-    return replace(inputs, facts=pl.concat(facts))
+    return replace(inputs, facts=facts)
+
+
+def read_facts(fact_files: FactFiles, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
+    facts = [FACTS.to_frame()]
+    if fact_files.meters:
+        facts.append(read_meters(fact_files.meters, options, calendar))
+    if fact_files.corrections:
+        facts.append(read_corrections(fact_files.corrections, options, calendar))
+    return pl.concat(facts)
 
 
 def with_sources(outcome: Outcome, inputs: Inputs, paths: Sequence[Path]) -> Outcome:

@@ -5,17 +5,20 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 
+import polars as pl
 from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress, read_progress
+from meterstream.broker.row_records import stated_facts
 from meterstream.broker.topics import Role, Topics, ensure_topics, group_members, partition_count
-from meterstream.jobs.snapshot import Snapshot, read_snapshot
+from meterstream.jobs.snapshot import Snapshot, read_output, read_snapshot
 from meterstream.jobs.topology import REACH_LIMIT_S
 from meterstream.jobs.waiting import wait_for_emit
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.facts import STATED_FACTS
 from meterstream.producers.publishing import Publisher, open_publisher
 from meterstream.tables.position import require_same_options
 
@@ -34,6 +37,14 @@ async def last_progress(connection: Connection, topics: Topics) -> Progress | No
 async def options_in_force(connection: Connection, topics: Topics) -> Mapping[str, str]:
     progress = await last_progress(connection, topics)
     return progress.options if progress else {}
+
+
+async def facts_in_force(connection: Connection, topics: Topics) -> pl.DataFrame:
+    """The `STATED_FACTS` that the workers have taken in."""
+    if (progress := await last_progress(connection, topics)) is None:
+        return STATED_FACTS.to_frame()
+    history = await read_output(connection, topics, progress, Role.FACTS)
+    return stated_facts(history.unique("key", keep="last").filter(~pl.col("withdrawn")))
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.broker.source_records import fact_values, reading_values, set_aside_values
+from meterstream.files.intervals import trusting
 from meterstream.files.options import ReadOptions
 from meterstream.files.reading import inputs_of, read_tables
 from meterstream.files.sources import Source, find_sources
@@ -48,7 +49,8 @@ def read_arrival(
         content = _content(source)
         if raw.mark(f"file {(digest := sha256(content).hexdigest())}") is None:
             new.setdefault(digest, Source(source.name, content))
-    inputs = inputs_of(read_tables(new.values(), options, calendar, now_ms), calendar)
+    tables = read_tables(new.values(), trusting(options, facts), calendar, now_ms)
+    inputs = inputs_of(tables, calendar)
     values, marks = [pl.Series(dtype=pl.String)], {f"file {digest}": 1 for digest in new}
     is_ruling = facts["fact"] == Fact.RULING
     for mark, some in (("last meters file", ~is_ruling), ("last corrections file", is_ruling)):

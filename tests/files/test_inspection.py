@@ -10,6 +10,7 @@ from meterstream.cli.inspect import inspect
 from meterstream.cli.reading import reading_options
 from meterstream.files.options import ReadOptions
 from meterstream.metering.errors import BadInputError
+from tests.files.samples import HEAD, with_indexes
 
 EXPORT = """Ablesung
 Zähler's $id;Datum;Stand (m³)
@@ -75,3 +76,17 @@ def test_a_bad_option_is_refused(arguments, words):
 def test_the_command_imports_nothing_heavy_until_it_runs():
     code = "import sys, meterstream.cli.inspect; sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_indexes_are_compared_across_units_that_convert(save):
+    path = save(HEAD + "m,2025-05-01,1000,l\nm,2025-05-02,2,m3\nm,2025-05-03,1500,l\n")
+    said = CliRunner().invoke(inspect, [str(path)]).output
+    assert "series whose units will be converted: 1, such as 'm'" in said
+    assert "readings lower than the reading before: 1, such as r.csv:4" in said
+
+
+def test_a_stated_direction_counts_as_it_does_in_the_batch(save):
+    meters = save("meter,direction\nm,both\n", "m.csv")
+    arguments = [str(save(with_indexes(9, 3, 8, 2, 7, 1, 6))), "--meters", str(meters)]
+    assert isinstance(CliRunner().invoke(inspect, arguments[:1]).exception, BadInputError)
+    assert CliRunner().invoke(inspect, arguments).output.endswith(f"--meters {meters}\n")

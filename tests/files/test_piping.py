@@ -7,8 +7,11 @@ import pytest
 from meterstream.files import limits
 from meterstream.files.options import ReadOptions
 from meterstream.files.piping import stream_readings
+from meterstream.jobs.batch import batch
 from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Method
 from meterstream.metering.inputs import Inputs
+from meterstream.metering.results import as_text
 from tests.files.samples import BERLIN, CLEAN, CLEAN_ROWS, HEAD, NOW_MS, reasons, rows, times
 
 MESSAGE = '{{"media":"water","id":"01","total_m3":{},"timestamp":"2025-05-13T09:00:00Z"}}\n'.format
@@ -81,9 +84,9 @@ def test_a_bad_line_costs_only_itself():
 def test_the_autumn_hour_and_a_change_of_unit_are_followed_across_reads():
     lines = ("02:00,1,m3", "02:30,2,m3", "02:00,3,m3", "03:00,4000,l", "03:30,4000.0001,l")
     inputs = piped(HEAD, *(f"m,2025-10-26 {line}\n" for line in lines))
-    assert [at[11:] for at in times(inputs)] == ["00:00", "00:30", "01:00", "02:00"]
-    assert rows(inputs)[-1][2:] == ("4", "m3")
-    assert reasons(inputs) == [("stdin:6", "unreadable")]
+    assert [at[11:] for at in times(inputs)] == ["00:00", "00:30", "01:00", "02:00", "02:30"]
+    (figure,) = as_text(batch(inputs, Method()).results.consumption)["consumption", "unit"].rows()
+    assert figure == ("3000.0001", "l")
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
-import random
-
 import pytest
 
+from meterstream.jobs.batch import batch
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.results import KEYS
-from tests.files.samples import HEAD, NOW_MS, indexes, reasons, rows, with_indexes
+from meterstream.metering.evaluation import Method
+from meterstream.metering.results import KEYS, as_text
+from tests.files.samples import HEAD, NOW_MS, indexes, reasons, rows
 
 FULL = "meter,at,index,unit,register,region,received_at,estimated,event\n"
 
@@ -119,41 +119,16 @@ def test_a_wide_file_has_a_column_per_register_or_per_meter(read, options, serie
 )
 def test_a_change_of_unit_is_converted_without_losing_digits(read, readings, expected):
     lines = "".join(f"m,2025-05-0{day},{text}\n" for day, text in enumerate(readings, 1))
-    found = rows(read(f"{HEAD}{lines}other,2025-05-09,7,l\n"))
-    assert [row[2:] for row in found] == [*expected, ("7", "l")]
+    results = batch(read(f"{HEAD}{lines}other,2025-05-09,7,l\n"), Method(judging=False)).results
+    # Each series' last index is in its silence, and each earlier one starts a day.
+    found = [
+        *as_text(results.consumption)["index_start", "unit"].rows(),
+        *as_text(results.silences.sort("last_at"))["last_index", "unit"].rows(),
+    ]
+    assert found == [*expected, ("7", "l")]
 
 
-def test_a_reading_too_large_once_converted_is_set_aside(read):
+def test_a_reading_too_large_once_converted_is_rejected(read):
     inputs = read(HEAD + "m,2025-05-01,1,Wh\nm,2025-05-02,99999999999,MWh\n")
-    assert reasons(inputs) == [("r.csv:3", "too_large")]
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        [31, 28, 25, 18, 14, 12, 13, 11, 16, 22, 27, 33],
-        random.Random(1).choices([0, 0, 0, 2, 5, 9, 14, 40, 120], k=200),
-        [500 + abs(12 - hour % 24) * 9 for hour in range(96)],
-    ],
-    ids=["a year of months", "water by the hour", "a smooth load"],
-)
-def test_interval_consumption_is_refused(read, values):
-    with pytest.raises(BadInputError, match=r"consumption.*--trust-index"):
-        read(with_indexes(*values))
-    assert len(read(with_indexes(*values), trust_index=True).readings) == len(values)
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        [value for n in range(50) for value in (5000 + n, 0)],
-        [20_005 - n % 2 for n in range(50)],
-        [(5000 + n) * (1000 if n % 3 == 1 else 1) for n in range(60)],
-        [17 if n % 4 == 1 else 5000 for n in range(60)],
-        [7000, 7010, 7022, 250, 261, 270, 283, 5, 9],
-        [n * 700 % 10_000 for n in range(200)],
-    ],
-    ids=["zeros", "wobble", "misreads", "idle with strays", "exchanges", "wraps"],
-)
-def test_a_faulty_index_is_not_taken_for_interval_consumption(read, values):
-    assert len(read(with_indexes(*values)).readings) == len(values)
+    rejected = batch(inputs, Method()).results.rejected
+    assert rejected["origin", "reason"].rows() == [("r.csv:3", "too_large")]
