@@ -10,7 +10,11 @@ from meterstream.jobs.delivery import Delivery
 from meterstream.metering.calendar import moment_text
 from meterstream.metering.results import QUALITIES, as_text
 
-_MOST_LISTED = 50
+_MOST_LISTED, _MOST_NAMED = 50, 10
+_UNDECLARED = {
+    "backwards": ("Running backwards", "both"),
+    "resetting": ("Starting again from zero", "resetting"),
+}
 
 
 def echo_summary(delivery: Delivery, folder: Path) -> None:
@@ -19,13 +23,14 @@ def echo_summary(delivery: Delivery, folder: Path) -> None:
     rows, too_late = results.consumption, (outcome.late["what"] == "reading").sum()
     fates = f"{tally.used:,} used, {tally.repeated:,} repeated, {tally.rejected:,} rejected"
     _line("Readings", fates + (f", {too_late:,} too late" if too_late else ""))
-    reasons = (
-        results.rejected["reason"].value_counts().sort("count", "reason", descending=[True, False])
-    )
-    if len(reasons):
-        _line("Rejected", ", ".join(f"{count:,} {reason}" for reason, count in reasons.rows()))
-    if len(results.breaks):
-        _line("Breaks", f"{len(results.breaks):,}, whose spans are not booked")
+    if len(results.rejected):
+        _line("Rejected", _counted(results.rejected["reason"]))
+    is_return = results.breaks["kind"] == "return"
+    if len(unbooked := results.breaks["kind"].filter(~is_return)):
+        _line("Breaks", f"{len(unbooked):,}, whose spans are not booked: {_counted(unbooked)}")
+    if is_return.any():
+        _line("Returns", f"{is_return.sum():,} to an earlier line, which put the total right")
+    _echo_alerts(results.alerts)
     extent = ""
     if len(rows):
         first, last = rows.select(
@@ -58,6 +63,25 @@ def echo_differences(differences: pl.DataFrame) -> None:
     echo_table(differences.head(_MOST_LISTED).rename({"found": "stream", "expected": "batch"}))
     if len(differences) > _MOST_LISTED:
         click.echo(f"... and {len(differences) - _MOST_LISTED:,} more")
+
+
+def _echo_alerts(alerts: pl.DataFrame) -> None:
+    if len(alerts):
+        _line("Alerts", _counted(alerts["kind"]))
+    for kind, (habit, direction) in _UNDECLARED.items():
+        # A register that ran backwards until a direction was stated needs nothing more.
+        lasting = pl.col("until").is_null() | (kind != "backwards")
+        meters = alerts.filter(pl.col("kind") == kind, lasting)["meter"].unique().sort()
+        if len(meters):
+            more = f" and {len(meters) - _MOST_NAMED:,} more" * (len(meters) > _MOST_NAMED)
+            _line("", f"{habit}: {', '.join(meters.head(_MOST_NAMED))}{more}")
+            advice = f"In the --meters file, set direction to {direction}"
+            _line("", f"  {advice}, or to forward if the falls are faults.")
+
+
+def _counted(names: pl.Series) -> str:
+    counts = names.alias("name").value_counts().sort("count", "name", descending=[True, False])
+    return ", ".join(f"{count:,} {name}" for name, count in counts.rows())
 
 
 def _line(label: str, text: str) -> None:

@@ -14,14 +14,14 @@ from meterstream.files.writing import OutFormat, check_writable, read_table, wri
 from meterstream.jobs.outcome import Outcome
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.core.records import RULES_VERSION
-from meterstream.metering.derived.changes import restatements
+from meterstream.metering.derived.changes import Edition, restatements
 from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import standing, validity_moments, validity_ms
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.results import Results, schemas
 
-FOLDER_VERSION = 1
+FOLDER_VERSION = 2
 MANIFEST = "manifest.json"
 
 _FACT_TEXTS = ("meter", "register", "fact", "value", "by", "why")
@@ -79,6 +79,7 @@ def deliver(
         "meterstream": version("meterstream"),
         "rules_version": RULES_VERSION,
         "settings": outcome.method.options(),
+        "zone_fingerprint": outcome.method.calendar.zone.fingerprint(),
         "from": destination.from_day and str(destination.from_day),
         "to": destination.to_day and str(destination.to_day),
         "tables": {name: len(rows) for name, rows in delivery.tables.items()},
@@ -164,7 +165,8 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format_version"] > FOLDER_VERSION:
             raise BadInputError(f"{folder} was written by a newer meterstream")
-        return {name: manifest[name] for name in ("settings", "from", "to")}
+        needed = {name: manifest[name] for name in ("settings", "from", "to", "rules_version")}
+        return needed | {"zone_fingerprint": manifest.get("zone_fingerprint")}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise BadInputError(
             f"--since needs a result folder, and {folder / MANIFEST} is unreadable: {error}"
@@ -179,11 +181,20 @@ def _changes(
     if manifest["settings"] != outcome.method.options():
         theirs = " ".join(f"{name}={value}" for name, value in manifest["settings"].items())
         raise BadInputError(f"{since} cannot be compared: it was made with {theirs}")
-    old = read_table(since, "consumption", schemas(calendar.timezone)["consumption"])
+    wanted = schemas(calendar.timezone)
+    old = read_table(since, "consumption", wanted["consumption"])
+    # Only a comparison across rules needs these, so other earlier folders may lack them.
+    rejected, breaks = (
+        wanted[name].to_frame()
+        if manifest["rules_version"] == RULES_VERSION
+        else read_table(since, name, wanted[name])
+        for name in ("rejected", "breaks")
+    )
     first, end = (manifest[k] and date.fromisoformat(manifest[k]) for k in ("from", "to"))
     reported_ms = _span_ms(old, Destination(since, "csv", first, end).limits_ms(calendar))
-    inside = (max(reported_ms.start, limits_ms.start) <= _START_MS) & (
-        min(reported_ms.stop, limits_ms.stop) >= _END_MS
+    # By its middle, so that a window still counts if new zone rules have moved it by an hour.
+    inside = ((_START_MS + _END_MS) // 2).is_between(
+        max(reported_ms.start, limits_ms.start), min(reported_ms.stop, limits_ms.stop)
     )
     stored = pl.Schema(
         dict.fromkeys(_FACT_TEXTS, pl.String())
@@ -192,9 +203,20 @@ def _changes(
     old_facts = read_table(since, "facts", stored, optional=["valid_to"]).with_columns(
         pl.col("register").replace("", None), *validity_ms()
     )
-    return restatements(
+    earlier = Edition(
         old.filter(inside),
-        results.consumption.filter(inside),
         old_facts.select(facts.columns),
-        facts,
+        rejected,
+        breaks,
+        manifest["rules_version"],
+        manifest["zone_fingerprint"],
     )
+    current = Edition(
+        results.consumption.filter(inside),
+        facts,
+        results.rejected,
+        results.breaks,
+        RULES_VERSION,
+        calendar.zone.fingerprint(),
+    )
+    return restatements(earlier, current, calendar)

@@ -1,7 +1,11 @@
 """Which figures have changed since an earlier result, and why."""
 
+from dataclasses import dataclass
+
 import polars as pl
 
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.evaluation import with_base_units
 from meterstream.metering.inputs import SERIES, Fact
 from meterstream.metering.results import KEYS
 
@@ -11,15 +15,24 @@ _SHOWN = ("region", "consumption", "quality")
 _START_MS, _END_MS = (pl.col(name).to_physical() for name in ("window_start", "window_end"))
 
 
-def restatements(
-    old: pl.DataFrame, new: pl.DataFrame, old_facts: pl.DataFrame, new_facts: pl.DataFrame
-) -> pl.DataFrame:
-    """The consumption rows whose region, figure or quality differs. The facts are `FACTS`.
+@dataclass(frozen=True)
+class Edition:
+    """One of the two results that are compared."""
 
-    The cause is read from the evidence: a changed ruling within the same run of changed windows,
-    a changed fact that holds by then, and otherwise a reading that the earlier result lacked.
+    consumption: pl.DataFrame
+    facts: pl.DataFrame  # FACTS
+    rejected: pl.DataFrame
+    breaks: pl.DataFrame
+    rules_version: int
+    zone_fingerprint: str | None  # release 0.1 recorded none
+
+
+def restatements(old: Edition, new: Edition, calendar: Calendar) -> pl.DataFrame:
+    """The consumption rows whose region, figure or quality differs.
+
+    The cause is read from the evidence, as `docs/results.md` describes.
     """
-    rows = _paired(old, new)
+    rows = _paired(old.consumption, new.consumption)
     news = pl.concat(
         one.join(
             other,
@@ -27,28 +40,41 @@ def restatements(
             how="anti",
             nulls_equal=True,
         )
-        for one, other in ((new_facts, old_facts), (old_facts, new_facts))
+        for one, other in ((new.facts, old.facts), (old.facts, new.facts))
     )
     corrected = pl.col("run").is_in(_runs_with_rulings(rows, news).implode())
     remetered, repriced = (
         _differs(*_METERED),
         _differs("consumption") & _restated(news, Fact.MULTIPLIER),
     )
-    wrapped = remetered & _restated(news, Fact.MODULUS)
-    by_facts = repriced | wrapped | (_differs("region") & _restated(news, Fact.REGION))
+    rejudged = (remetered & _restated(news, Fact.MODULUS)) | _restated(news, Fact.DIRECTION)
+    by_facts = repriced | rejudged | (_differs("region") & _restated(news, Fact.REGION))
     is_new = pl.col("old_quality").is_null() | pl.col("new_quality").is_null()
-    by_facts = pl.when(is_new).then(wrapped).otherwise(by_facts)
+    by_facts = pl.when(is_new).then(rejudged).otherwise(by_facts)
+    by_readings = ~corrected & ((remetered & ~rejudged) | ~by_facts)
+    by_rules = pl.lit(False)
+    if old.rules_version != new.rules_version:
+        is_recounted = pl.col("run").is_in(_runs_recounted(rows, old, new).implode())
+        by_rules, by_readings = by_readings & ~is_recounted, by_readings & is_recounted
     causes = {
-        "late reading": ~corrected & ((remetered & ~wrapped) | ~by_facts),
+        "late reading": by_readings,
         "correction": corrected & (remetered | ~by_facts),
         "changed facts": by_facts,
+        "new rules": by_rules,
     }
     named = (pl.when(holds).then(pl.lit(cause)) for cause, holds in causes.items())
-    return rows.filter(_differs(*_SHOWN)).select(
-        *KEYS["consumption"],
-        *(f"{age}_{name}" for name in _SHOWN for age in ("old", "new")),
-        cause=pl.concat_str(named, separator="; ", ignore_nulls=True),
+    has_moved = _moved(rows, calendar) if old.zone_fingerprint != new.zone_fingerprint else False
+    # A row with another window or unit has no counterpart, so nothing else can be said of it.
+    cause = (
+        pl.when(is_new & has_moved)
+        .then(pl.lit("time zone"))
+        .when(is_new & _converted(rows))
+        .then(pl.lit("changed unit"))
+        .otherwise(pl.concat_str(named, separator="; ", ignore_nulls=True))
     )
+    shown = (f"{age}_{name}" for name in _SHOWN for age in ("old", "new"))
+    changed = rows.with_columns(cause=cause).filter(_differs(*_SHOWN))
+    return changed.select(*KEYS["consumption"], *shown, "cause")
 
 
 def _paired(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
@@ -92,3 +118,54 @@ def _runs_with_rulings(rows: pl.DataFrame, news: pl.DataFrame) -> pl.Series:
         pl.col("ruled").is_null() | (pl.col("ruled") == pl.col("register")),
     )
     return near["run"]
+
+
+def _runs_recounted(rows: pl.DataFrame, old: Edition, new: Edition) -> pl.Series:
+    """The runs for which one result had more readings than the other, whatever their verdicts."""
+    runs = rows.group_by("run", "meter", "register").agg(
+        start_ms=_START_MS.min(),
+        end_ms=_END_MS.max(),
+        more=pl.sum("new_readings") - pl.sum("old_readings"),
+    )
+    unbooked = pl.concat(
+        _unbooked(edition).with_columns(more=pl.lit(sign, pl.Int64))
+        for edition, sign in ((old, -1), (new, 1))
+    )
+    inside = unbooked.join(runs.drop("more"), on=("meter", "register")).filter(
+        pl.col("at_ms").is_between("start_ms", "end_ms", closed="right")
+    )
+    counts = pl.concat(some.select("run", "more") for some in (runs, inside))
+    return counts.group_by("run").sum().filter(pl.col("more") != 0)["run"]
+
+
+def _unbooked(edition: Edition) -> pl.DataFrame:
+    """The readings that no row counts: those that were rejected, and those that end a break."""
+    at = pl.col("at").str.to_datetime("%+", time_unit="ms", time_zone="UTC", strict=False)
+    breaks = edition.breaks.filter(pl.col("kind") != "return")
+    return pl.concat(
+        rows.select("meter", pl.col("register").fill_null(""), at_ms=moment.to_physical())
+        for rows, moment in ((edition.rejected, at), (breaks, pl.col("at_after")))
+    )
+
+
+def _converted(rows: pl.DataFrame) -> pl.Series:
+    """Whether each row's window has also changed in a unit that converts into its own."""
+    window = ("meter", "register", "base_unit", "window_start")
+    return with_base_units(rows).select(pl.len().over(window) > 1).to_series()
+
+
+def _moved(rows: pl.DataFrame, calendar: Calendar) -> pl.Expr:
+    """Whether a row overlaps a window that the calendar no longer has."""
+    windows = rows.select(start_ms=_START_MS, end_ms=_END_MS).unique()
+    if windows.is_empty():
+        return pl.lit(False)
+    first_ms, last_ms = windows.select(pl.min("start_ms"), pl.max("end_ms")).row(0)
+    starts_ms = calendar.boundaries(first_ms, last_ms)
+    current = pl.DataFrame({"start_ms": starts_ms[:-1], "end_ms": starts_ms[1:]})
+    gone = windows.join(current, on=("start_ms", "end_ms"), how="anti")
+    overlapping = windows.join_where(
+        gone,
+        pl.col("start_ms") < pl.col("end_ms_right"),
+        pl.col("end_ms") > pl.col("start_ms_right"),
+    )
+    return _START_MS.is_in(overlapping["start_ms"].implode())
