@@ -17,7 +17,7 @@ from meterstream.report.findings import Findings, findings_view
 from meterstream.report.page import page
 from meterstream.report.partitions import lateness_view, partitions_view
 from meterstream.report.timelines import View, meters_view, totals_view
-from meterstream.report.verdicts import breaks_view, rejections_view
+from meterstream.report.verdicts import alerts_view, breaks_view, rejections_view
 
 REPORT = "report.html"
 
@@ -61,6 +61,7 @@ def result_view(delivery: Delivery) -> View:
         "attention": _attention(delivery, marks),
         "rejected": rejections_view(results.rejected),
         "breaks": breaks_view(results.breaks),
+        "alerts": alerts_view(results.alerts),
         "lateness": progress and lateness_view(progress),
         "partitions": progress and partitions_view(progress, {}, {}),
     }
@@ -85,7 +86,10 @@ def _attention(delivery: Delivery, marks: pl.DataFrame) -> View | None:
 def _paged(view: View, marks: pl.DataFrame) -> pl.Series:
     """The meters that get a page: those that a list names, and then the first by id."""
     attention = view["attention"] or {}
-    lists = [view["rejected"], view["breaks"], *map(attention.get, ("silent", "stuck", "flowing"))]
+    lists = [
+        *map(view.get, ("alerts", "rejected", "breaks")),
+        *map(attention.get, ("silent", "stuck", "flowing")),
+    ]
     named = [row["meter"] for each in lists if each for row in each["rows"] if row["meter"]]
     is_named = pl.col("meter").is_in(pl.Series(named, dtype=pl.String).implode())
     sizes = marks.group_by("meter").len().filter(pl.col("len") <= _MOST_SERIES)

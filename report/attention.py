@@ -52,7 +52,8 @@ def attention_view(
     ended = silences.filter(pl.col("resumed_at").is_null())
     silent = ended.filter(~pl.col("removed"), pl.col("last_at").to_physical() <= recent_ms)
     # Nothing is known of the span that a break leaves unbooked.
-    resumed = breaks.group_by(SERIES).agg(resumed_ms=pl.max("at_after").to_physical())
+    unbooked = breaks.filter(pl.col("kind") != "return")
+    resumed = unbooked.group_by(SERIES).agg(resumed_ms=pl.max("at_after").to_physical())
     current = (
         marks.filter(pl.col("last_ms") > recent_ms)
         .join(silent, on=SERIES, how="anti")

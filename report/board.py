@@ -14,10 +14,11 @@ from meterstream.metering.results import schemas
 from meterstream.report.attention import attention_view, joined_marks, marks_of
 from meterstream.report.newest import Newest
 from meterstream.report.timelines import View, meters_view, totals_view
-from meterstream.report.verdicts import REJECTION_COLUMNS, breaks_view, rejections_view
+from meterstream.report.verdicts import REJECTION_COLUMNS, alerts_view, breaks_view, rejections_view
 
-FOLLOWED = (Role.TOTALS, Role.REJECTED, Role.BREAKS, Role.SILENCES, Role.CONSUMPTION)
+FOLLOWED = (Role.TOTALS, Role.REJECTED, Role.BREAKS, Role.ALERTS, Role.SILENCES, Role.CONSUMPTION)
 
+_VERDICTS = (Role.REJECTED, Role.BREAKS, Role.ALERTS)
 _TOTALS_CELLS, _METER_CELLS, _MOST_FOUND = 12_000, 2_000, 50
 _NAMES = (*SERIES, "region", "quality")
 _START_MS = pl.col("window_start").to_physical()
@@ -57,7 +58,7 @@ class Board:
         self._span = totals.select(pl.col("window_start").unique())
         return {
             "totals": totals_view(totals, self._calendar, _TOTALS_CELLS),
-            **self._verdicts(self._rows(Role.REJECTED), self._rows(Role.BREAKS)),
+            **self._verdicts(*map(self._rows, _VERDICTS)),
             "cut_short": sorted(self._cut_short),
         }
 
@@ -72,16 +73,16 @@ class Board:
         }
 
     def meter(self, meter: str) -> View:
-        rows, rejected, breaks = (
+        rows, *verdicts = (
             self._held[role].where(pl.col("meter") == meter)
-            for role in (Role.CONSUMPTION, Role.REJECTED, Role.BREAKS)
+            for role in (Role.CONSUMPTION, *_VERDICTS)
         )
         is_held = self._forgotten_ms[Role.CONSUMPTION] < _START_MS
         rows = rows.filter(is_held).cast(dict.fromkeys(_NAMES, pl.String)).with_columns(_WAS)
         span = pl.concat([self._span.filter(is_held), rows.select("window_start")])
         return {
             **meters_view(rows, self._calendar, _METER_CELLS, span),
-            **self._verdicts(rejected, breaks),
+            **self._verdicts(*verdicts),
         }
 
     def search(self, text: str) -> list[str]:
@@ -89,10 +90,11 @@ class Board:
         found = names.filter(names.str.to_lowercase().str.contains(text.lower(), literal=True))
         return found.unique().bottom_k(_MOST_FOUND).sort().to_list()
 
-    def _verdicts(self, rejected: pl.DataFrame, breaks: pl.DataFrame) -> View:
+    def _verdicts(self, rejected: pl.DataFrame, breaks: pl.DataFrame, alerts: pl.DataFrame) -> View:
         return {
             "rejected": rejections_view(rejected, self._options),
             "breaks": breaks_view(breaks.drop("key", "withdrawn"), self._options),
+            "alerts": alerts_view(alerts.drop("key", "withdrawn"), self._options),
         }
 
     def _parse(self, role: Role, records: Sequence[Record]) -> pl.DataFrame:
@@ -141,5 +143,6 @@ def _schemas(timezone: str) -> dict[Role, pl.Schema]:
         Role.TOTALS: pl.Schema(every["totals"] | {"complete": pl.Boolean()}),
         Role.REJECTED: pl.Schema({name: every["rejected"][name] for name in REJECTION_COLUMNS}),
         Role.BREAKS: every["breaks"],
+        Role.ALERTS: every["alerts"],
         Role.SILENCES: every["silences"],
     }

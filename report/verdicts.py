@@ -1,7 +1,8 @@
-"""Rejections and breaks, each with the command that overrules it."""
+"""Rejections, breaks and alerts, each with the command that overrules it."""
 
 import shlex
 from collections.abc import Sequence
+from decimal import Decimal
 
 import polars as pl
 
@@ -15,6 +16,9 @@ REJECTION_COLUMNS = ("meter", "register", "unit", "at", "index", "reason", "orig
 # A ruling names an instant, so it can neither mend a record nor choose between two at one time.
 _OVERRULED = {Reason.TOO_LOW, Reason.TOO_HIGH, Reason.JUMP, Reason.VOIDED}
 _BREAK_RULINGS = {"jump": Ruling.ACCEPT, "ruled": Ruling.ACCEPT, "restart": Ruling.VOID}
+# A return needs none: voiding its reading would only make the next one the return.
+# The reading to count on from, if a slip's new scale is for good, or a surge was an exchange.
+_NEW_BASELINES = {"slip": "since", "surge": "until"}
 _LONGEST_TEXT = 300
 
 
@@ -34,7 +38,6 @@ def overruling(
 
 def rejections_view(rejected: pl.DataFrame, options: Sequence[str] = ()) -> View:
     """The newest few, first those that an operator can overrule. `options` are for `correct`."""
-    reasons = rejected.group_by("reason").len().sort("len", "reason", descending=[True, False])
     is_judged = pl.col("reason").is_in([reason.value for reason in _OVERRULED])
     order = [is_judged, pl.col("at").fill_null(""), pl.col("meter", "origin").fill_null("")]
     newest = rejected.select(REJECTION_COLUMNS).top_k(MOST_LISTED, by=order)
@@ -44,14 +47,31 @@ def rejections_view(rejected: pl.DataFrame, options: Sequence[str] = ()) -> View
         if row["reason"] in _OVERRULED:
             place = row["meter"], row["register"], row["at"]
             row["command"] = overruling(*place, Ruling.ACCEPT, options)
-    return {"count": len(rejected), "reasons": reasons.rows(), "rows": rows}
+    return {"count": len(rejected), "reasons": _counts(rejected, "reason"), "rows": rows}
 
 
 def breaks_view(breaks: pl.DataFrame, options: Sequence[str] = ()) -> View:
     newest = breaks.sort("at_after", "meter", "register", descending=True).head(MOST_LISTED)
     rows = as_text(newest).to_dicts()
     for row in rows:
-        if ruling := _BREAK_RULINGS.get(row["kind"]):
+        # An accepted fall is a ruled break already.
+        is_fall = Decimal(row["index_after"]) < Decimal(row["index_before"])
+        if (ruling := _BREAK_RULINGS.get(row["kind"])) and not (row["kind"] == "ruled" and is_fall):
             place = row["meter"], row["register"], row["at_after"]
             row["command"] = overruling(*place, ruling, options)
     return {"count": len(breaks), "rows": rows}
+
+
+def alerts_view(alerts: pl.DataFrame, options: Sequence[str] = ()) -> View:
+    """The newest few, first those that are still open."""
+    order = [pl.col("until").is_null(), "since", "meter", "register", "kind"]
+    rows = as_text(alerts.sort(order, descending=True).head(MOST_LISTED)).to_dicts()
+    for row in rows:
+        if at := _NEW_BASELINES.get(row["kind"]):
+            place = row["meter"], row["register"], row[at]
+            row["command"] = overruling(*place, Ruling.BASELINE, options)
+    return {"count": len(alerts), "reasons": _counts(alerts, "kind"), "rows": rows}
+
+
+def _counts(rows: pl.DataFrame, column: str) -> list[tuple[str, int]]:
+    return rows.group_by(column).len().sort("len", column, descending=[True, False]).rows()

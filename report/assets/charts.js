@@ -84,11 +84,14 @@ function pointsOf(line, length) {
   return points;
 }
 
+// From the most certain to the least.
+const QUALITIES = ["measured", "estimated", "partial", "doubtful"];
+
 // The quality of most of a figure's meters, and that of its least certain one.
 function tonesOf(point) {
   if (point.complete === false) return ["open", "open"];
   if (point.quality) return [point.quality, point.quality];
-  const present = ["partial", "estimated", "measured"].filter((name) => point[name]);
+  const present = [...QUALITIES].reverse().filter((name) => point[name]);
   return [present.reduce((most, name) => (point[name] > point[most] ? name : most)), present[0]];
 }
 
@@ -98,7 +101,7 @@ function overWindows(axis, size) {
 }
 
 function consumptionChart(axis, points, unit, size, details) {
-  const tones = Object.fromEntries(["measured", "estimated", "partial", "open"].map((t) => [t, colour(t)]));
+  const tones = Object.fromEntries([...QUALITIES, "open"].map((t) => [t, colour(t)]));
   const bars = {
     data: points.map((point) => amountNumber(point?.consumption)),
     backgroundColor: points.map((point) => point && tones[tonesOf(point)[0]]),
@@ -127,12 +130,12 @@ function consumptionChart(axis, points, unit, size, details) {
   return { ...overWindows(axis, size), datasets: [bars, revisions], lines, y, marked: { unknown } };
 }
 
-const reportedBy = (point) => point.measured + point.estimated + point.partial;
+const reportedBy = (point) => QUALITIES.reduce((sum, name) => sum + (point[name] ?? 0), 0);
 
 function coverageLines(point) {
   if (!point) return ["No figure"];
   const expected = point.expected == null ? "" : ` of ${countText(point.expected)} expected`;
-  const counts = ["measured", "estimated", "partial"].filter((name) => point[name]);
+  const counts = QUALITIES.filter((name) => point[name]);
   return [
     plural(reportedBy(point), "meter") + expected,
     counts.map((name) => `${countText(point[name])} ${name}`).join(", "),
@@ -141,7 +144,7 @@ function coverageLines(point) {
 }
 
 function coverageChart(axis, points, size) {
-  const datasets = ["measured", "estimated", "partial"].map((name) => ({
+  const datasets = QUALITIES.map((name) => ({
     data: points.map((point) => point?.[name] ?? null),
     backgroundColor: colour(name === "measured" ? "measured-soft" : name),
   }));

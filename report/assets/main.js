@@ -16,7 +16,7 @@ const serverSource = {
   search: async (text) => (await ask("search", { text })).meters,
 };
 
-function fileSource({ meters, rejected, breaks }) {
+function fileSource({ meters, rejected, breaks, alerts }) {
   const own = (list, meter) => {
     const rows = list.rows.filter((row) => row.meter === meter);
     return { count: rows.length, rows, reasons: [] };
@@ -28,6 +28,7 @@ function fileSource({ meters, rejected, breaks }) {
       lines: meters.lines.filter((line) => line.meter === meter),
       rejected: own(rejected, meter),
       breaks: own(breaks, meter),
+      alerts: own(alerts, meter),
     }),
     search: (text) => [...new Set(meters.lines.map((line) => line.meter))].filter((m) => m.toLowerCase().includes(text.toLowerCase())),
   };

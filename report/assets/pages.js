@@ -8,7 +8,7 @@ function overviewPage(kind) {
     attentionPanel("stuck", "Stuck", "Still reporting, but with no use for a week."),
     attentionPanel("flowing", "Flowing", "Use in every window for a day: perhaps a leak."),
   ];
-  const verdicts = [rejectionsPanel(), breaksPanel()];
+  const verdicts = [alertsPanel(), rejectionsPanel(), breaksPanel()];
   const node = el("div.page", {}, headline, totals, el("div.row", {}, stream), el("div.row.thirds", {}, lists), verdicts);
   return panel(node, (view) => [headline, totals, ...stream, ...lists, ...verdicts].forEach((each) => each.show(view)));
 }
@@ -16,7 +16,7 @@ function overviewPage(kind) {
 function meterPage(meter, source) {
   const flags = region("span", (names) => names.map((name) => tag(name, "revised")));
   const heading = el("div.heading", {}, el("a", { href: "#" }, "← Overview"), el("h1", {}, meter), flags);
-  const [series, verdicts] = [el("div.page", {}), [rejectionsPanel(), breaksPanel()]];
+  const [series, verdicts] = [el("div.page", {}), [alertsPanel(), rejectionsPanel(), breaksPanel()]];
   const none = el("section.card", { hidden: true }, empty(source.absence));
   return panel(el("div.page", {}, heading, none, series, verdicts), async (view) => {
     const own = await source.meter(meter);

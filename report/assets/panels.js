@@ -4,6 +4,7 @@ const QUALITY_LEGEND = [
   ["measured", "Measured"],
   ["estimated", "Estimated"],
   ["partial", "Partial"],
+  ["doubtful", "Doubtful"],
   ["revised", "Revised from"],
   ["unknown", "No figure"],
 ];
@@ -29,7 +30,7 @@ function headlinePanel() {
     tiles.show([
       ["Meters with figures", countText(view.meter_count), attention ? `up to ${momentText(attention.until)}` : ""],
       ["Readings used", countText(fates.used), `${countText(fates.repeated)} repeated, ${countText(fates.too_late)} too late`],
-      ["Rejected", countText(fates.rejected), `and ${plural(view.breaks.count, "break")}`],
+      ["Rejected", countText(fates.rejected), `and ${plural(view.breaks.count, "break")}, ${plural(view.alerts.count, "alert")}`],
       [
         "To look at",
         countText(attention && lists.reduce((sum, name) => sum + attention[name].count, 0)),
@@ -117,12 +118,12 @@ function partitionsPanel() {
       ["#", (row) => String(row.partition)],
       ...(isLive ? [owner, lag] : []),
       ["Records", (row) => countText(row.records), "number"],
-      ["Clock", (row) => momentText(row.clock)],
+      ["Watermark", (row) => momentText(row.clock)],
       ["Closed up to", (row) => momentText(row.closed)],
     ];
     return table(columns, partitions ?? []);
   });
-  const node = card("partitions", "Partitions", "Records and clock are as of each one's last close or tick.", rows);
+  const node = card("partitions", "Partitions", "Records and watermark are as of each one's last close or tick.", rows);
   return panel(node, ({ partitions, kind }) => {
     node.hidden = !partitions;
     rows.show({ partitions, isLive: kind === "live" });
@@ -148,44 +149,58 @@ function attentionPanel(name, title, note) {
 
 const cutShortNote = (isCut) => isCut && el("p.note", {}, "Only the most recently published are held. An export has all.");
 
-function rejectionsPanel() {
+// A list of rejections, breaks or alerts, below their counts by reason if it has any.
+function verdictsPanel(name, title, note, columns) {
   const reasons = region("div.reasons", (counts) =>
     counts.map(([reason, count]) =>
       el("div", {}, el("span", {}, reason), el("strong", {}, countText(count)), el("progress", { max: counts[0][1], value: count })),
     ),
   );
+  const rows = region("div.scroll", ([list, isCut]) =>
+    list.count ? [table(columns, list.rows), listedNote(list), cutShortNote(isCut)] : empty("None."),
+  );
+  return panel(card(name, title, note, reasons, rows), (view) => {
+    reasons.show(view[name].reasons ?? []);
+    rows.show([view[name], view.cut_short?.includes(name) ?? false]);
+  });
+}
+
+function alertsPanel() {
+  const columns = [
+    ["Meter", meterLink],
+    ["Kind", (row) => tag(row.kind, "doubtful")],
+    ["Since", (row) => momentText(row.since)],
+    ["Until", (row) => (row.until ? momentText(row.until) : tag("open", "revised"))],
+    ["What was seen", (row) => [el("div.detail", {}, row.detail), command(row.command)], "wide"],
+  ];
+  const note = "A surge is booked. If it was an exchange, “baseline” takes it out. After a slip, use “baseline” and a multiplier only if the scale has changed for good.";
+  return verdictsPanel("alerts", "Alerts", note, columns);
+}
+
+function rejectionsPanel() {
   const columns = [
     ["Meter", meterLink],
     ["Time", (row) => el("span", { title: row.at ?? "" }, /^\d{4}-\d\d-\d\dT/.test(row.at) ? momentText(row.at) : (row.at ?? UNKNOWN))],
     ["Index", (row) => row.index, "number"],
     ["Reason", (row) => tag(row.reason, "estimated")],
     ["Origin", (row) => row.origin && el("span.name", { title: row.origin }, row.origin)],
-    ["To overrule, or what was wrong", (row) => command(row.command) || (row.detail ?? ""), "wide"],
+    ["To overrule, or what was wrong", (row) => command(row.command) || (row.detail ?? (row.reason === "slip" ? "See the meter’s slip alert." : "")), "wide"],
   ];
-  const rows = region("div.scroll", ([list, isCut]) =>
-    list.count ? [table(columns, list.rows), listedNote(list), cutShortNote(isCut)] : empty("None."),
-  );
   const note = "“accept” takes a reading as it stands. “baseline” counts on from it without booking the step. With no broker, put rulings in a --corrections file.";
-  return panel(card("rejected", "Rejected readings", note, reasons, rows), (view) => {
-    reasons.show(view.rejected.reasons);
-    rows.show([view.rejected, view.cut_short?.includes("rejected") ?? false]);
-  });
+  return verdictsPanel("rejected", "Rejected readings", note, columns);
 }
 
 function breaksPanel() {
   const columns = [
     ["Meter", meterLink],
-    ["Kind", (row) => tag(row.kind, "partial")],
+    ["Kind", (row) => tag(row.kind, row.kind === "return" ? "estimated" : "partial")],
     ["Time", (row) => el("span", { title: `${row.at_before} to ${row.at_after}` }, momentText(row.at_after))],
     ["Index before", (row) => amountText(row.index_before), "number"],
     ["After", (row) => amountText(row.index_after), "number"],
     ["To overrule", (row) => command(row.command), "wide"],
   ];
-  const rows = region("div.scroll", ([list, isCut]) =>
-    list.count ? [table(columns, list.rows), listedNote(list), cutShortNote(isCut)] : empty("None."),
-  );
-  const note = "The span across a break is not booked. “accept” books a jump, and “void” discards a false restart.";
-  return panel(card("breaks", "Breaks", note, rows), (view) => rows.show([view.breaks, view.cut_short?.includes("breaks") ?? false]));
+  const note = "The span across a break is not booked, except for a return, which puts the total right. “accept” books a jump, and “void” discards a false restart.";
+  return verdictsPanel("breaks", "Breaks", note, columns);
 }
 
 function seriesPanel() {

@@ -8,7 +8,7 @@ from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 from meterstream.report.board import FOLLOWED, Board, Limits
 from tests.agents.partition import Partition
-from tests.report.samples import hourly, points, reading
+from tests.report.samples import hour, hourly, points, reading
 
 SETTINGS = Settings.of(Method(Calendar("hour")), Duration())
 
@@ -77,3 +77,15 @@ def test_forgetting_old_windows_shortens_the_pages_and_changes_no_list(tmp_path)
     assert page["axis"] == whole.board.meter("leaks")["axis"][-10:]
     assert forgetful.board.search("sTU") == ["Stuck"]
     assert forgetful.board.meter("nobody")["lines"] == []
+
+
+def test_an_alert_is_listed_while_it_is_open_and_after(tmp_path):
+    followed = Followed(tmp_path)
+    followed.feed(*hourly("a", [500, 501, 502, 5030]), reading("clock", 4, 1))
+    (alert,) = followed.board.overview()["alerts"]["rows"]
+    assert (alert["kind"], alert["since"], alert["until"]) == ("slip", hour(3), None)
+
+    followed.feed(reading("a", 4, 504), reading("clock", 5, 1))
+    page = followed.board.meter("a")
+    assert [alert["until"] for alert in page["alerts"]["rows"]] == [hour(4)]
+    assert page["lines"][0]["quality"] == ["measured", "measured", "doubtful", "doubtful"]

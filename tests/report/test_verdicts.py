@@ -5,7 +5,7 @@ import pytest
 from meterstream.cli.main import meterstream
 from meterstream.metering.inputs import Ruling
 from meterstream.report.verdicts import overruling
-from tests.report.samples import delivered, hour, hourly
+from tests.report.samples import delivered, hour, hourly, reading
 
 
 def words(command):
@@ -38,3 +38,24 @@ def test_only_verdicts_that_a_ruling_can_change_have_a_command(tmp_path):
     assert [row["command"] for row in view["breaks"]["rows"]] == [
         f"meterstream correct reset --at {hour(2)} void --by WHO --why TEXT"
     ]
+
+
+def test_alerts_come_open_ones_first_with_the_ruling_that_fits(tmp_path):
+    values = [
+        *hourly("slipped", [500, 501, 502, 5030, 5040]),
+        *hourly("surged", [700, 701, 702, 703, 704, 744, 745]),
+        *hourly("twice", [100, 101, 102]),
+        reading("twice", 2, 103),
+        *hourly("returned", [500, 501, 502, *range(9503, 9517), 517]),
+    ]
+    view = delivered(values, tmp_path)
+
+    signed = "baseline --by WHO --why TEXT"
+    assert [(row["kind"], row.get("command")) for row in view["alerts"]["rows"]] == [
+        ("slip", f"meterstream correct slipped --at {hour(3)} {signed}"),
+        ("surge", f"meterstream correct surged --at {hour(5)} {signed}"),
+        ("conflict", None),
+    ]
+    breaks = [(row["kind"], "command" in row) for row in view["breaks"]["rows"]]
+    assert breaks == [("return", False), ("jump", True)]
+    assert not any("command" in row for row in view["rejected"]["rows"])
