@@ -17,10 +17,8 @@ def daily(*indexes, unit="m3"):
 @pytest.mark.parametrize("folder", ["csv", "parquet"])
 def test_a_folder_of_release_0_1_differs_by_the_new_rules(command, shell, folder):
     unpack_results(shell.folder)
-    line = (
-        f"--meters meters.csv --corrections corrections.csv --timezone {TIMEZONE}"
+    line = f"--meters meters.csv --corrections corrections.csv --timezone {TIMEZONE}"
     line += f" --since {folder}"
-    )
 
     command(f"batch readings.csv {line} --out same")
     assert set(shell.rows("same/changes.csv", "meter", "cause")) == {

@@ -158,3 +158,16 @@ def test_every_command_under_each_kind_of_security(secured, tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         assert secured.password not in "".join(pool.map(use, WAYS))
+
+
+@pytest.mark.slow
+def test_publish_refuses_no_meter_whose_direction_is_stated(live):
+    days = enumerate([9, 3, 8, 2, 7, 1, 6], 1)
+    live.save("r.csv", "meter,at,index\n" + "".join(f"m,2025-05-0{n},{i}\n" for n, i in days))
+    live.save("m.csv", "meter,direction\nm,both\n")
+    live.start("worker")
+
+    assert "state its direction" in live.run("publish r.csv --unit kWh", status=2).stderr
+    live.run("publish r.csv --unit kWh --meters m.csv")
+    assert "Consumed  -3 kWh" in live.run("export --open --out out").stdout
+    live.run("publish r.csv --unit kWh")  # the topology knows it by now

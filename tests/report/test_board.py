@@ -81,11 +81,11 @@ def test_forgetting_old_windows_shortens_the_pages_and_changes_no_list(tmp_path)
 
 def test_an_alert_is_listed_while_it_is_open_and_after(tmp_path):
     followed = Followed(tmp_path)
-    followed.feed(*hourly("a", [500, 501, 502, 5030]), reading("clock", 4, 1))
+    followed.feed(*hourly("a", [500, 501, 502, *range(5030, 5170, 10)]), reading("clock", 17, 1))
     (alert,) = followed.board.overview()["alerts"]["rows"]
     assert (alert["kind"], alert["since"], alert["until"]) == ("slip", hour(3), None)
 
-    followed.feed(reading("a", 4, 504), reading("clock", 5, 1))
+    followed.feed(reading("a", 17, 517), reading("clock", 18, 1))
     page = followed.board.meter("a")
-    assert [alert["until"] for alert in page["alerts"]["rows"]] == [hour(4)]
-    assert page["lines"][0]["quality"] == ["measured", "measured", "doubtful", "doubtful"]
+    assert [alert["until"] for alert in page["alerts"]["rows"]] == [hour(17)]
+    assert page["lines"][0]["quality"] == ["measured"] * 2 + ["doubtful"] * 15

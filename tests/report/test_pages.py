@@ -62,7 +62,7 @@ async def test_reports_draw_what_is_known_with_names_as_text_and_no_request(tab,
     await tab.locator("h1", has_text="plain").wait_for()
     assert requests == [(tmp_path / "report.html").as_uri()]
 
-    delivered(hourly("slipped", [500, 501, 502, 5030, 504]), tmp_path / "doubt")
+    delivered(hourly("slipped", [500, 501, 502, *range(5030, 5170, 10), 517]), tmp_path / "doubt")
     await tab.goto((tmp_path / "doubt" / "report.html").as_uri())
     assert await tooltip(tab, 2) == ["1 m3", "1 meter", "1 doubtful"]
     assert (await drawn(tab, name="backgroundColor"))[2] not in (*colours, "")
