@@ -15,8 +15,8 @@ REJECTION_COLUMNS = ("meter", "register", "unit", "at", "index", "reason", "orig
 
 # A ruling names an instant, so it can neither mend a record nor choose between two at one time.
 _OVERRULED = {Reason.TOO_LOW, Reason.TOO_HIGH, Reason.JUMP, Reason.VOIDED}
+# A return has none: voiding its reading would only make the next one the return.
 _BREAK_RULINGS = {"jump": Ruling.ACCEPT, "ruled": Ruling.ACCEPT, "restart": Ruling.VOID}
-# A return needs none: voiding its reading would only make the next one the return.
 # The reading to count on from, if a slip's new scale is for good, or a surge was an exchange.
 _NEW_BASELINES = {"slip": "since", "surge": "until"}
 _LONGEST_TEXT = 300
@@ -67,7 +67,8 @@ def alerts_view(alerts: pl.DataFrame, options: Sequence[str] = ()) -> View:
     order = [pl.col("until").is_null(), "since", "meter", "register", "kind"]
     rows = as_text(alerts.sort(order, descending=True).head(MOST_LISTED)).to_dicts()
     for row in rows:
-        if at := _NEW_BASELINES.get(row["kind"]):
+        has_mended = row["kind"] == "slip" and row["until"]
+        if (at := _NEW_BASELINES.get(row["kind"])) and not has_mended:
             place = row["meter"], row["register"], row[at]
             row["command"] = overruling(*place, Ruling.BASELINE, options)
     return {"count": len(alerts), "reasons": _counts(alerts, "kind"), "rows": rows}

@@ -43,6 +43,7 @@ def test_only_verdicts_that_a_ruling_can_change_have_a_command(tmp_path):
 def test_alerts_come_open_ones_first_with_the_ruling_that_fits(tmp_path):
     values = [
         *hourly("slipped", [500, 501, 502, 5030, 5040]),
+        *hourly("mended", [500, 501, 502, *range(5030, 5170, 10), 517]),
         *hourly("surged", [700, 701, 702, 703, 704, 744, 745]),
         *hourly("twice", [100, 101, 102]),
         reading("twice", 2, 103),
@@ -54,6 +55,7 @@ def test_alerts_come_open_ones_first_with_the_ruling_that_fits(tmp_path):
     assert [(row["kind"], row.get("command")) for row in view["alerts"]["rows"]] == [
         ("slip", f"meterstream correct slipped --at {hour(3)} {signed}"),
         ("surge", f"meterstream correct surged --at {hour(5)} {signed}"),
+        ("slip", None),
         ("conflict", None),
     ]
     breaks = [(row["kind"], "command" in row) for row in view["breaks"]["rows"]]
