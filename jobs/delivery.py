@@ -14,7 +14,7 @@ from meterstream.files.writing import OutFormat, check_writable, read_table, wri
 from meterstream.jobs.outcome import Outcome
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.core.records import RULES_VERSION
-from meterstream.metering.derived.changes import Edition, restatements
+from meterstream.metering.derived.changes import restatements, unbooked_readings
 from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import standing, validity_moments, validity_ms
@@ -183,13 +183,6 @@ def _changes(
         raise BadInputError(f"{since} cannot be compared: it was made with {theirs}")
     wanted = schemas(calendar.timezone)
     old = read_table(since, "consumption", wanted["consumption"])
-    # Only a comparison across rules needs these, so other earlier folders may lack them.
-    rejected, breaks = (
-        wanted[name].to_frame()
-        if manifest["rules_version"] == RULES_VERSION
-        else read_table(since, name, wanted[name])
-        for name in ("rejected", "breaks")
-    )
     first, end = (manifest[k] and date.fromisoformat(manifest[k]) for k in ("from", "to"))
     reported_ms = _span_ms(old, Destination(since, "csv", first, end).limits_ms(calendar))
     # By its middle, so that a window still counts if new zone rules have moved it by an hour.
@@ -203,20 +196,20 @@ def _changes(
     old_facts = read_table(since, "facts", stored, optional=["valid_to"]).with_columns(
         pl.col("register").replace("", None), *validity_ms()
     )
-    earlier = Edition(
+    unbooked = []
+    if manifest["rules_version"] != RULES_VERSION:
+        earlier = (read_table(since, name, wanted[name]) for name in ("rejected", "breaks"))
+        unbooked = [
+            unbooked_readings(*earlier),
+            unbooked_readings(results.rejected, results.breaks),
+        ]
+    # Release 0.1 recorded no fingerprint, so its zone rules may differ too.
+    is_same_zone = manifest["zone_fingerprint"] == calendar.zone.fingerprint()
+    return restatements(
         old.filter(inside),
-        old_facts.select(facts.columns),
-        rejected,
-        breaks,
-        manifest["rules_version"],
-        manifest["zone_fingerprint"],
-    )
-    current = Edition(
         results.consumption.filter(inside),
+        old_facts.select(facts.columns),
         facts,
-        results.rejected,
-        results.breaks,
-        RULES_VERSION,
-        calendar.zone.fingerprint(),
+        unbooked=unbooked,
+        new_calendar=None if is_same_zone else calendar,
     )
-    return restatements(earlier, current, calendar)

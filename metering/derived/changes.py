@@ -1,6 +1,6 @@
 """Which figures have changed since an earlier result, and why."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -15,24 +15,21 @@ _SHOWN = ("region", "consumption", "quality")
 _START_MS, _END_MS = (pl.col(name).to_physical() for name in ("window_start", "window_end"))
 
 
-@dataclass(frozen=True)
-class Edition:
-    """One of the two results that are compared."""
+def restatements(
+    old: pl.DataFrame,
+    new: pl.DataFrame,
+    old_facts: pl.DataFrame,
+    new_facts: pl.DataFrame,
+    *,
+    unbooked: Sequence[pl.DataFrame] = (),
+    new_calendar: Calendar | None = None,
+) -> pl.DataFrame:
+    """The consumption rows whose region, figure or quality differs. The facts are `FACTS`.
 
-    consumption: pl.DataFrame
-    facts: pl.DataFrame  # FACTS
-    rejected: pl.DataFrame
-    breaks: pl.DataFrame
-    rules_version: int
-    zone_fingerprint: str | None  # release 0.1 recorded none
-
-
-def restatements(old: Edition, new: Edition, calendar: Calendar) -> pl.DataFrame:
-    """The consumption rows whose region, figure or quality differs.
-
-    The cause is read from the evidence, as `docs/results.md` describes.
+    The cause is read from the evidence, as `docs/results.md` describes. If the rules differ, give
+    the old and the new `unbooked_readings`. If the zone's rules may differ, give `new_calendar`.
     """
-    rows = _paired(old.consumption, new.consumption)
+    rows = _paired(old, new)
     news = pl.concat(
         one.join(
             other,
@@ -40,7 +37,7 @@ def restatements(old: Edition, new: Edition, calendar: Calendar) -> pl.DataFrame
             how="anti",
             nulls_equal=True,
         )
-        for one, other in ((new.facts, old.facts), (old.facts, new.facts))
+        for one, other in ((new_facts, old_facts), (old_facts, new_facts))
     )
     corrected = pl.col("run").is_in(_runs_with_rulings(rows, news).implode())
     remetered, repriced = (
@@ -53,8 +50,8 @@ def restatements(old: Edition, new: Edition, calendar: Calendar) -> pl.DataFrame
     by_facts = pl.when(is_new).then(rejudged).otherwise(by_facts)
     by_readings = ~corrected & ((remetered & ~rejudged) | ~by_facts)
     by_rules = pl.lit(False)
-    if old.rules_version != new.rules_version:
-        is_recounted = pl.col("run").is_in(_runs_recounted(rows, old, new).implode())
+    if unbooked:
+        is_recounted = pl.col("run").is_in(_runs_recounted(rows, *unbooked).implode())
         by_rules, by_readings = by_readings & ~is_recounted, by_readings & is_recounted
     causes = {
         "late reading": by_readings,
@@ -63,7 +60,7 @@ def restatements(old: Edition, new: Edition, calendar: Calendar) -> pl.DataFrame
         "new rules": by_rules,
     }
     named = (pl.when(holds).then(pl.lit(cause)) for cause, holds in causes.items())
-    has_moved = _moved(rows, calendar) if old.zone_fingerprint != new.zone_fingerprint else False
+    has_moved = _moved(rows, new_calendar) if new_calendar else False
     # A row with another window or unit has no counterpart, so nothing else can be said of it.
     cause = (
         pl.when(is_new & has_moved)
@@ -120,7 +117,7 @@ def _runs_with_rulings(rows: pl.DataFrame, news: pl.DataFrame) -> pl.Series:
     return near["run"]
 
 
-def _runs_recounted(rows: pl.DataFrame, old: Edition, new: Edition) -> pl.Series:
+def _runs_recounted(rows: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
     """The runs for which one result had more readings than the other, whatever their verdicts."""
     runs = rows.group_by("run", "meter", "register").agg(
         start_ms=_START_MS.min(),
@@ -128,8 +125,8 @@ def _runs_recounted(rows: pl.DataFrame, old: Edition, new: Edition) -> pl.Series
         more=pl.sum("new_readings") - pl.sum("old_readings"),
     )
     unbooked = pl.concat(
-        _unbooked(edition).with_columns(more=pl.lit(sign, pl.Int64))
-        for edition, sign in ((old, -1), (new, 1))
+        readings.with_columns(more=pl.lit(sign, pl.Int64))
+        for readings, sign in ((old, -1), (new, 1))
     )
     inside = unbooked.join(runs.drop("more"), on=("meter", "register")).filter(
         pl.col("at_ms").is_between("start_ms", "end_ms", closed="right")
@@ -138,13 +135,13 @@ def _runs_recounted(rows: pl.DataFrame, old: Edition, new: Edition) -> pl.Series
     return counts.group_by("run").sum().filter(pl.col("more") != 0)["run"]
 
 
-def _unbooked(edition: Edition) -> pl.DataFrame:
+def unbooked_readings(rejected: pl.DataFrame, breaks: pl.DataFrame) -> pl.DataFrame:
     """The readings that no row counts: those that were rejected, and those that end a break."""
     at = pl.col("at").str.to_datetime("%+", time_unit="ms", time_zone="UTC", strict=False)
-    breaks = edition.breaks.filter(pl.col("kind") != "return")
+    breaks = breaks.filter(pl.col("kind") != "return")
     return pl.concat(
         rows.select("meter", pl.col("register").fill_null(""), at_ms=moment.to_physical())
-        for rows, moment in ((edition.rejected, at), (breaks, pl.col("at_after")))
+        for rows, moment in ((rejected, at), (breaks, pl.col("at_after")))
     )
 
 
