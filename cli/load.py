@@ -83,9 +83,12 @@ def load(
 
 
 def _echo(loaded: Loaded) -> None:
+    from meterstream.warehouse.loading import FINDINGS
+
     click.echo(f"Load {loaded.load_id}: {_listed(loaded.dates)}")
     for table, change in loaded.changes.items():
-        click.echo(f"  {table}: {change.inserted:,} inserted, {change.deleted:,} moved to history")
+        fate = "deleted" if table in FINDINGS else "moved to history"
+        click.echo(f"  {table}: {change.inserted:,} inserted, {change.deleted:,} {fate}")
 
 
 def _listed(dates: Sequence[date]) -> str:

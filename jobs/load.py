@@ -12,8 +12,10 @@ import polars as pl
 from meterstream.lake.completeness import monthly_absences
 from meterstream.lake.curated import Curated, NotBuiltError, open_curated
 from meterstream.lake.dates import Dates
+from meterstream.lake.location import Location
+from meterstream.lake.migration import migrate
 from meterstream.warehouse.database import Database
-from meterstream.warehouse.loading import Cargo, Loaded, Part, logged_run
+from meterstream.warehouse.loading import FINDINGS, Cargo, Loaded, Part, Run, logged_run
 from meterstream.warehouse.schema import prepare, tie_to_lake
 
 _DAY = timedelta(1)
@@ -42,6 +44,7 @@ def load(
     back the others, and is the result's `shortfall`.
     """
     with database.locked() as session:
+        migrate(Location.parse(lake))
         # Opened under the lock, or an older state of the lake could overwrite a newer one.
         curated = open_curated(lake, given)
         if not curated.versions:  # and so its settings may still change
@@ -49,11 +52,11 @@ def load(
         prepare(session, database.schema, curated.method)
         tie_to_lake(session, curated.manifest.identity, is_replacement=request.new_lake)
         with logged_run(session) as run:
-            return run.write(_cargo(curated, request, run.versions()))
+            return run.write(_cargo(curated, request, run))
 
 
-def _cargo(curated: Curated, request: Request, loaded: Mapping[date, str]) -> Cargo:
-    calendar, built = curated.method.calendar, curated.versions
+def _cargo(curated: Curated, request: Request, run: Run) -> Cargo:
+    calendar, built, loaded = curated.method.calendar, curated.versions, run.versions()
     today = calendar.day_of(time.time_ns() // 1_000_000)
     [running] = curated.dates_in(today, today + _DAY)  # with monthly windows, this month's 1st
     days = (running - _DAY, running) if request.is_nightly else request.days
@@ -64,8 +67,13 @@ def _cargo(curated: Curated, request: Request, loaded: Mapping[date, str]) -> Ca
         wanted |= {day for day in behind if day < running or day in loaded}
     elif shortfall:
         raise NotBuiltError(f"{shortfall}, so nothing was loaded")
+    computation = f"{curated.manifest.computation}, zone {curated.manifest.zone_rules}"
+    if computation != run.computation():
+        # Whatever was asked for: if midnight has moved, an old date would overlap a new one.
+        wanted |= {day for day in loaded if built.get(day) != loaded[day]}
     due = sorted(wanted & built.keys())
-    return Cargo(calendar, _parts(curated, due), monthly_absences(curated, due), shortfall)
+    absences, findings = monthly_absences(curated, due), {n: curated.findings(n) for n in FINDINGS}
+    return Cargo(calendar, _parts(curated, due), absences, shortfall, findings, computation)
 
 
 def _shortfall(unbuilt: Sequence[date]) -> str | None:

@@ -3,9 +3,10 @@
 import socket
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 from importlib.metadata import version
+from typing import cast
 
 import polars as pl
 import psycopg
@@ -13,9 +14,10 @@ import psycopg
 from meterstream.metering.calendar import Calendar
 from meterstream.warehouse.database import Session, reason
 from meterstream.warehouse.names import with_storable_names
-from meterstream.warehouse.replacing import Change, replace_dates
+from meterstream.warehouse.replacing import Change, replace_all, replace_dates
 
 TABLES = ("consumption", "totals")
+FINDINGS = ("alerts", "breaks")  # the monthly views need the breaks
 
 _BEGIN = "INSERT INTO loads (host, meterstream) VALUES (%s, %s) RETURNING load_id"
 _FINISH = """
@@ -33,6 +35,10 @@ INSERT INTO dates (date, lake_version, month, month_start, month_end, load_id)
 VALUES (%s, %s, %s, %s, %s, %s)
 ON CONFLICT (date) DO UPDATE SET lake_version = excluded.lake_version, load_id = excluded.load_id
 WHERE dates.lake_version <> excluded.lake_version
+"""
+_MOVE_MONTH = """
+UPDATE dates SET month_start = %(start)s, month_end = %(end)s
+WHERE month = %(month)s AND (month_start, month_end) <> (%(start)s, %(end)s)
 """
 _NOTE_ABSENCES = """
 INSERT INTO absences (month, region, register, unit, absent) VALUES (%s, %s, %s, %s, %s)
@@ -56,6 +62,9 @@ class Cargo:
     parts: Iterable[Part]
     absences: pl.DataFrame  # the rows of that table, for every month that the parts touch
     shortfall: str | None = None  # what was wanted and is not among the parts
+    findings: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # all rows, by table
+    # If this is not the run's `computation`, the parts must hold every loaded date that it changed.
+    computation: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,11 @@ class Run:
         """The lake's version of each date, when it was last loaded."""
         return dict(self.session.execute("SELECT date, lake_version FROM dates").fetchall())
 
+    def computation(self) -> str | None:
+        """The versions of the rules and of the time zone behind the dates that are loaded."""
+        [(computation,)] = self.session.execute("SELECT computation FROM settings")
+        return cast(str | None, computation)
+
     def write(self, cargo: Cargo) -> Loaded:
         """All parts or none. Readers see the old rows until the end."""
         dates: list[date] = []
@@ -87,9 +101,14 @@ class Run:
                     )
                 self._mark(part.versions, cargo.calendar)
                 dates += part.versions
+            for table, rows in cargo.findings.items():
+                changes[table] = replace_all(self.session, table, rows, self.load_id)
+            if cargo.computation != self.computation():
+                self._move_months(cargo.calendar)
+                self.session.execute("UPDATE settings SET computation = %s", [cargo.computation])
             absences = with_storable_names(cargo.absences).rows()
             self.session.cursor().executemany(_NOTE_ABSENCES, absences)
-            total = sum(changes.values(), Change())
+            total = sum((changes[table] for table in TABLES), Change())
             status = "incomplete" if cargo.shortfall else "done"
             self.session.execute(
                 _FINISH,
@@ -98,12 +117,23 @@ class Run:
         return Loaded(self.load_id, dates, changes, cargo.shortfall)
 
     def _mark(self, versions: Mapping[date, str], calendar: Calendar) -> None:
-        months, rows = replace(calendar, window="month"), []
-        for day, lake_version in versions.items():
-            start_ms = months.start_of(day.replace(day=1))
-            edges = months.local(start_ms), months.local(months.ceiling(start_ms + 1))
-            rows.append((day, lake_version, day.replace(day=1), *edges, self.load_id))
+        rows = [
+            (day, lake_version, day.replace(day=1), *_month_edges(day, calendar), self.load_id)
+            for day, lake_version in versions.items()
+        ]
         self.session.cursor().executemany(_MARK, rows)
+
+    def _move_months(self, calendar: Calendar) -> None:
+        """New time-zone rules can move a month's end, also for its dates that did not change."""
+        for (month,) in self.session.execute("SELECT DISTINCT month FROM dates").fetchall():
+            start, end = _month_edges(month, calendar)
+            self.session.execute(_MOVE_MONTH, {"month": month, "start": start, "end": end})
+
+
+def _month_edges(day: date, calendar: Calendar) -> tuple[datetime, datetime]:
+    months = replace(calendar, window="month")
+    start_ms = months.start_of(day.replace(day=1))
+    return months.local(start_ms), months.local(months.ceiling(start_ms + 1))
 
 
 @contextmanager

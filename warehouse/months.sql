@@ -1,11 +1,18 @@
--- metering/rollup.py is the definition, and tests hold these views to it.
+-- metering/derived/rollup.py is the definition, and tests hold these views to it.
+-- A new column goes last: only then can a view be replaced under the views that users built on it.
 
-CREATE VIEW monthly_consumption AS
+CREATE OR REPLACE VIEW monthly_consumption AS
 SELECT
     date, meter, register, region, unit, window_start, window_end, consumption,
     CASE
+        WHEN is_doubtful THEN 'doubtful'
         WHEN covered_seconds < extract(epoch FROM window_end - window_start) THEN 'partial'
         WHEN start_estimated OR end_estimated THEN 'estimated'
+        WHEN EXISTS (
+            SELECT FROM breaks
+            WHERE (meter, register, unit) = (merged.meter, merged.register, merged.unit)
+                AND kind = 'return' AND at_before < window_end AND at_after > window_start
+        ) THEN 'estimated'
         ELSE 'measured'
     END AS quality,
     readings, index_start, index_end, covered_seconds,
@@ -23,6 +30,7 @@ FROM (
         sum(consumption) AS consumption,
         sum(readings)::bigint AS readings,
         sum(covered_seconds) AS covered_seconds,
+        bool_or(quality = 'doubtful') AS is_doubtful,
         (array_agg(region ORDER BY window_start))[1] AS region,
         (array_agg(index_start ORDER BY window_start))[1] AS index_start,
         (array_agg(index_end ORDER BY window_start DESC))[1] AS index_end,
@@ -35,7 +43,7 @@ FROM (
 ) AS merged;
 
 -- Not a sum of finer totals: a meter that moved counts for the whole month in its first region.
-CREATE VIEW monthly_totals AS
+CREATE OR REPLACE VIEW monthly_totals AS
 SELECT
     date, region, register, unit, window_start, window_end,
     sum(consumption) AS consumption,
@@ -43,7 +51,8 @@ SELECT
     count(*) FILTER (WHERE quality = 'estimated') AS estimated,
     count(*) FILTER (WHERE quality = 'partial') AS partial,
     count(*) AS reported,
-    count(*) + absent AS expected
+    count(*) + absent AS expected,
+    count(*) FILTER (WHERE quality = 'doubtful') AS doubtful
 FROM monthly_consumption
 LEFT JOIN (SELECT month AS date, * FROM absences) AS absences USING (date, region, register, unit)
 GROUP BY date, region, register, unit, window_start, window_end, absent;

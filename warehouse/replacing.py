@@ -1,6 +1,7 @@
-"""Makes some dates of a table equal to a frame, and keeps what was there before."""
+"""Makes a table equal to a frame: some of its dates, or all of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from io import BytesIO
@@ -14,6 +15,7 @@ from meterstream.warehouse.database import Session
 from meterstream.warehouse.names import with_storable_names
 
 _ROWS_PER_WRITE = 50_000
+_NULLABLE = ("until",)
 
 _RETIRE = """
 WITH retired AS (
@@ -27,6 +29,14 @@ _INSERT = """
 INSERT INTO {table} ({columns}, load_id)
 SELECT *, {load_id} FROM pg_temp.staged
 WHERE NOT EXISTS (SELECT FROM {table} AS stored WHERE date = ANY({dates}) AND {same_key})
+"""
+_DELETE_OTHERS = """
+DELETE FROM {table} AS stored WHERE NOT EXISTS (SELECT FROM pg_temp.staged WHERE {same_row})
+"""
+_INSERT_LACKING = """
+INSERT INTO {table} ({columns}, load_id)
+SELECT *, {load_id} FROM pg_temp.staged
+WHERE NOT EXISTS (SELECT FROM {table} AS stored WHERE {same_row})
 """
 
 
@@ -44,9 +54,9 @@ class Change:
 def replace_dates(
     session: Session, table: str, dates: Sequence[date], rows: pl.DataFrame, load_id: int
 ) -> Change:
-    """Rows that are already right are left alone. Call it inside a transaction.
+    """Rows that are already right are left alone, and the others go to the table's history.
 
-    `rows` has the table's columns but for `load_id`.
+    Call it inside a transaction. `rows` has the table's columns but for `load_id`.
     """
     rows = with_storable_names(rows).sort("date", maintain_order=True)
     any_stored = SQL("SELECT FROM {} WHERE date = ANY(%s) ORDER BY date LIMIT 1")
@@ -62,17 +72,35 @@ def replace_dates(
         "dates": list(dates),
         "load_id": load_id,
     }
-    stage = SQL("CREATE TEMPORARY TABLE staged AS SELECT {columns} FROM {table} WITH NO DATA")
-    session.execute(stage.format(**terms))
+    with _staged(session, table, rows):
+        deleted = session.execute(SQL(_RETIRE).format(**terms)).rowcount
+        return Change(session.execute(SQL(_INSERT).format(**terms)).rowcount, deleted)
+
+
+def replace_all(session: Session, table: str, rows: pl.DataFrame, load_id: int) -> Change:
+    """Likewise for a table that has neither dates nor a history."""
+    terms = {
+        "table": Identifier(table),
+        "columns": _listed(rows.columns),
+        "same_row": _same(rows.columns),
+        "load_id": load_id,
+    }
+    with _staged(session, table, with_storable_names(rows)):
+        deleted = session.execute(SQL(_DELETE_OTHERS).format(**terms)).rowcount
+        return Change(session.execute(SQL(_INSERT_LACKING).format(**terms)).rowcount, deleted)
+
+
+@contextmanager
+def _staged(session: Session, table: str, rows: pl.DataFrame) -> Iterator[None]:
+    stage = SQL("CREATE TEMPORARY TABLE staged AS SELECT {} FROM {} WITH NO DATA")
+    session.execute(stage.format(_listed(rows.columns), Identifier(table)))
     _copy(session, Identifier("pg_temp", "staged"), rows)
     session.execute("ANALYZE pg_temp.staged")
     # Statistics know nothing of the newest dates, and a loop over "one row" would take days.
     session.execute("SET LOCAL enable_nestloop = off")
     session.execute("SET LOCAL work_mem = '256MB'")
-    deleted = session.execute(SQL(_RETIRE).format(**terms)).rowcount
-    inserted = session.execute(SQL(_INSERT).format(**terms)).rowcount
+    yield
     session.execute("DROP TABLE pg_temp.staged")
-    return Change(inserted, deleted)
 
 
 def _copy(session: Session, table: Identifier, rows: pl.DataFrame) -> None:
@@ -89,4 +117,10 @@ def _listed(columns: Sequence[str]) -> Composable:
 
 
 def _same(columns: Sequence[str]) -> Composable:
-    return SQL(" AND ").join(SQL("staged.{0} = stored.{0}").format(Identifier(c)) for c in columns)
+    """PostgreSQL cannot join by hash on IS NOT DISTINCT FROM, so it is used only where needed."""
+    return SQL(" AND ").join(
+        SQL("staged.{0} {1} stored.{0}").format(
+            Identifier(name), SQL("IS NOT DISTINCT FROM" if name in _NULLABLE else "=")
+        )
+        for name in columns
+    )

@@ -1,4 +1,4 @@
-"""Creates the tables, or checks that those found can take these figures."""
+"""Creates the tables, or checks those that it finds and brings them to today's version."""
 
 from importlib.resources import files
 
@@ -9,7 +9,7 @@ from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.evaluation import Method
 from meterstream.warehouse.database import Session
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 # The columns of `settings`, by the names of their options.
 _SETTINGS = {
@@ -26,11 +26,12 @@ def prepare(session: Session, schema: str, method: Method) -> None:
     found = session.execute(
         "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = 'settings'", [schema]
     )
-    if found.rowcount:
-        _check(session, schema, method)
-    else:
-        with session.transaction():
+    with session.transaction():
+        if not found.rowcount:
             _create(session, schema, method)
+        elif _checked_version(session, schema, method) == 1:
+            session.execute(_script("from_version_1.sql"))
+            _create_findings_and_views(session, method)
 
 
 def tie_to_lake(session: Session, identity: str, *, is_replacement: bool) -> None:
@@ -51,18 +52,23 @@ def _create(session: Session, schema: str, method: Method) -> None:
     if not session.execute("SELECT FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:
         session.execute(SQL("CREATE SCHEMA {}").format(Identifier(schema)))
     session.execute(_script("tables.sql"))
-    # Carried gaps cover only their last window, so such rows add up to no month's.
-    if method.gaps == "share" or method.calendar.window == "month":
-        session.execute(_script("months.sql"))
+    _create_findings_and_views(session, method)
     values = [SCHEMA_VERSION, *(method.options()[name] for name in _SETTINGS)]
     session.execute("INSERT INTO settings VALUES (%s, %s, %s, %s, %s, %s)", values)
 
 
-def _check(session: Session, schema: str, method: Method) -> None:
+def _create_findings_and_views(session: Session, method: Method) -> None:
+    session.execute(_script("findings.sql"))
+    # Carried gaps cover only their last window, so such rows add up to no month's.
+    if method.gaps == "share" or method.calendar.window == "month":
+        session.execute(_script("months.sql"))
+
+
+def _checked_version(session: Session, schema: str, method: Method) -> int:
     stored = session.cursor(row_factory=dict_row).execute("SELECT * FROM settings").fetchone()
     if not stored or "schema_version" not in stored:
         raise BadInputError(f"the schema {schema!r} holds others' tables: use another --schema")
-    if stored["schema_version"] != SCHEMA_VERSION:
+    if stored["schema_version"] > SCHEMA_VERSION:
         raise MeterstreamError(
             f"the schema {schema!r} has version {stored['schema_version']}, and this meterstream "
             f"writes version {SCHEMA_VERSION}. Run the release that made it."
@@ -77,6 +83,7 @@ def _check(session: Session, schema: str, method: Method) -> None:
             f"the schema {schema!r} holds figures with {', '.join(differences)}. "
             "Load this lake into another --schema."
         )
+    return int(stored["schema_version"])
 
 
 def _script(name: str) -> bytes:

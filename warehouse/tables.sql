@@ -1,4 +1,4 @@
--- A change here needs a new SCHEMA_VERSION.
+-- A change here or in findings.sql needs a new SCHEMA_VERSION.
 
 CREATE TABLE settings (
     schema_version integer PRIMARY KEY,
@@ -7,7 +7,8 @@ CREATE TABLE settings (
     day_start text NOT NULL,
     judging text NOT NULL,
     gaps text NOT NULL,
-    lake text -- the identity of the one that may be loaded
+    lake text, -- the identity of the one that may be loaded
+    computation text -- the versions of the rules and of the time zone behind the loaded dates
 );
 
 CREATE TABLE loads (
@@ -65,6 +66,7 @@ CREATE TABLE totals (
     measured bigint NOT NULL,
     estimated bigint NOT NULL,
     partial bigint NOT NULL,
+    doubtful bigint NOT NULL,
     reported bigint NOT NULL,
     expected bigint NOT NULL,
     load_id bigint NOT NULL,

@@ -29,7 +29,7 @@ def restatements(
     The cause is read from the evidence, as `docs/results.md` describes. If the rules differ, give
     the old and the new `unbooked_readings`. If the zone's rules may differ, give `new_calendar`.
     """
-    rows = _paired(old, new)
+    rows = _paired(old, new).with_row_index("row")
     news = pl.concat(
         one.join(
             other,
@@ -42,10 +42,12 @@ def restatements(
     corrected = pl.col("run").is_in(_runs_with_rulings(rows, news).implode())
     remetered, repriced = (
         _differs(*_METERED),
-        _differs("consumption") & _restated(news, Fact.MULTIPLIER),
+        _differs("consumption") & _restated(rows, news, Fact.MULTIPLIER),
     )
-    rejudged = (remetered & _restated(news, Fact.MODULUS)) | _restated(news, Fact.DIRECTION)
-    by_facts = repriced | rejudged | (_differs("region") & _restated(news, Fact.REGION))
+    # These two change how steps are judged, and so can reach beyond their own end.
+    rejudged = remetered & _restated(rows, news, Fact.MODULUS, outlasts=True)
+    rejudged |= _restated(rows, news, Fact.DIRECTION, outlasts=True)
+    by_facts = repriced | rejudged | (_differs("region") & _restated(rows, news, Fact.REGION))
     is_new = pl.col("old_quality").is_null() | pl.col("new_quality").is_null()
     by_facts = pl.when(is_new).then(rejudged).otherwise(by_facts)
     by_readings = ~corrected & ((remetered & ~rejudged) | ~by_facts)
@@ -98,12 +100,20 @@ def _differs(*names: str) -> pl.Expr:
     )
 
 
-def _restated(news: pl.DataFrame, fact: Fact) -> pl.Expr:
-    firsts = news.filter(pl.col("fact") == fact).group_by("meter").agg(pl.min("valid_from_ms"))
-    since_ms = pl.col("meter").replace_strict(
-        firsts["meter"], firsts["valid_from_ms"], default=None, return_dtype=pl.Int64
+def _restated(
+    rows: pl.DataFrame, news: pl.DataFrame, fact: Fact, *, outlasts: bool = False
+) -> pl.Expr:
+    """Whether a changed fact of this kind holds in the row's window, or before if it `outlasts`."""
+    reached = (
+        rows.select("row", "meter", "register", "window_start", "window_end")
+        .join(news.filter(pl.col("fact") == fact).rename({"register": "named"}), on="meter")
+        .filter(
+            pl.col("named").is_null() | (pl.col("named") == pl.col("register")),
+            pl.col("valid_from_ms") < _END_MS,
+            (pl.col("valid_to_ms") > _START_MS) | outlasts,
+        )
     )
-    return (since_ms < _END_MS).fill_null(False)
+    return pl.col("row").is_in(reached["row"].implode())
 
 
 def _runs_with_rulings(rows: pl.DataFrame, news: pl.DataFrame) -> pl.Series:

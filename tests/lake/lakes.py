@@ -15,10 +15,14 @@ from meterstream.lake.build import Request, build
 from meterstream.lake.curated import FINDINGS, open_curated
 from meterstream.lake.declaration import Declaration
 from meterstream.lake.location import Location
+from meterstream.lake.manifest import Register
 from meterstream.lake.raw import Raw, raw_rows
+from meterstream.metering.calendar import Calendar
 from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.evaluation import Method
 from meterstream.metering.reference import compute
+from tests.released import district
+from tests.released.loading import unpack_lake
 
 DAY = timedelta(days=1)
 FIRST = datetime(2025, 3, 1, tzinfo=UTC)
@@ -50,10 +54,35 @@ def found(report):
     return [(finding.check, finding.action) for finding in report.findings]
 
 
+class Killed(BaseException):
+    pass
+
+
+def released_lake(folder):
+    method = Method(Calendar("day", district.TIMEZONE))
+    return Lake(unpack_lake(folder), method).with_log_of_raw()
+
+
+def change_zone_rules(place, timezone):
+    """As if an update had given the lake's zone the rules of this one. Returns the new method."""
+    register = Register(Location.parse(place))
+    fixed = register.manifest.fixed | {"timezone": timezone}
+    register.commit(msgspec.structs.replace(register.manifest, fixed=fixed))
+    return register.manifest.method
+
+
 class Lake:
     def __init__(self, place, method=None, partitions=1):
         self.place, self.method, self._partitions = str(place), method or Method(), partitions
         self.log = []
+
+    def with_log_of_raw(self):
+        rows = self.table("raw").sort("timestamp_ms", "offset").select("timestamp_ms", "value")
+        self.log = [
+            SimpleNamespace(offset=offset, timestamp=at_ms, key=None, value=value, headers=())
+            for offset, (at_ms, value) in enumerate(rows.rows())
+        ]
+        return self
 
     def ingest(self, values, partition=0, timestamp_ms=TIMESTAMP_MS):
         records = [

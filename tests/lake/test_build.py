@@ -16,7 +16,7 @@ from meterstream.lake.table import OvertakenError, Table
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.evaluation import Method
-from tests.lake.lakes import Lake, day, hourly, reading, record
+from tests.lake.lakes import Killed, Lake, day, hourly, reading, record
 
 
 def test_a_range_builds_its_dates_and_restates_those_built_before(lake):
@@ -69,10 +69,6 @@ def test_the_raw_layer_is_enough_to_start_again(lake):
     lake.build()
     lake.assert_equals_batch()
     assert not set(versions.values()) & set(lake.versions().values())
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.mark.slow

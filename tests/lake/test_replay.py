@@ -76,6 +76,69 @@ def test_facts_and_corrections_restate_from_their_instant(lake):
     assert (report.replayed, report.revised) == (0, [])
 
 
+def test_a_fact_reaches_only_its_register_and_its_time(lake):
+    for register in ("day", "night"):
+        lake.ingest(hourly("a", [hour for hour in range(121) if hour != 96], register=register))
+    lake.build()
+    scope = {"register": "night", "valid_from": at(24), "valid_to": at(48)}
+    lake.ingest(
+        [record(meter="a", multiplier=2, **scope), reading("a", 96, 1095.5, register="night")]
+    )
+    assert lake.build().replayed == 96 + 24
+    lake.assert_equals_batch()
+    assert restated(lake) == [
+        ("a", day(1), 24, 48, "changed facts"),
+        ("a", day(3), 24, Decimal("23.5"), "late reading"),
+        ("a", day(4), 24, Decimal("24.5"), "late reading"),
+    ]
+
+
+def test_a_direction_ends_an_alert_and_the_doubt(lake):
+    lake.ingest([reading("a", hour, 1000 + min(hour, 96 - hour)) for hour in range(73)])
+    lake.ingest([reading("a", hour, 952 + hour) for hour in range(73, 121)])
+    lake.build()
+    lake.assert_equals_batch()
+    assert lake.table("alerts")["kind", "until"].rows() == [("backwards", None)]
+    assert lake.table("totals")["doubtful"].sum() > 0
+    lake.ingest([record(meter="a", direction="both")])
+    lake.build()
+    lake.assert_equals_batch()
+    assert lake.table("alerts").is_empty()
+    assert lake.table("totals")["doubtful"].sum() == 0
+    assert {cause for *_, cause in restated(lake)} == {"changed facts"}
+
+
+def test_units_that_convert_are_one_series(lake):
+    for night, (index, unit) in enumerate([(100_000, "l"), (112_000, "l"), (124, "m3")]):
+        lake.ingest([reading("a", night * 24, index, unit=unit)])
+        lake.build()
+    lake.assert_equals_batch()
+    assert lake.table("consumption")["unit", "consumption"].rows() == [("l", 12_000)] * 2
+
+
+def test_a_meter_whose_first_row_is_withdrawn_was_missing_until_its_next(lake):
+    lake.ingest([record(meter="a", region="north"), *hourly("a", range(0, 97, 24))])
+    lake.ingest(hourly("b", range(0, 97, 24), region="north"))
+    lake.build()
+    lake.ingest([record(meter="a", at=at(0), record="correction", ruling="void", by="x", why="y")])
+    assert lake.build().revised == [day(0)]
+    lake.assert_equals_batch()
+
+
+@pytest.mark.slow
+def test_old_snapshots_are_thinned_to_one_a_month_and_can_be_replayed_from(lake):
+    hours = {"a": range(0, 130 * 24, 12), "ends in March": range(0, 20 * 24, 12)}
+    for days in (range(40), range(40, 80), range(80, 130)):
+        for meter, own in hours.items():
+            lake.ingest(hourly(meter, [hour for hour in own if hour // 24 in days], region=meter))
+        lake.build()
+    dates = lake.table("snapshots")["date"].unique().sort().to_list()
+    assert dates[:4] == [day(-1), day(30), day(60), day(61)]
+    lake.ingest([reading("a", 45 * 24 + 6, 2085), *hourly("ends in March", [129 * 24])])
+    assert lake.build().replayed == 2 * (130 - 31) + 1
+    lake.assert_equals_batch()
+
+
 def test_a_meter_that_is_only_listed_changes_who_was_expected(lake):
     lake.ingest(hourly("a", range(97), region="north"))
     lake.build()

@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 from meterstream.cli.main import meterstream
 from meterstream.metering.errors import MeterstreamError
+from meterstream.warehouse.loading import FINDINGS
 from tests.postgres import environment, read_back
 
 PROGRAM = Path(sys.executable).with_name("meterstream")
@@ -57,6 +58,10 @@ class Site:
             expected = pl.read_parquet(out / f"{table}.parquet")
             assert len(expected)
             assert_frame_equal(read_back(self.database, prefix + table), expected)
+        if "--from" not in options and "--to" not in options:
+            for table in FINDINGS:
+                expected = pl.read_parquet(out / f"{table}.parquet")
+                assert_frame_equal(read_back(self.database, table), expected)
 
 
 def counting(meter, start, hours, region="north"):

@@ -8,7 +8,8 @@ import polars as pl
 from meterstream.jobs.batch import batch
 from meterstream.lake.dates import Dates
 from meterstream.metering.evaluation import Method
-from meterstream.warehouse.loading import Cargo, Part, logged_run
+from meterstream.metering.results import QUALITIES
+from meterstream.warehouse.loading import FINDINGS, Cargo, Part, logged_run
 from meterstream.warehouse.schema import prepare
 from tests.model import Reading
 from tests.networks import as_inputs
@@ -33,7 +34,7 @@ def figures(readings, facts=(), method=None):
 
 def part_of(results, method=None, days=None, version="1"):
     dates = Dates((method or Method()).calendar)
-    reported = pl.sum_horizontal("measured", "estimated", "partial")
+    reported = pl.sum_horizontal(QUALITIES)
     rows = dates.dated(results.consumption)
     totals = dates.dated(results.totals.with_columns(reported=reported, expected=reported + 1))
     days = days or rows["date"].unique().sort().to_list()
@@ -41,17 +42,19 @@ def part_of(results, method=None, days=None, version="1"):
     return Part(dict.fromkeys(days, version), rows.filter(wanted), totals.filter(wanted))
 
 
-def write(database, parts, method=None):
+def write(database, parts, method=None, findings_of=None):
     method = method or Method()
+    findings = {name: getattr(findings_of, name) for name in FINDINGS if findings_of}
     with database.locked() as session:
         prepare(session, database.schema, method)
         with logged_run(session) as run:
-            return run.write(Cargo(method.calendar, parts, pl.DataFrame()))
+            return run.write(Cargo(method.calendar, parts, pl.DataFrame(), findings=findings))
 
 
 def stored(database):
     """Every row but the log's, with the transaction that wrote it."""
     tables = ("consumption", "totals", "consumption_history", "totals_history", "dates", "absences")
+    tables += FINDINGS
     return {t: query(database, f"SELECT xmin::text, * FROM {t} ORDER BY {t}") for t in tables}
 
 

@@ -59,6 +59,18 @@ def test_restated_and_withdrawn_figures_go_to_the_history(database):
     assert query(database, totals) == [(11,), (12,), (13,)]
 
 
+def test_alerts_are_opened_ended_and_withdrawn(database):
+    indexes = [(1000 + n) * (10 if 20 <= n < 35 else 1) for n in range(50)]
+    still_open, ended, none = (figures(daily("a", *indexes[:days])) for days in (34, 50, 20))
+    for results, is_open in ((still_open, [True]), (ended, [False]), (none, [])):
+        write(database, [], findings_of=results)
+        assert_frame_equal(read_back(database, "alerts"), results.alerts)
+        assert results.alerts["until"].is_null().to_list() == is_open
+        before = stored(database)
+        write(database, [], findings_of=results)
+        assert stored(database) == before
+
+
 def test_other_dates_are_left_alone(database):
     write(database, [part_of(BEFORE)])
     write(database, [part_of(AFTER, days=DAYS[1:2], version="2")])
@@ -132,8 +144,8 @@ def test_figures_of_other_settings_are_refused(database):
 
 def test_a_schema_of_another_version_is_refused(database):
     write(database, [])
-    query(database, "UPDATE settings SET schema_version = 2")
-    with pytest.raises(MeterstreamError, match="has version 2"):
+    query(database, "UPDATE settings SET schema_version = 3")
+    with pytest.raises(MeterstreamError, match="has version 3"):
         write(database, [part_of(BEFORE)])
 
 

@@ -25,7 +25,8 @@ CALENDARS = [
 
 def assert_views_equal_the_batch(database, readings, facts, calendar):
     method = Method(calendar)
-    write(database, [part_of(figures(readings, facts, method), method)], method)
+    results = figures(readings, facts, method)
+    write(database, [part_of(results, method)], method, findings_of=results)
     by_month = Method(replace(calendar, window="month"))
     expected = figures(readings, facts, by_month)
     assert_frame_equal(read_back(database, "monthly_consumption"), expected.consumption)
@@ -53,6 +54,18 @@ def test_whole_months_with_estimated_edges_and_a_move(database, calendar):
     if calendar.timezone == "UTC":
         assert set(rows["quality"]) == {"measured", "estimated", "partial"}
         assert set(rows["estimated_edges"]) == {"none", "start", "end", "both"}
+
+
+def test_a_return_and_a_doubt_inside_a_month_show_on_it(database):
+    misread = [1000 + n - (500 if 20 <= n < 40 else 0) for n in range(63)]
+    slipped = [(1000 + n) * (10 if 40 <= n < 55 else 1) for n in range(63)]
+    readings = daily("misread", *misread) + daily("slipped", *slipped)
+    rows = assert_views_equal_the_batch(database, readings, [], Calendar("day"))
+    assert rows.filter(meter="misread")["quality", "estimated_edges"].rows()[:2] == [
+        ("partial", "none"),
+        ("estimated", "none"),
+    ]
+    assert rows.filter(meter="slipped")["quality"].to_list()[:2] == ["measured", "doubtful"]
 
 
 def test_carried_gaps_get_no_views_since_they_would_be_wrong(database):
