@@ -72,7 +72,7 @@ def test_a_released_lake_is_restated_where_the_rules_differ_and_loses_nothing(tm
         assert_same_rows(now.filter(pl.col("build") < 3) if name == "restatements" else now, rows)
     assert not list(Path(lake.place, "carries").glob("date=*/*.parquet"))
 
-    lake.ingest([record(meter="two-units", at=district.day(3.1).isoformat(), index=102, unit="m3")])
+    lake.ingest([record(meter="two-units", multiplier=2, valid_from=district.day(40).isoformat())])
     report = lake.build()
     assert report.migration is None
     assert report.revised
