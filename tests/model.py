@@ -258,7 +258,7 @@ class Judge:
 
     def forget(self):
         self.peak_rate = self.amount_booked = self.time_booked = 0
-        self.moved_at = self.mark = self.slip_factor = self.last_fall_at = self.region = None
+        self.moved_at = self.mark = self.slip_floor = self.last_fall_at = self.region = None
         self.profile = Profile()
 
     def run(self):
@@ -327,11 +327,14 @@ class Judge:
         return covers(self.peak_rate, self.span_to(reading))
 
     def limit(self, reading, rate):
-        span, stood_still = self.span_to(reading), self.good.at - self.moved_at
+        return self.limit_from(self.level, self.span_to(reading), rate)
+
+    def limit_from(self, index, span, rate):
+        stood_still = self.good.at - self.moved_at
         return max(
             10 * covers(rate, span) + rate * stood_still // HOUR,
             300 * covers(self.average_rate, span),
-            self.level // 10 if self.amount_booked else self.level,
+            index // 10 if self.amount_booked else index,
         )
 
     def not_below_level(self, ahead):
@@ -386,22 +389,23 @@ class Judge:
     def verdict_forward(self, this, ahead, is_settled):
         """Rules 3 to 10."""
         step = this.index - self.level
-        if self.slip_factor and this.index >= self.slip_factor * self.level:
+        if self.slip_floor and this.index >= self.slip_floor:
             return Verdict("slip")
         if step < 0 and self.is_dip(this, ahead):
             return Verdict("too_low")
         if step >= 0 and self.is_taken_back(this, ahead):
             return Verdict("too_high")
-        if self.is_back_on_old_line(this):
+        is_off_line = self.mark is not None and self.mark.span is None
+        if is_off_line and this.index > 2 * self.level and self.slips(this, ahead, self.old_line):
+            return Verdict("slip")
+        if self.is_back_on_old_line(this, ahead):
             beyond = this.index - self.old_line
             must_wait = self.mark.span is not None and not is_settled
             return Verdict("too_low") if beyond < 0 or must_wait else Verdict("return", beyond)
         if step < 0:
             counts_on = any(this.index < r.index < self.level for r in ahead)
             return Verdict("restart" if counts_on and -step > self.full_step(this) else "too_low")
-        if factor := self.slipped_by(this, ahead):
-            self.slip_factor = factor
-            self.open_alerts.setdefault("slip", this.at)
+        if self.slips(this, ahead, self.level):
             return Verdict("slip")
         if self.is_jump(this, ahead):
             return Verdict("jump")
@@ -429,33 +433,56 @@ class Judge:
             lies_between = self.level <= after.index < this.index - jitter
             could_be_the_cause = 0 < before.index - after.index <= step
             if lies_between and (could_be_the_cause or not is_ordinary):
-                return True
+                return not self.climbs_to_a_reset(this, ahead)
         return False
+
+    def climbs_to_a_reset(self, this, ahead):
+        chain = [this, *ahead]
+        fall = next(n for n in range(1, len(chain)) if chain[n].index < chain[n - 1].index)
+        climb = chain[:fall]
+        return (
+            self.level <= self.amount_booked
+            and len(climb) >= 3
+            and 10 * chain[fall].index < climb[-1].index
+            and this.index - self.level <= 3 * covers(lasting_rate(climb), self.span_to(this))
+        )
 
     @property
     def old_line(self):
         return self.mark.level_before + self.mark.booked_after
 
-    def is_back_on_old_line(self, this):
+    def is_back_on_old_line(self, this, ahead):
         """Rule 5."""
         mark = self.mark
         if mark is None or this.index < mark.level_before:
             return False
         if mark.span and not (this.index < self.level and this.at - mark.at <= MEMORY):
             return False
-        return abs(this.index - self.old_line) < abs(this.index - self.level)
+        beyond = this.index - self.old_line
+        if beyond < 0 and self.last_fall_at == this.at:
+            return False
+        rate = max(self.peak_rate, self.later_rate(this, ahead))
+        limit = self.limit_from(self.old_line, this.at - mark.at, rate)
+        if this.index >= self.level and beyond > limit:
+            return False
+        return abs(beyond) < abs(this.index - self.level)
 
-    def slipped_by(self, this, ahead):
-        """Rule 8."""
-        if self.amount_booked == 0:
-            return None
+    def slips(self, this, ahead, line):
+        """Rule 8, against the level or the old line. A slip opens the alert."""
         for factor in (10, 100, 1000):
             rate = max(self.peak_rate, self.later_rate(this, ahead) // factor)
             margin = 2 * covers(rate, self.span_to(this))
-            fits = factor * self.level <= this.index <= factor * (self.level + margin)
-            if fits and 10 * margin < self.level:
-                return factor
-        return None
+            if self.amount_booked:
+                fits = factor * line <= this.index <= factor * (line + margin)
+                is_no_chance = margin < (line if factor == 1000 else Fraction(line, 10))
+            else:
+                fits = 0 < factor * line == this.index
+                is_no_chance = factor == 1000 and self.good.at > self.moved_at
+            if fits and is_no_chance:
+                self.slip_floor = factor * line
+                self.open_alerts.setdefault("slip", this.at)
+                return True
+        return False
 
     def is_jump(self, this, ahead):
         """Rule 9."""
@@ -538,7 +565,7 @@ class Judge:
             self.peak_rate = max(self.peak_rate, rate_of(abs(span.step), self.span_to(this)))
         if word != "good" or span.step:
             self.moved_at = this.at
-        self.good, self.region, self.slip_factor = this, this.region or self.region, None
+        self.good, self.region, self.slip_floor = this, this.region or self.region, None
         self.end_alerts(this, "slip")
 
         self.good_has_rival = self.has_believable_rival(n)

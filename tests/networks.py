@@ -103,10 +103,28 @@ class Meter:
             self.at, self.index = self.at + self.cadence, Fraction(600)
             self.show(self.index, event="installed")
         self.read([3])
+        if self.random.random() < 0.2:  # the scale changes for good, so the alert may stay open
+            self.scale *= 10
         for factor in self.random.sample([10, 100, 1000], self.random.choice([1, 1, 2])):
             self.read([1, 13, 15], lambda index, factor=factor: index * factor)
         self.read([0, 1])
         self.rule_on_last("accept", "baseline")
+
+    def slip_off_the_line(self):
+        """A misread that outlasts the look-ahead, and straight after it a slip."""
+        error, factor = self.random.choice([9000, -300]), self.random.choice([10, 1000])
+        self.read([13, 14], lambda index: abs(index + error))
+        self.read([1, 13, 15], lambda index: index * factor)
+
+    def day_counter(self):
+        """A new register that starts again from zero every few readings."""
+        self.at += self.cadence
+        self.show(0, event="installed")
+        for _ in range(3):
+            self.index = Fraction(0)
+            self.read([3, 5, 8])
+            self.at += self.cadence
+            self.show(0)
 
     def garbage(self):
         self.read([2, 5, 8], lambda index: self.random.randrange(2 * int(index) + 9))
@@ -235,7 +253,7 @@ EPISODES = [
     *("calm", "calm", "zeros", "spike", "jitter", "misread", "misread", "slip", "garbage"),
     *("restart", "jump", "burst", "stuck", "count_down", "twins", "twins", "twins", "estimates"),
     *("exchange", "silence", "weeks_later", "years_later", "other_unit", "misdate", "habit"),
-    *("resets", "slip", "other_unit", "habit"),
+    *("resets", "slip", "other_unit", "habit", "slip_off_the_line", "day_counter"),
 ]
 
 

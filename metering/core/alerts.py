@@ -66,7 +66,7 @@ def casts_doubt(s: State, entry: Entry) -> bool:
 @kernel
 def end_slip(run: Run, s: State, at_ms: int) -> None:
     list_alert(run, s, Alert.SLIP, s.slip_ms, at_ms, s.slip_factor)
-    s.slip_ms = s.slip_factor = 0
+    s.slip_ms = s.slip_factor = s.slip_floor_micro = 0
 
 
 @kernel

@@ -83,6 +83,8 @@ class State(Record):
     window_has_return: bool
     window_doubtful: bool
 
+    slip_floor_micro: int  # while the slip alert is open, an index from here up has slipped too
+
 
 @dataclass(frozen=True)
 class Snapshots:

@@ -54,7 +54,7 @@ def judge(run: Run, s: State, number: int) -> int:
 
 @kernel
 def is_rival(s: State, entry: Entry) -> bool:
-    """It is another index for the good reading's instant, and not the second half of an exchange."""
+    """It is another index for the good instant, and not the second half of an exchange."""
     return entry.at_ms == s.good_ms and not (
         entry.on_new_register and s.good_event == Event.REMOVED
     )
@@ -63,11 +63,15 @@ def is_rival(s: State, entry: Entry) -> bool:
 @kernel
 def limit(s: State, at_ms: int, pace: int) -> Wide:
     """The most that the register can believably have moved since the last good reading."""
-    span_ms = at_ms - s.good_ms
+    return _limit_from(s, s.level_micro, at_ms - s.good_ms, pace)
+
+
+@kernel
+def _limit_from(s: State, from_micro: int, span_ms: int, pace: int) -> Wide:
     stood_still_micro = divide(Wide(pace) * (s.good_ms - s.moved_ms), HOUR_MS)
     by_pace = 10 * covers(pace, span_ms) + stood_still_micro
     by_average = 300 * covers(speed(s.booked_micro, s.booked_ms), span_ms)
-    by_level = Wide(s.level_micro // 10 if s.booked_micro else s.level_micro)
+    by_level = Wide(from_micro // 10 if s.booked_micro else from_micro)
     return max(by_pace, by_average, by_level)
 
 
@@ -92,23 +96,24 @@ def _judge_forward(run: Run, s: State, entry: Entry, is_settled: bool) -> int:
         return Verdict.GOOD if step_micro >= 0 else Verdict.RULED
     if run.direction == DirectionCode.UNDECLARED and not s.backwards_ms and _counts_down(run, s):
         s.backwards_ms = entry.at_ms
-    if s.slip_ms and index_micro >= Wide(s.slip_factor) * s.level_micro:
+    if s.slip_ms and index_micro >= s.slip_floor_micro:
         return Verdict.SLIP
     if step_micro < 0 and (entry.estimated or s.backwards_ms or snaps_back(run, s)):  # rule 3
         return Verdict.TOO_LOW
     if step_micro >= 0 and is_taken_back(run, s, entry.estimated):  # rule 4
         return Verdict.TOO_HIGH
-    if _returns(s, entry.at_ms, index_micro):  # rule 5
-        run.step_micro = index_micro - s.mark_before_micro - s.mark_after_micro
+    is_off_line = s.mark_ms != 0 and not s.mark_span_ms
+    if is_off_line and step_micro > s.level_micro and _slips(run, s, _old_line(s)):  # rule 8
+        return Verdict.SLIP
+    if _returns(run, s):  # rule 5
+        run.step_micro = index_micro - _old_line(s)
         # Only a settled reading strikes a booked step, so that no later one can undo the strike.
         is_early = s.mark_span_ms > 0 and not is_settled
         return Verdict.TOO_LOW if run.step_micro < 0 or is_early else Verdict.RETURN
     if step_micro < 0:  # rules 6 and 7
         is_deep = -step_micro > covers(s.pace_micro_per_hour, entry.at_ms - s.good_ms)
         return Verdict.RESTART if is_deep and counts_on(run, s) else Verdict.TOO_LOW
-    factor = _slip_factor(run, s)
-    if factor:  # rule 8
-        s.slip_ms, s.slip_factor = s.slip_ms or entry.at_ms, factor
+    if _slips(run, s, s.level_micro):  # rule 8
         return Verdict.SLIP
     return _judge_rise(run, s)
 
@@ -130,29 +135,56 @@ def _counts_down(run: Run, s: State) -> bool:
 
 
 @kernel
-def _returns(s: State, at_ms: int, index_micro: int) -> bool:
-    """It is nearer to the old line, on which the marked step never happened, than to the level."""
+def _old_line(s: State) -> int:
+    """Where the register would stand if the marked step had never happened."""
+    return s.mark_before_micro + s.mark_after_micro
+
+
+@kernel
+def _returns(run: Run, s: State) -> bool:
+    """It is nearer to the old line than to the level, and believably near."""
+    at_ms, index_micro = run.witnesses[0].at_ms, run.witnesses[0].index_micro
     if not s.mark_ms or index_micro < s.mark_before_micro:
         return False
     if s.mark_span_ms and (index_micro >= s.level_micro or at_ms - s.mark_ms > MEMORY_MS):
         return False
-    old_line_micro = s.mark_before_micro + s.mark_after_micro
-    return abs(index_micro - old_line_micro) < abs(index_micro - s.level_micro)
+    beyond_micro = index_micro - _old_line(s)
+    if abs(beyond_micro) >= abs(index_micro - s.level_micro):
+        return False
+    if beyond_micro < 0:
+        return s.fall_ms != at_ms  # a counter that starts over is on no old line
+    if index_micro < s.level_micro:
+        return True
+    dismiss_those_below(run, s.level_micro)
+    pace = max(s.pace_micro_per_hour, later_pace(run, 0, len(run.witnesses)))
+    return beyond_micro <= _limit_from(s, _old_line(s), at_ms - s.mark_ms, pace)
 
 
 @kernel
-def _slip_factor(run: Run, s: State) -> int:
-    """10, 100 or 1,000 if the index, divided by that, is just what was due next. Otherwise 0."""
+def _slips(run: Run, s: State, from_micro: int) -> bool:
+    """Open the slip alert if the index is 10, 100 or 1,000 times what was due next."""
     judged, factor = run.witnesses[0], 10
-    while s.booked_micro and factor <= 1_000 and judged.index_micro >= Wide(factor) * s.level_micro:
-        dismiss_those_below(run, s.level_micro)
-        pace = max(s.pace_micro_per_hour, later_pace(run, 0, len(run.witnesses)) // factor)
-        margin_micro = 2 * covers(pace, judged.at_ms - s.good_ms)
-        is_due = judged.index_micro <= factor * (s.level_micro + margin_micro)
-        if is_due and 10 * margin_micro < s.level_micro:
-            return factor
+    while from_micro and factor <= 1_000 and judged.index_micro >= Wide(factor) * from_micro:
+        if _is_slip_by(run, s, from_micro, factor):
+            s.slip_ms, s.slip_factor = s.slip_ms or judged.at_ms, factor
+            s.slip_floor_micro = factor * from_micro
+            return True
         factor *= 10
-    return 0
+    return False
+
+
+@kernel
+def _is_slip_by(run: Run, s: State, from_micro: int, factor: int) -> bool:
+    judged = run.witnesses[0]
+    if not s.booked_micro:  # the readings so far may be the false ones, so the match must be exact
+        has_stood_still = s.good_ms > s.moved_ms
+        return has_stood_still and factor == 1_000 and judged.index_micro == factor * from_micro
+    dismiss_those_below(run, s.level_micro)
+    pace = max(s.pace_micro_per_hour, later_pace(run, 0, len(run.witnesses)) // factor)
+    margin_micro = 2 * covers(pace, judged.at_ms - s.good_ms)
+    is_due = judged.index_micro <= factor * (from_micro + margin_micro)
+    # Real use can multiply a young register's index by ten, but hardly by a thousand.
+    return is_due and (1 if factor == 1_000 else 10) * margin_micro < from_micro
 
 
 @kernel

@@ -110,8 +110,23 @@ def is_taken_back(run: Run, s: State, is_estimate: bool) -> bool:
             is_ordinary = not is_estimate and step_micro <= 2 * full_step_micro
             fall_micro = run.witnesses[number - 1].index_micro - index_micro
             if not is_ordinary or 0 < fall_micro <= step_micro:
-                return True
+                return not _climbs_to_a_reset(run, s, number)
     return False
+
+
+@kernel
+def _climbs_to_a_reset(run: Run, s: State, last: int) -> bool:
+    """In 0, 2, 4, 6, 8, 0, 1, the 1 is counted after a reset, and says nothing about the 2."""
+    if s.level_micro > s.booked_micro:  # such a counter never shows more than it was seen to count
+        return False
+    end = 1
+    while end <= last and run.witnesses[end].index_micro >= run.witnesses[end - 1].index_micro:
+        end += 1
+    if end < 3 or Wide(run.witnesses[end].index_micro) * 10 >= run.witnesses[end - 1].index_micro:
+        return False
+    judged = run.witnesses[0]
+    usual_micro = covers(later_pace(run, 0, end), judged.at_ms - s.good_ms)
+    return judged.index_micro - s.level_micro <= 3 * usual_micro
 
 
 @kernel

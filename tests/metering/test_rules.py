@@ -174,6 +174,31 @@ CASES = {
     "low readings that do not count on": Case(hourly(500, 501, 502, 470, 470), 2, "too_low " * 2),
     "a slip": Case(hourly(500, 501, 502, 5030, 5040), 2, "slip " * 2, alerts=[("slip", 3, None)]),
     "a slip ends": Case(hourly(*LONG_SLIP), 17, "slip " * 14, alerts=[("slip", 3, 17)]),
+    "a slip by 1,000 on a young register": Case(
+        hourly(10, 11, 12, 13000, 14000), 2, "slip " * 2, alerts=[("slip", 3, None)]
+    ),
+    "ten times a young register may be chance": Case(
+        hourly(10, 11, 12, 130, 131), 121, alerts=[("surge", 2, 3)]
+    ),
+    "a long slip on a register that stood still": Case(
+        hourly(500, 500, *run_of(500_000, 513_000, 1000), 514),
+        14,
+        "slip " * 14,
+        alerts=[("slip", 2, 16), ("surge", 1, 16)],
+    ),
+    "a lone first reading may be the one that slipped": Case(
+        hourly(500, 500_000, 500_001), 1, breaks="jump"
+    ),
+    "a slip from the old line": Case(
+        hourly(500, 501, 502, *run_of(303, 316), *run_of(5170, 5300, 10), 531),
+        31,
+        "slip " * 14,
+        "restart return",
+        [("slip", 17, 31)],
+    ),
+    "a leap far past the old line is no return": Case(
+        hourly(500, 501, 502, *run_of(4, 17), 90_000), 2 + 13, breaks="restart jump"
+    ),
     "a jump": Case(hourly(60, 61, 62, 9000, 9001), 3, breaks="jump"),
     "a step at the limit": Case(hourly(60, 61, 62, 362), 302, alerts=[("surge", 2, 3)]),
     "a step just over the limit": Case(hourly(60, 61, 62, "362.000001"), 2, breaks="jump"),
@@ -216,6 +241,15 @@ CASES = {
     "a day counter, declared": Case(DAY_COUNTER, 63, facts=[RESETTING]),
     "a day counter, undeclared": Case(
         DAY_COUNTER, 60, breaks="restart restart", alerts=[("resetting", 6, None)]
+    ),
+    "a day counter from zero, undeclared": Case(
+        hourly(0, 2, 4, 6, 8, 0, 1, 2, 3, 4, 0, 1, 2, 3),
+        8 + 4 + 3,
+        breaks="restart restart",
+        alerts=[("resetting", 10, None)],
+    ),
+    "garbage that climbs is no day counter": Case(
+        hourly(100, 101, 600, 1100, 1600, 105), 5, "too_high " * 3
     ),
     "a day counter's dip": Case(hourly(100, 110, 120, 0, 140), 40, "too_low", facts=[RESETTING]),
     "a day counter's spike": Case(hourly(10, 20, 900, 40), 30, "too_high", facts=[RESETTING]),
