@@ -21,8 +21,9 @@ _JARS = "org.apache.kafka:kafka-streams:4.4.0+org.slf4j:slf4j-simple:1.7.36"
 _SLOW_PEER_CAP_S = 30
 
 
-def _java() -> str:
+def _java(threads: int) -> str:
     options = ["-Xmx1g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    options.append(f"-Dthreads={threads}")
     class_path = os.pathsep.join(map(str, jgo.build(_JARS).all_jars))
     return shlex.join(["java", *options, "-cp", class_path, str(_PEERS / "KafkaStreamsJob.java")])
 
@@ -38,7 +39,8 @@ def _python(name: str, *arguments: str) -> str:
 
 
 _COMMANDS: dict[str, Callable[[], str]] = {
-    "kafka-streams": _java,
+    "kafka-streams-2": lambda: _java(2),
+    "kafka-streams": lambda: _java(1),
     "meterstream": lambda: WORKER,
     "rough": lambda: WORKER,
     "hourly": lambda: f"{WORKER} --window hour",
@@ -77,7 +79,7 @@ def _line(results: list[Result]) -> str:
 
 @click.command(help=__doc__)
 @click.option("--meters", default=20_000)
-@click.option("--days", default=15)
+@click.option("--days", default=30)
 @click.option("--rounds", default=3, help="The median of so many is shown.")
 @click.option("--only", multiple=True, type=click.Choice(list(_COMMANDS)))
 def main(meters: int, days: int, rounds: int, only: tuple[str, ...]) -> None:
@@ -99,10 +101,10 @@ def main(meters: int, days: int, rounds: int, only: tuple[str, ...]) -> None:
                 if number == 0:
                     changelog_bytes[name] = _check(name, trial, feed, results[name][0])
     for name in commands:
-        click.echo(f"{name:<14}{changelog_bytes[name]:>6.1f} B/reading {_line(results[name])}")
+        click.echo(f"{name:<16}{changelog_bytes[name]:>6.1f} B/reading {_line(results[name])}")
     rates = {name: median(r.per_s for r in results[name]) for name in commands}
     for one, other in (
-        ("meterstream", "kafka-streams"),
+        ("meterstream", "kafka-streams-2"),
         ("rough", "meterstream"),
         ("hourly", "meterstream"),
     ):
