@@ -26,8 +26,15 @@ COMPILED = [
 ]
 
 # Zig's C compiler comes from PyPI, so the machine needs none of its own.
-_COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-w"]
-_COMPILER += ["-mcpu=baseline", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG"]
+_COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-s", "-w"]
+_COMPILER += [
+    "-mcpu=baseline",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-DNDEBUG",
+    "-mllvm",
+    "-inline-threshold=1000",
+]
 _COMPILER += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
 
 

@@ -40,7 +40,7 @@ class Intake:
 
     @property
     def remembered(self) -> int:
-        return len(self._decoder.names)
+        return self._decoder.names
 
     def take(self, records: Sequence[Record]) -> tuple[Sorted, Mispartitioned]:
         found = self._decoder.sort_out(records)
@@ -76,10 +76,10 @@ class Intake:
 
     def _learn(self, names: Numbers) -> None:
         """A name gets its series with its first usable reading."""
-        if new := len(self._decoder.names) - self._known.shape[1]:
+        if new := self._decoder.names - self._known.shape[1]:
             self._known = np.hstack([self._known, np.full((3, new), _UNKNOWN)])
         for name in np.unique(names[self._known[0][names] == _UNKNOWN]).tolist():
-            meter, register, unit = self._decoder.names[name]
+            meter, register, unit = self._decoder.name(name)
             base_unit, power = base_and_power(unit)
             partition, series = partition_of(meter, self._partitions), _ELSEWHERE
             if partition == self._partition:

@@ -18,11 +18,12 @@ from meterstream.broker.records.others import place_prefix, quoted
 from meterstream.broker.row_records import LATE, fact_rows, row_records
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS
-from meterstream.metering.columns import Amounts, Instants, as_columns, as_frame
+from meterstream.metering.columns import Amounts, Columns, Instants, as_columns, as_frame
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.facts import SUBJECT, without_repeats
 from meterstream.metering.inputs import REJECTED, SERIES, Fact, conform
 from meterstream.metering.lateness import count_arrivals, summed
-from meterstream.metering.native import Numbers, Records
+from meterstream.metering.native import Numbers
 from meterstream.metering.outputs import Outputs
 from meterstream.metering.replay import Cuts
 from meterstream.metering.results import as_text
@@ -60,9 +61,7 @@ class MeterProcessor:
         readings = found.readings
         times_ms = event_times_ms(readings["at_ms"], readings["received_ms"], found.timestamps_ms)
         so_far = (head.watermark_ms, head.status.closed_ms)
-        marks = Watermarks(
-            readings["offset"].copy(), times_ms, found.ticks, self._settings, *so_far
-        )
+        marks = Watermarks(readings["offset"], times_ms, found.ticks, self._settings, *so_far)
         outputs, start = [], int(found.offsets[0])
         for point in marks.emit_points():
             outputs += self._admit(records, found, away, marks, range(start, point.offset))
@@ -126,7 +125,7 @@ class MeterProcessor:
             outputs += self._records(
                 Role.REJECTED, set_aside.select(*REJECTED), set_aside["offset"]
             )
-        if len(readings := found.readings[_within(found.readings["offset"], offsets)]):
+        if len(readings := found.readings.part(_within(found.readings["offset"], offsets))):
             outputs += self._admit_readings(readings, marks, records)
         if len(facts := _rows_within(found.facts, offsets)):
             outputs += self._admit_facts(facts, marks, records)
@@ -134,10 +133,10 @@ class MeterProcessor:
         return outputs
 
     def _admit_readings(
-        self, readings: Records, marks: Watermarks, records: Sequence[Record]
+        self, readings: Transposed, marks: Watermarks, records: Sequence[Record]
     ) -> list[Outgoing]:
         head, outputs = self.head, []
-        offsets, at_ms = readings["offset"].copy(), readings["at_ms"].copy()
+        offsets, at_ms = readings["offset"], readings["at_ms"]
         arrivals = count_arrivals(at_ms, marks.watermark.at(offsets), self._settings)
         head.counts.lateness = summed(head.counts.lateness, arrivals)
         if self._settings.late == "drop":
@@ -179,19 +178,19 @@ class MeterProcessor:
         )
         return self._records(Role.FACTS, rows, rows["offset"]) + self._late_records(late, records)
 
-    def _late_rows(self, readings: Records) -> pl.DataFrame:
+    def _late_rows(self, readings: Transposed) -> pl.DataFrame:
         names, calendar = self.state.series.names, self._settings.calendar
-        columns = {
+        columns: Columns = {
             **names.columns(readings["series"], readings["unit"]),
             "at": Instants(readings["at_ms"]),
             "index": Amounts.of(readings["index_micro"]),
-            "origin": Outputs(names, self.state.texts, calendar).origins(readings),
+            "origin": Outputs(names, self.state.texts, calendar).origins(readings.records()),
         }
         schema = dict.fromkeys((*SERIES, "index", "origin"), pl.String) | {
             "at": calendar.zone.dtype
         }
         rows = as_text(as_frame(columns, schema))
-        return rows.with_columns(offset=readings["offset"].copy(), what=pl.lit("reading"))
+        return rows.with_columns(offset=readings["offset"], what=pl.lit("reading"))
 
     def _late_records(self, rows: pl.DataFrame, records: Sequence[Record]) -> list[Outgoing]:
         texts = pl.Series(

@@ -5,15 +5,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.expiry import dated_facts, is_too_late
-from meterstream.metering.native import Numbers, Records
+from meterstream.metering.native import Numbers
 from meterstream.metering.watermark import Steps
 from meterstream.tables.partition import PartitionState
 
 _COLUMNS = ("series", "offset", "at_ms")
 
 
-def late_readings(readings: Records, horizon: Steps, state: PartitionState) -> NDArray[np.bool_]:
+def late_readings(readings: Transposed, horizon: Steps, state: PartitionState) -> NDArray[np.bool_]:
     is_old = readings["at_ms"] <= horizon.at(readings["offset"])
     if is_old.any():
         old = _frame(readings.compress(is_old))
@@ -34,7 +35,7 @@ def with_late_dates(facts: pl.DataFrame, horizon: Steps, state: PartitionState) 
 
 
 def _expiring(
-    series: Numbers, arriving: Records | None, horizon: Steps, state: PartitionState
+    series: Numbers, arriving: Transposed | None, horizon: Steps, state: PartitionState
 ) -> pl.DataFrame:
     """The readings of some series that end up behind the horizon. Of those gone, the newest."""
     parts = [pl.DataFrame(schema=dict.fromkeys(_COLUMNS, pl.Int64))]
@@ -51,5 +52,5 @@ def _expiring(
     return pl.concat(parts)
 
 
-def _frame(readings: Records) -> pl.DataFrame:
-    return pl.DataFrame({name: readings[name].copy() for name in _COLUMNS})
+def _frame(readings: Transposed) -> pl.DataFrame:
+    return pl.DataFrame({name: readings[name] for name in _COLUMNS})

@@ -14,8 +14,9 @@ from meterstream.metering.amounts import micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.columns import Texts
 from meterstream.metering.core.records import NO_NUMBER, Event
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Reason, conform
-from meterstream.metering.native import Numbers, Records
+from meterstream.metering.native import Numbers
 from meterstream.metering.numbering import TextNumbers
 from meterstream.metering.screening import as_rejected, index_problem, with_date_problems
 from meterstream.metering.units import canonical
@@ -44,7 +45,7 @@ class Decoded:
 class Sorted:
     """`Decoded`, with the readings as the core takes them."""
 
-    readings: Records  # their `series` is a place in the decoder's `names`, and their `unit` is 0
+    readings: Transposed  # their `series` numbers a `Decoder.name`, and their `unit` is 0
     timestamps_ms: Numbers  # one for each reading
     facts: pl.DataFrame
     ticks: list[Tick]
@@ -65,8 +66,19 @@ class Decoder:
     def __init__(self, partition: int, calendar: Calendar, texts: TextNumbers) -> None:
         self._partition, self._calendar, self._texts = partition, calendar, texts
         self._parser = Parser()
-        self.names: list[tuple[str, str, str]] = []  # meter, register and canonical unit
+        self._kinds: list[tuple[str, str, int]] = []  # register, canonical unit, and region
+        self._kind_of_name: list[int] = []
         self._regions = np.zeros(0, np.int64)  # for each name. -1 where its unit is blank
+
+    @property
+    def names(self) -> int:
+        """How many it has seen."""
+        return len(self._kind_of_name)
+
+    def name(self, number: int) -> tuple[str, str, str]:
+        """A meter, a register and a canonical unit."""
+        register, unit, _ = self._kinds[self._kind_of_name[number]]
+        return self._parser.meters[number], register, unit
 
     def sort_out(self, records: Sequence[Record]) -> Sorted:
         parser, others = self._parser, Others(self._partition, self._calendar)
@@ -81,17 +93,17 @@ class Decoder:
             set_aside = pl.concat([unparsed, refused]).sort("offset")
         return Sorted(readings, timestamps_ms, facts, others.ticks, set_aside, offsets)
 
-    def frame(self, readings: Records) -> pl.DataFrame:
-        """Readings whose `series` is a place in `names`, as `READINGS` with their `offset`."""
+    def frame(self, readings: Transposed) -> pl.DataFrame:
+        """Readings whose `series` numbers a `name`, as `READINGS` with their `offset`."""
         used, names = np.unique(readings["series"], return_inverse=True)
         named = pl.DataFrame(
-            [self.names[place] for place in used.tolist()],
+            list(map(self.name, used.tolist())),
             dict.fromkeys(("meter", "register", "unit"), pl.String),
             orient="row",
         )[names]
         numbers = ("at_ms", "index_micro", "received_ms", "origin_number", "offset", "estimated")
         rows = named.with_columns(
-            *(pl.Series(name, readings[name].copy()) for name in numbers),
+            *(pl.Series(name, readings[name]) for name in numbers),
             region=Texts(np.maximum(readings["region"], 0), self._texts.texts).series(),
             origin_prefix=Texts(readings["origin_prefix"], self._texts.texts).series(),
             removed=readings["event"] == Event.REMOVED,
@@ -104,8 +116,8 @@ class Decoder:
         )
 
     def _screened(
-        self, readings: Records, records: Sequence[Record]
-    ) -> tuple[Records, Numbers, pl.DataFrame]:
+        self, readings: Transposed, records: Sequence[Record]
+    ) -> tuple[Transposed, Numbers, pl.DataFrame]:
         """Fill in what the parser left as places, and take out the readings that cannot be used."""
         if not len(readings):
             return readings, np.zeros(0, np.int64), _NOTHING_SET_ASIDE
@@ -130,12 +142,12 @@ class Decoder:
         return readings.compress(~is_bad), timestamps_ms[~is_bad], refused
 
     def _note_new_names(self) -> None:
-        regions = []
-        for meter, register, unit, region in self._parser.names[len(self.names) :]:
-            self.names.append((meter, register or "", usual := canonical(unit)))
-            regions.append(self._texts.number(region or None) if usual else -1)
-        if regions:
-            self._regions = np.append(self._regions, regions)
+        for register, unit, region in self._parser.kinds[len(self._kinds) :]:
+            number = self._texts.number(region or None) if canonical(unit) else -1
+            self._kinds.append((register or "", canonical(unit), number))
+        if kinds := self._parser.kinds_of(len(self._kind_of_name)):
+            self._kind_of_name += kinds
+            self._regions = np.append(self._regions, [self._kinds[kind][2] for kind in kinds])
 
     def _times(self) -> pl.DataFrame:
         """The parser's times with their instants, and a `reason` where they cannot be used."""
@@ -155,7 +167,7 @@ class Decoder:
         dated = with_date_problems(times, self._calendar, pl.col("timestamp_ms"))
         return dated.with_columns(unread=unread, reason=pl.coalesce(unread, "reason"))
 
-    def _fill_origins(self, readings: Records) -> None:
+    def _fill_origins(self, readings: Transposed) -> None:
         """An origin that is stated is split into a text and a number. Else it is the offset."""
         places, prefix = readings["origin_prefix"].copy(), place_prefix(self._partition)
         readings["origin_prefix"] = self._texts.number(prefix)
@@ -175,7 +187,7 @@ class Decoder:
 
     def _refused(
         self,
-        readings: Records,
+        readings: Transposed,
         times: pl.DataFrame,
         indexes: pl.DataFrame | None,
         records: Sequence[Record],

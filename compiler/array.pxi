@@ -56,7 +56,10 @@ cdef class {array}:
         self.size += 1
 
     cdef inline {item}* add(self) except NULL nogil:
-        self.resize(self.size + 1)
+        if self.size >= self.capacity:
+            self.grow(self.size + 1)
+        memset(self.items + self.size, 0, sizeof({item}))
+        self.size += 1
         return self.items + self.size - 1
 
     cdef inline int extend(self, {array} other, long start, long stop) except -1 nogil:
@@ -87,7 +90,23 @@ cdef class {array}:
         self.at(stop - 1)
         return PyBytes_FromStringAndSize(<char*>self.at(start), (stop - start) * sizeof({item}))
 
+    cdef inline int append_number(self, long number, long size) except -1 nogil:
+        if <unsigned long>size > 8:
+            _fail_to_index(size)
+        if self.size + 8 > self.capacity:
+            self.grow(self.size + 8)
+        memcpy(self.items + self.size, &number, 8)
+        self.size += size
+
+    cdef inline long eight_at(self, long place) except? -9223372036854775807L nogil:
+        cdef long number
+        self.at(place + 7)
+        memcpy(&number, self.at(place), 8)
+        return number
+
     cdef inline int write(self, bytes content) except -1:
         cdef long start = self.size, count = len(content) // sizeof({item})
-        self.resize(start + count)
+        if start + count > self.capacity:
+            self.grow(start + count)
+        self.size += count
         memcpy(self.items + start, <char*>content, count * sizeof({item}))

@@ -12,7 +12,13 @@ from pathlib import Path
 from textwrap import indent
 
 _HERE = Path(__file__).parent
-_SCALARS = {"int": "long", "bool": "bint", "float": "double", "Wide": "Wide", "Bytes": "Bytes"}
+_BUILT_IN = ("Wide", "Bytes", "Slot")  # see the two .pxi files
+_SCALARS = {
+    "int": "long",
+    "bool": "bint",
+    "float": "double",
+}
+_SCALARS |= {name: name for name in _BUILT_IN}
 _OBJECTS = {"bytes", "dict", "list", "str", "tuple"}
 # What a function returns to say that it has raised. With a `?`, the caller checks that it has.
 _FAILED = {"int": "-1", "bint": "-1", "long": "? -9223372036854775807L", "double": "? -1"}
@@ -83,7 +89,7 @@ def translate(name: str) -> str:
         writer.constants = module.constants
         for node in module.tree.body:
             if isinstance(node, ast.ImportFrom):
-                names = [a for a in node.names if a.name not in {*writer.compiled, "Wide", "Bytes"}]
+                names = [a for a in node.names if a.name not in {*writer.compiled, *_BUILT_IN}]
                 parts += [ast.unparse(ast.ImportFrom(node.module, names, 0))] if names else []
             elif _marked(node) or module is modules[-1] or isinstance(node, ast.Import):
                 parts.append(writer.spelt(node))

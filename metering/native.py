@@ -140,3 +140,20 @@ class Bytes(Array[int]):
 
     def write(self, content: bytes) -> None:
         self._items += content
+
+    def append_number(self, number: int, size: int) -> None:
+        """Append the lowest bytes of a number, the very lowest first."""
+        self.write(number.to_bytes(8, "little", signed=True)[:size])
+
+    def eight_at(self, place: int) -> int:
+        return int.from_bytes(self.between(place, place + 8), "little", signed=True)
+
+
+class Slot:
+    """Reads one attribute of a class that has slots. Compiled, it looks nothing up by name."""
+
+    def __init__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def of(self, instance: object) -> Any:
+        return getattr(instance, self._name)

@@ -1,7 +1,7 @@
 """Table values: a version byte, then MessagePack under Zstandard.
 
-Records go column by column, in blocks. A column holds its first number, and then the differences
-from row to row: an hourly time is 3600 again and again, which compresses to nearly nothing.
+Records go field by field, in blocks. A block holds its first number, and then the differences
+from row to row: a field that stays the same takes nine bytes for the whole block.
 """
 
 from typing import Any
@@ -10,15 +10,18 @@ import cramjam
 import msgspec
 import numpy as np
 
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.errors import MeterstreamError
-from meterstream.metering.native import Array, Bytes, Numbers, Records, gil_released, kernel
+from meterstream.metering.native import Array, Bytes, gil_released, kernel
 from meterstream.metering.numbering import TextNumbers
 
 VALUE_LIMIT_BYTES = 512 << 10
 
 _VERSION = b"\x02"
 _TEXT_FIELDS = ("region", "origin_prefix", "window_region")
-_BLOCK_ROWS = 256  # so many fit in the processor's first cache
+_BLOCK_ROWS = 128  # an outlier widens only its own block
+_IN_THOUSANDS = 16
+_ONE = 1
 _ALL_BUT_SIGN = 2**63 - 1
 
 
@@ -32,114 +35,92 @@ def load(value: bytes, kind: Any) -> Any:
     return msgspec.msgpack.decode(cramjam.zstd.decompress(memoryview(value)[1:]), type=kind)
 
 
-def pack(records: Records, places: Numbers, texts: TextNumbers) -> tuple[Any, ...]:
-    """The records at some places, with the texts that their numbers stand for."""
-    width: int = records.itemsize // 8
-    numbers = Array(int, records.view(np.int64))
-    order = Array(int, places)
-    is_text = Array(int, np.isin(np.arange(width), _text_columns(records.dtype)).astype(np.int64))
-    block = Array(int)
-    used = Array(int)
+def pack(records: Transposed, texts: TextNumbers) -> tuple[Any, ...]:
+    """Records, with the texts that their numbers stand for."""
+    rows: int = len(records)
+    numbers = Array(int, np.ascontiguousarray(records.numbers))
     content = Bytes()
     with gil_released():
-        for first in range(0, len(order), _BLOCK_ROWS):
-            block.resize(0)
-            for row in range(first, min(first + _BLOCK_ROWS, len(order))):
-                block.extend(numbers, order[row] * width, (order[row] + 1) * width)
-            for column in range(width):
-                _pack_column(block, column, width, content)
-                if is_text[column]:
-                    _note_changes(block, column, width, used)
-    spelt = {number: texts.texts[number] for number in np.unique(used.numpy()).tolist()}
-    return len(order), width, spelt, content.between(0, len(content))
+        for field in range(len(numbers) // max(rows, 1)):
+            for first in range(field * rows, (field + 1) * rows, _BLOCK_ROWS):
+                _pack_block(numbers, first, min(first + _BLOCK_ROWS, (field + 1) * rows), content)
+        content.append_number(0, 8)  # so that eight bytes can be read at any number
+    used = np.flatnonzero(np.bincount(records.numbers[_text_fields(records.dtype)].ravel()))
+    spelt = {number: texts.texts[number] for number in used.tolist()}
+    return rows, len(records.numbers), spelt, content.between(0, len(content))
 
 
-def unpack(packed: tuple[Any, ...], dtype: np.dtype[np.void], texts: TextNumbers) -> Records:
+def unpack(packed: tuple[Any, ...], dtype: np.dtype[np.void], texts: TextNumbers) -> Transposed:
     """Fields that were added to the record since are zero."""
     rows: int = packed[0]
-    stored_width: int = packed[1]
-    width: int = dtype.itemsize // 8
-    if stored_width > width:
+    width: int = packed[1]
+    if width > dtype.itemsize // 8:
         raise MeterstreamError("this state was written by a newer meterstream; upgrade this one")
     content = Bytes(packed[3])
-    numbers = Array(int)
+    numbers = Array(int, np.empty(rows * dtype.itemsize // 8, np.int64))
     place = 0
     with gil_released():
-        numbers.resize(rows * width)
-        for first in range(0, rows, _BLOCK_ROWS):
-            stop = min(first + _BLOCK_ROWS, rows) * width
-            for column in range(stored_width):
-                place = _unpack_column(content, place, numbers, first * width + column, stop, width)
-    matrix = numbers.numpy().reshape(rows, width)
+        for field in range(width):
+            for first in range(field * rows, (field + 1) * rows, _BLOCK_ROWS):
+                stop = min(first + _BLOCK_ROWS, (field + 1) * rows)
+                place = _unpack_block(content, place, numbers, first, stop)
+    fields = numbers.numpy().reshape(dtype.itemsize // 8, rows)
+    fields[width:] = 0
     renumbered = {old: texts.number(text) for old, text in packed[2].items()}
     if list(renumbered) != list(renumbered.values()):
         lookup = np.zeros(max(renumbered) + 1, np.int64)
         lookup[list(renumbered)] = list(renumbered.values())
-        matrix[:, _text_columns(dtype)] = lookup[matrix[:, _text_columns(dtype)]]
-    return matrix.reshape(-1).view(dtype)
+        fields[_text_fields(dtype)] = lookup[fields[_text_fields(dtype)]]
+    return Transposed(dtype, fields)
 
 
-def _text_columns(dtype: Any) -> list[int]:
+def _text_fields(dtype: Any) -> list[int]:
     return [dtype.fields[name][1] // 8 for name in _TEXT_FIELDS if name in dtype.fields]
 
 
 @kernel
-def _pack_column(block: Array[int], first: int, width: int, content: Bytes) -> None:
-    """The first number, the unit of the differences (0 if there are none), and those."""
-    differing = remainders = 0
-    for row in range(1, len(block) // width):
-        difference = block[first + row * width] - block[first + (row - 1) * width]
-        differing |= difference
-        if not remainders:
-            remainders = difference % 1000
-    unit = 0 if not differing else 1 if remainders else 1000
-    _write(content, block[first])
-    _write(content, unit)
-    for row in range(1, len(block) // width if unit else 0):
-        difference = block[first + row * width] - block[first + (row - 1) * width]
-        _write(content, difference if remainders else difference // 1000)
+def _pack_block(numbers: Array[int], first: int, stop: int, content: Bytes) -> None:
+    """A byte for the differences' size and unit, the first number, and the differences.
+
+    They have their sign in the lowest bit, and wrap around at 64 bits.
+    """
+    differing = 0
+    for row in range(first + 1, stop):
+        differing |= _unsigned(numbers[row] - numbers[row - 1])
+    row = first + 1
+    while differing and row < stop and (numbers[row] - numbers[row - 1]) % 1000 == 0:
+        row += 1
+    is_in_thousands = differing > 0 and row == stop
+    size, widest = 0, differing // 1000 + 1 if is_in_thousands else differing
+    while size < 8 and widest >> 8 * size:
+        size += 1
+    content.append(size + _IN_THOUSANDS * is_in_thousands)
+    content.append_number(numbers[first], 8)
+    for row in range(first + 1, stop if size else 0):
+        difference = numbers[row] - numbers[row - 1]
+        content.append_number(
+            _unsigned(difference // 1000 if is_in_thousands else difference), size
+        )
 
 
 @kernel
-def _note_changes(block: Array[int], first: int, width: int, used: Array[int]) -> None:
-    used.append(block[first])
-    for row in range(1, len(block) // width):
-        if block[first + row * width] != block[first + (row - 1) * width]:
-            used.append(block[first + row * width])
+def _unsigned(number: int) -> int:
+    return (number << 1) ^ (number >> 63)
 
 
 @kernel
-def _write(content: Bytes, number: int) -> None:
-    """Seven bits a byte, with the sign in the lowest. Differences wrap around at 64 bits."""
-    bits = (number << 1) ^ (number >> 63)
-    while bits & -128:
-        content.append(bits & 127 | 128)
-        bits = (bits >> 1 & _ALL_BUT_SIGN) >> 6
-    content.append(bits)
-
-
-@kernel
-def _unpack_column(
-    content: Bytes, place: int, numbers: Array[int], first: int, stop: int, width: int
-) -> int:
-    """Return where the next column starts."""
-    number = unit = read = 0
-    target = first
-    while target < stop:
-        if unit or read < 2:
-            bits = shift = 0
-            while content[place] >= 128:
-                bits |= (content[place] & 127) << (shift & 63)
-                place, shift = place + 1, shift + 7
-            bits |= content[place] << (shift & 63)
-            value, place, read = (bits >> 1 & _ALL_BUT_SIGN) ^ -(bits & 1), place + 1, read + 1
-            if read == 1:
-                number = value
-                continue
-            if read == 2:
-                unit = value
-            else:
-                number += value * unit
-        numbers[target] = number
-        target += width
+def _unpack_block(content: Bytes, place: int, numbers: Array[int], first: int, stop: int) -> int:
+    """Return where the next block starts."""
+    size, unit = content[place] % _IN_THOUSANDS, 1000 if content[place] >= _IN_THOUSANDS else 1
+    mask = -1 if size >= 8 else (_ONE << 8 * size) - 1
+    number, place = content.eight_at(place + 1), place + 9
+    numbers[first] = number
+    for row in range(first + 1, stop):
+        if size:
+            bits = content.eight_at(place) & mask
+            number, place = (
+                number + unit * ((bits >> 1 & _ALL_BUT_SIGN) ^ -(bits & 1)),
+                place + size,
+            )
+        numbers[row] = number
     return place

@@ -7,8 +7,8 @@ import numpy as np
 
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.core.records import Reading
-from meterstream.metering.core.snapshot import join
-from meterstream.metering.core.sorting import by_series, order_by
+from meterstream.metering.core.sorting import order_by
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.native import Numbers, Records
 from meterstream.metering.numbering import TextNumbers
 from meterstream.metering.replay import segment_calendar
@@ -29,19 +29,19 @@ class Segments:
         self._filing, self._days = Filing(table, b"r"), segment_calendar(calendar)
         self._bucket_size, self._texts = bucket_size, texts
 
-    def add(self, readings: Records) -> set[int]:
+    def add(self, readings: Transposed) -> set[int]:
         """Store some readings, at least one, and return the cuts that they are filed under."""
-        series, at_ms = readings["series"].copy(), readings["at_ms"].copy()
+        at_ms, buckets = readings["at_ms"], readings["series"] // self._bucket_size
         cuts_ms = self._days.boundaries_ms(int(at_ms.min()), int(at_ms.max()))
-        days, order = cuts_ms.searchsorted(at_ms), order_by(series)
+        days, order = cuts_ms.searchsorted(at_ms), order_by(buckets)
         order = order[order_by(days[order])]
-        days, buckets = days[order], series[order] // self._bucket_size
+        days, buckets = days[order], buckets[order]
         starts = [0, *(np.flatnonzero(np.diff(days) | np.diff(buckets)) + 1).tolist()]
         for start, stop in pairwise([*starts, len(order)]):
             self._put(int(buckets[start]), int(cuts_ms[days[start]]), readings, order[start:stop])
         return set(cuts_ms[days[starts]].tolist())
 
-    def between(self, bucket: int, first_ms: int, last_ms: int) -> Iterator[Records]:
+    def between(self, bucket: int, first_ms: int, last_ms: int) -> Iterator[Transposed]:
         """A bucket's segments under the cuts between two, both included."""
         for cut_ms, values in self._filing.cuts(bucket, first_ms, last_ms):
             segments = {
@@ -51,8 +51,8 @@ class Segments:
             small = {key: value for key, value in values.items() if len(value) < _SMALL_BYTES}
             if len(small) >= MOST_VALUES:
                 self._filing.delete(small)
-                merged = join([segments[key] for key in small])
-                self._put(bucket, cut_ms, merged, order_by(merged["series"]))
+                merged = Transposed.joined([segments[key] for key in small])
+                self._put(bucket, cut_ms, merged, np.arange(len(merged)))
             yield from segments.values()
 
     def readings(
@@ -60,27 +60,34 @@ class Segments:
     ) -> tuple[int, Records]:
         """As `History.readings`, for series of one bucket."""
         bucket, places = int(series[0]) // self._bucket_size, series % self._bucket_size
-        wanted_after_ms = np.full(self._bucket_size, END_MS)
+        first_series, wanted_after_ms = (
+            bucket * self._bucket_size,
+            np.full(self._bucket_size, END_MS),
+        )
         wanted_after_ms[places] = after_ms
-        count, parts, loaded = len(series), [Reading.none()], 0
+        count, parts, loaded = len(series), [], 0
         for first_ms, last_ms in self._spans(after_ms, until_ms):
             for segment in self.between(bucket, first_ms, last_ms):
-                parts.append(_later_than(wanted_after_ms, bucket * self._bucket_size, segment))
+                is_wanted = segment["at_ms"] > wanted_after_ms[segment["series"] - first_series]
+                parts.append(segment.compress(is_wanted))
                 loaded += len(parts[-1])
                 while loaded > _MOST_READINGS_LOADED and count > 1:  # leave half for later
                     count //= 2
                     wanted_after_ms[places[count] :] = END_MS
                     parts = [part.compress(part["series"] < series[count]) for part in parts]
                     loaded = sum(map(len, parts))
-        return count, by_series(join(parts))
+        if not parts:
+            return count, Reading.none()
+        readings = Transposed.joined(parts)
+        return count, readings.records(order_by(readings["series"]))
 
     def expire(self, bucket: int, until_ms: int) -> None:
         for _, values in self._filing.cuts(bucket, BEGINNING_MS, until_ms):
             self._filing.delete(values)
 
-    def _put(self, bucket: int, cut_ms: int, readings: Records, order: Numbers) -> None:
+    def _put(self, bucket: int, cut_ms: int, readings: Transposed, order: Numbers) -> None:
         def content(part: slice) -> object:
-            return codec.pack(readings, order[part], self._texts)
+            return codec.pack(readings.take(order[part]), self._texts)
 
         for start, value in in_parts(len(order), content):
             offset = int(readings["offset"][order[start]])
@@ -98,8 +105,3 @@ class Segments:
         starts = np.flatnonzero(np.append(True, after_ms[1:] >= reached_ms[:-1]))
         ends = np.append(starts[1:], len(order)) - 1
         return list(zip((after_ms[starts] + 1).tolist(), reached_ms[ends].tolist(), strict=True))
-
-
-def _later_than(after_ms: Numbers, first_series: int, readings: Records) -> Records:
-    is_wanted = readings["at_ms"] > after_ms[readings["series"] - first_series]
-    return readings if is_wanted.all() else readings.compress(is_wanted)

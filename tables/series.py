@@ -7,6 +7,7 @@ import polars as pl
 
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.core.snapshot import join
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.native import Records
 from meterstream.metering.numbering import SeriesNumbers, TextNumbers
 from meterstream.metering.replay import Stretch
@@ -32,7 +33,7 @@ class SeriesStore:
         self._unsaved.clear()
         self._frame = self.names.frame()
         stored = (codec.load(value, Packed) for _, value in table.with_prefix(_STRETCHES))
-        unpacked = [codec.unpack(each, Stretch.dtype, TextNumbers()) for each in stored]
+        unpacked = [codec.unpack(each, Stretch.dtype, TextNumbers()).records() for each in stored]
         self._stretches = join([Stretch.none(), *unpacked])
         self._stored = self._stretches.copy()
 
@@ -67,7 +68,7 @@ class SeriesStore:
             self._unsaved.append(name)
         return series
 
-    def note(self, readings: Records) -> None:
+    def note(self, readings: Transposed) -> None:
         """Take in that these readings are new."""
         stretches, series, at_ms = (
             self.stretches,
@@ -93,6 +94,6 @@ class SeriesStore:
         for bucket in self.buckets:
             start, ours = bucket * self._bucket_size, self.in_bucket(bucket)
             if ours.tobytes() != self._stored[start : start + len(ours)].tobytes():
-                packed = codec.pack(ours, np.arange(len(ours)), TextNumbers())
+                packed = codec.pack(Transposed.of(ours, np.arange(len(ours))), TextNumbers())
                 self._table.put(self._filing.key(bucket), codec.dump(packed))
         self._stored = self.stretches.copy()

@@ -5,6 +5,7 @@ import numpy as np
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.core.records import Reading
 from meterstream.metering.core.snapshot import Snapshots, State
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.native import Numbers
 from meterstream.metering.numbering import TextNumbers
 from meterstream.tables import codec
@@ -43,8 +44,8 @@ class SnapshotStore:
         return Snapshots.joined(found).newest()
 
     def merge(self, bucket: int, after_ms: int, cut_ms: int) -> None:
-        """Of the snapshots after an instant and up to a cut, keep each series' newest, at that cut."""
-        newest, keys, cuts_ms = Snapshots(), {}, set()
+        """Of the snapshots from after an instant up to a cut, keep each series' newest, there."""
+        newest, keys, cuts_ms = Snapshots(), dict[bytes, bytes](), set()
         for found_ms, values in self._filing.cuts(bucket, after_ms + 1, cut_ms, backwards=True):
             if len(newest) < self._bucket_size:
                 newest = Snapshots.joined([self._read(values), newest]).newest()
@@ -59,8 +60,8 @@ class SnapshotStore:
     def _read(self, values: dict[bytes, bytes]) -> Snapshots:
         parts = [
             Snapshots(
-                codec.unpack(states, State.dtype, self._texts),
-                codec.unpack(pending, Reading.dtype, self._texts),
+                codec.unpack(states, State.dtype, self._texts).records(),
+                codec.unpack(pending, Reading.dtype, self._texts).records(),
             )
             for states, pending in (codec.load(v, tuple[Packed, Packed]) for v in values.values())
         ]
@@ -72,9 +73,10 @@ class SnapshotStore:
 
     def _put(self, cut_ms: int, snapshots: Snapshots, places: Numbers, offset: int) -> None:
         def content(part: slice) -> object:
+            pending = snapshots.pending_of(places[part])
             return (
-                codec.pack(snapshots.states, places[part], self._texts),
-                codec.pack(snapshots.pending, snapshots.pending_of(places[part]), self._texts),
+                codec.pack(Transposed.of(snapshots.states, places[part]), self._texts),
+                codec.pack(Transposed.of(snapshots.pending, pending), self._texts),
             )
 
         for start, value in in_parts(len(places), content):

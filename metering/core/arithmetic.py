@@ -35,8 +35,8 @@ def share(total: Wide, part: Wide, whole: Wide) -> Wide:
 
     The product can pass 128 bits (a total of 80, a weight of 70), so it is divided in two halves.
     """
-    if part == whole:
-        return total
+    if part == 0 or part == whole:
+        return total if part else 0
     high = total * (part >> 32)
     quotient = high // whole
     rest = ((high - quotient * whole) << 32) + total * (part & _LOW_BITS)

@@ -1,0 +1,51 @@
+"""Records held field by field. A pass over one field then reads a tenth of the memory."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from meterstream.metering.core.sorting import gather_columns, gather_rows
+from meterstream.metering.native import Numbers, Records
+
+
+@dataclass(frozen=True)
+class Transposed:
+    """Like an array of records, it is indexed by a field's name."""
+
+    dtype: np.dtype[np.void]
+    numbers: Numbers  # a row for each 64 bits of a record
+
+    @classmethod
+    def of(cls, records: Records, places: Numbers) -> Self:
+        return cls(records.dtype, gather_columns(records, places))
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(parts[0].dtype, np.concatenate([part.numbers for part in parts], axis=1))
+
+    def __len__(self) -> int:
+        return int(self.numbers.shape[1])
+
+    def __getitem__(self, name: str) -> Numbers:
+        fields: Any = self.dtype.fields
+        return self.numbers[fields[name][1] // 8]  # type: ignore[no-any-return]
+
+    def __setitem__(self, name: str, values: Numbers | int) -> None:
+        self[name][:] = values
+
+    def part(self, places: slice) -> Self:
+        return type(self)(self.dtype, self.numbers[:, places])
+
+    def take(self, places: Numbers) -> Self:
+        taken = np.empty((len(self.numbers), len(places)), np.int64)
+        for field, target in zip(self.numbers, taken, strict=True):
+            field.take(places, out=target, mode="clip")  # any other mode would copy it first
+        return type(self)(self.dtype, taken)
+
+    def compress(self, is_wanted: Any) -> Self:
+        return self if is_wanted.all() else self.take(np.flatnonzero(is_wanted))
+
+    def records(self, places: Numbers | None = None) -> Records:
+        places = np.arange(len(self)) if places is None else places
+        return gather_rows(np.ascontiguousarray(self.numbers), places).view(self.dtype)
