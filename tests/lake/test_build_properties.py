@@ -96,7 +96,9 @@ def test_a_replay_leaves_the_snapshots_of_one_pass(drawn, data):
         replace(each, at=START + _rank(each, faulty) * 6 * HOUR, received=None) for each in faulty
     ]
     last = spread[-1]
-    calm = [Reading("a", last.at + n * 6 * HOUR, last.index + n) for n in range(1, 80)]
+    calm = [
+        Reading("a", last.at + n * 6 * HOUR, last.index + n, unit=last.unit) for n in range(1, 80)
+    ]
     picked = st.lists(st.sampled_from(spread + calm[40:50]), min_size=1, max_size=4)
     late, rulings = data.draw(picked), st.sampled_from(["accept", "void", "baseline"])
     ruled = [Fact("a", "ruling", data.draw(rulings), each.at) for each in data.draw(picked)[1:]]
@@ -115,8 +117,8 @@ def test_a_replay_leaves_the_snapshots_of_one_pass(drawn, data):
 
 
 def _snapshots(lake):
-    newest = lake.table("snapshots").sort("date", "build").unique("date", keep="last")
-    return newest.sort("date").drop("build").rows()
+    newest = lake.table("snapshots").sort("date", "build").unique(["series", "date"], keep="last")
+    return newest.sort("series", "date").drop("build").rows()
 
 
 def _rank(reading, readings):
