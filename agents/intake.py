@@ -11,7 +11,7 @@ from meterstream.broker.fetched import Record, record_at
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.others import place_prefix
 from meterstream.broker.sending import partition_of
-from meterstream.broker.source_records import with_origin
+from meterstream.broker.source_records import meter_key, with_origin
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.native import Numbers
@@ -70,7 +70,7 @@ class Intake:
                 record_at(records, o) for o in away.offsets[away.partitions == partition].tolist()
             ]
             values = [with_origin(r.value or b"", f"{prefix}{r.offset}") for r in some]
-            keys, timestamps_ms = [r.key for r in some], [r.timestamp for r in some]
+            keys, timestamps_ms = list(map(meter_key, values)), [r.timestamp for r in some]
             outputs.append(Outgoing.of(Role.READINGS, partition, keys, values, timestamps_ms))
         return outputs
 

@@ -9,11 +9,12 @@ from typing import Protocol, cast, overload
 
 from aiokafka import codec
 from aiokafka.errors import CorruptRecordException
-from aiokafka.record.memory_records import MemoryRecords
+
+from meterstream.broker.records.batches import unpack
 
 
 class Record(Protocol):
-    """A Kafka record, as aiokafka's parser makes it."""
+    """What we read of a Kafka record."""
 
     @property
     def offset(self) -> int: ...
@@ -49,26 +50,42 @@ class PackedBatch:
     """A record batch as the broker sent it. Each pass over it parses it again."""
 
     def __init__(self, content: bytes) -> None:
+        if len(content) < BATCH_HEADER.size:
+            raise CorruptRecordException("a batch ends inside its header")
         self._content = content
         header = BATCH_HEADER.unpack_from(content)
         self.first_offset, self._attributes, self._count = header[0], header[5], header[12]
         # Where the broker stamps the time, it overwrites only the greatest.
         self.has_own_timestamps = not self._attributes & _BROKER_TIME_BIT
         self.first_timestamp_ms = header[7 if self.has_own_timestamps else 8]
+        # Compaction can leave a batch empty. Nothing reads those, so check the count here.
+        if self._count < 0 or (self._count == 0 and self.body()):
+            raise self._damage()
 
     def __len__(self) -> int:
-        return max(int(self._count), 0)
+        return int(self._count)
 
     def __iter__(self) -> Iterator[Record]:
-        return iter(cast(Iterable[Record], MemoryRecords(self._content).next_batch()))
+        times = (self.first_timestamp_ms, self.has_own_timestamps)
+        records = unpack(self.body(), len(self), self.first_offset, *times)
+        if records is None:
+            raise self._damage()
+        return iter(records)
 
     def body(self) -> bytes:
         """The records, uncompressed."""
+        if len(self._content) == BATCH_HEADER.size:
+            return b""
         try:
             decompress = _CODECS[self._attributes & _CODEC_BITS]
             return cast(bytes, decompress(self._content[BATCH_HEADER.size :]))
         except Exception as error:  # each codec has errors of its own
-            raise CorruptRecordException(f"the batch at offset {self.first_offset}") from error
+            raise self._damage() from error
+
+    def _damage(self) -> Exception:
+        return cast(
+            Exception, CorruptRecordException(f"the batch at offset {self.first_offset} is damaged")
+        )
 
 
 class Fetched(Sequence[Record]):

@@ -1,7 +1,7 @@
 """The records of the readings topic, and how we write them. `docs/records.md` describes them."""
 
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import polars as pl
@@ -109,12 +109,35 @@ def tick_value(clock_ms: int | None = None, *, flush: bool = False) -> bytes:
     return msgspec.json.encode(TickRecord("tick", clock, flush))
 
 
+# Every field that is read from a record about a meter, as the bytes that spell it.
+_FIELDS = dict.fromkeys(
+    name
+    for kind in (ReadingRecord, FactsRecord, CorrectionRecord)
+    for name in kind.__struct_fields__
+)
+_Spelt = msgspec.defstruct("_Spelt", [(name, msgspec.Raw, msgspec.Raw()) for name in _FIELDS])
+
+
+def meter_key(value: bytes) -> bytes:
+    """The key for a usable record. The one that it came with may be too long to send again."""
+    return msgspec.json.decode(_decode_spelt(value)["meter"], type=str).encode()
+
+
+def _decode_spelt(value: bytes) -> dict[str, Any]:
+    spelt = msgspec.structs.asdict(msgspec.json.decode(value, type=_Spelt))
+    return {name: raw for name, raw in spelt.items() if len(raw)}
+
+
 def with_origin(value: bytes, origin: str) -> bytes:
-    """A record as it is, but that it says where it was first seen, unless it did already."""
-    fields = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
-    if bytes(fields.get("origin", b"null")) != b"null":
-        return value
-    return msgspec.json.encode({**fields, "origin": origin})
+    """A usable record's copy, which says where it was first seen, unless the record did already.
+
+    The copy must be usable too. It leaves out the ignored fields, which may be long or not UTF-8.
+    """
+    fields = _decode_spelt(value)
+    if bytes(fields.get("origin", b"null")) == b"null":
+        fields["origin"] = origin
+    copy = msgspec.json.encode(fields)
+    return copy if len(copy) <= RECORD_LIMIT_BYTES else value
 
 
 def reading_values(readings: pl.DataFrame) -> pl.Series:

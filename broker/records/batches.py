@@ -4,11 +4,21 @@ A record is its length, an unused byte, its time and offset as differences from 
 a value and headers. Every number is a zigzag varint, and a length of -1 means null.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cramjam
+import msgspec
 
-from meterstream.metering.native import Array, Bytes, Numbers, Record, Wide, gil_released, kernel
+from meterstream.metering.native import (
+    Array,
+    Bytes,
+    Numbers,
+    Record,
+    Wide,
+    compiled,
+    gil_released,
+    kernel,
+)
 
 # Before compression. With a value of at most 512 KB, no batch reaches Kafka's limit of 1 MB.
 _BATCH_BYTES = 700_000
@@ -18,12 +28,15 @@ _DAMAGED = -2
 
 
 class Value(Record):
-    """Where a record's value lies in its batch."""
+    """Where a record's value lies in its batch. Its key is before it, and its headers follow."""
 
     offset_delta: int
     timestamp_delta_ms: int
     start: int
     length: int
+    key_start: int
+    key_length: int
+    end: int  # of the record
 
 
 class Cursor(Record):
@@ -59,16 +72,79 @@ def find_values(body: Bytes, count: int, cursor: Cursor, values: Array[Value]) -
         value = values.add()
         value.timestamp_delta_ms = _read_varint(body, cursor)
         value.offset_delta = _read_varint(body, cursor)
-        key_length = _read_varint(body, cursor)
-        if not NO_BYTES <= key_length <= cursor.end - cursor.place:
+        value.key_length = _read_varint(body, cursor)
+        value.key_start, value.end = cursor.place, cursor.end
+        if not NO_BYTES <= value.key_length <= cursor.end - cursor.place:
             return False
-        cursor.place += max(key_length, 0)
+        cursor.place += max(value.key_length, 0)
         value.length = _read_varint(body, cursor)
         value.start = cursor.place
         if not NO_BYTES <= value.length <= cursor.end - cursor.place:
             return False
         cursor.place = cursor.end
     return cursor.place == len(body)
+
+
+class Unpacked(msgspec.Struct, gc=False):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+
+
+def unpack(
+    content: bytes, count: int, first_offset: int, first_ms: int, has_own_times: bool
+) -> list[Unpacked] | None:
+    """An object for each record of an uncompressed batch. None if the batch is damaged.
+
+    aiokafka's parser fails on a header whose name is not UTF-8, which Kafka accepts.
+    """
+    body = Bytes(content)
+    values = Array(Value)
+    cursors = Array(Cursor)
+    cursor = cursors.add()
+    if not find_values(body, count, cursor, values):
+        return None
+    records = []
+    for number in range(len(values)):
+        found = values[number]
+        cursor.place, cursor.end = found.start + max(found.length, 0), found.end
+        headers = _read_headers(body, cursor)
+        if headers is None:
+            return None
+        timestamp_ms = first_ms + found.timestamp_delta_ms if has_own_times else first_ms
+        key = _string(body, found.key_start, found.key_length)
+        value = _string(body, found.start, found.length)
+        offset = first_offset + found.offset_delta
+        records.append(Unpacked(offset, timestamp_ms, key, value, headers))
+    return records
+
+
+@compiled
+def _read_headers(body: Bytes, cursor: Cursor) -> Any:
+    """Names and values. None unless they end where the record does."""
+    parts = []
+    count = _read_varint(body, cursor)
+    if not 0 <= count <= cursor.end - cursor.place:
+        return None
+    for number in range(2 * count):
+        length = _read_varint(body, cursor)
+        if not (NO_BYTES if number % 2 else 0) <= length <= cursor.end - cursor.place:
+            return None
+        parts.append(_string(body, cursor.place, length))
+        cursor.place += max(length, 0)
+    if cursor.place != cursor.end:
+        return None
+    headers = []
+    for number in range(count):
+        headers.append((parts[2 * number].decode(errors="backslashreplace"), parts[2 * number + 1]))
+    return headers
+
+
+@compiled
+def _string(body: Bytes, start: int, length: int) -> Any:
+    return None if length == NO_BYTES else body.between(start, start + length)
 
 
 class Body(NamedTuple):

@@ -88,7 +88,7 @@ class JsonRows:
             self._piece_ends.append(len(self._pieces))
 
     def spell(self, names: Sequence[str], start: int, stop: int, ending: bytes) -> Strings:
-        """Some rows with some of their columns. `ending` follows the last, and closes the object."""
+        """Some rows with some of their columns. `ending` closes each object."""
         chosen = Array(int, np.array([self._names.index(name) for name in names], np.int64))
         last_piece = Bytes(ending)
         content = Bytes()
@@ -111,7 +111,7 @@ class JsonRows:
         if field.kind == Kind.COUNT:
             if number < 0:
                 content.append(_MINUS)
-            _spell_digits(content, abs(number), 1)
+            _spell_whole(content, -Wide(number) if number < 0 else Wide(number))
         elif field.kind == Kind.AMOUNT:
             high = self._numbers[field.column + self._height + row] - (number >> 63)
             _spell_amount(content, (Wide(high) << 64) + number)
@@ -126,17 +126,22 @@ def _spell_amount(content: Bytes, micro: Wide) -> None:
         micro = -micro
     whole = divide(micro, MICRO)
     fraction, places = int(micro - whole * MICRO), 6
-    if whole >= _EIGHTEEN_DIGITS:
-        _spell_digits(content, int(whole // _EIGHTEEN_DIGITS), 1)
-        _spell_digits(content, int(whole % _EIGHTEEN_DIGITS), 18)
-    else:
-        _spell_digits(content, int(whole), 1)
+    _spell_whole(content, whole)
     if fraction:
         while fraction % 10 == 0:
             fraction, places = fraction // 10, places - 1
         content.append(_POINT)
         _spell_digits(content, fraction, places)
     content.append(_QUOTE)
+
+
+@kernel
+def _spell_whole(content: Bytes, whole: Wide) -> None:
+    if whole >= _EIGHTEEN_DIGITS:
+        _spell_digits(content, int(whole // _EIGHTEEN_DIGITS), 1)
+        _spell_digits(content, int(whole % _EIGHTEEN_DIGITS), 18)
+    else:
+        _spell_digits(content, int(whole), 1)
 
 
 @kernel

@@ -1,11 +1,13 @@
 import json
 
 import msgspec
+import pytest
 
 from meterstream.agents.ticking import due_tick
+from meterstream.broker.decoding import decode
 from meterstream.broker.progress import Status
 from meterstream.broker.sending import partition_of
-from meterstream.broker.source_records import tick_value
+from meterstream.broker.source_records import RECORD_LIMIT_BYTES, tick_value
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import epoch_ms
 from tests.agents.partition import Record, at, reading, records_of
@@ -74,11 +76,45 @@ def test_a_misplaced_record_is_forwarded_and_leaves_the_clock_alone(start):
 
     (copy,) = records_of(outgoing)
     assert (outgoing.role, outgoing.partition) == (Role.READINGS, 1)
-    assert (copy.key, copy.timestamp) == (sent.key, sent.timestamp)
+    assert (copy.key, copy.timestamp) == (stray.encode(), sent.timestamp)
     assert json.loads(copy.value) == json.loads(reading(0, meter=stray)) | {
         "origin": "partition 0 offset 9"
     }
     assert partition.meters.head.watermark_ms < 0
+
+
+def filled_up(value, filler=b"x"):
+    """As long as a record may be."""
+    return value.replace(b"?", filler * (RECORD_LIMIT_BYTES - len(value) + 1))
+
+
+ELSEWHERE = next(name for name in "abcdef" if partition_of(name, 2) == 1)
+READING = reading(0, meter=ELSEWHERE)
+AWKWARD = {
+    "a Latin-1 name": READING.replace(b"{", b'{"gr\xf6\xdfe": 1,'),
+    "a Latin-1 value": READING.replace(b"{", b'{"size": "gro\xdf",'),
+    "a null origin": READING.replace(b"{", b'{"origin": null,'),
+    "a long ignored field": filled_up(READING.replace(b"{", b'{"note": "?",')),
+    "no room for an origin": filled_up(
+        b'{"meter":"%b","multiplier":2.?}' % ELSEWHERE.encode(), b"0"
+    ),
+}
+
+
+@pytest.mark.parametrize("value", AWKWARD.values(), ids=AWKWARD)
+def test_the_copy_of_a_usable_record_is_as_usable(start, value):
+    partition = start(partitions=2)
+    sent = Record(9, value, key=b"k" * 1_040_000)
+    (([outgoing], _),) = partition.meters.step([sent])
+    (copy,) = records_of(outgoing)
+
+    there, here = (
+        decode([r._replace(offset=9)], p, partition.settings.calendar)
+        for r, p in ((copy, 1), (sent, 0))
+    )
+    assert copy.key == ELSEWHERE.encode()
+    assert len(here.readings) + len(here.facts) == 1
+    assert (there.readings.rows(), there.facts.rows()) == (here.readings.rows(), here.facts.rows())
 
 
 def test_an_idle_tick_moves_the_clock_by_the_time_spent_idle(start):
