@@ -1,9 +1,10 @@
-"""Table values: a version byte, then MessagePack under Zstandard.
+"""Table values: a version byte and a checksum, then MessagePack under Zstandard.
 
 Records go field by field, in blocks. A block holds its first number, and then the differences
 from row to row: a field that stays the same takes nine bytes for the whole block.
 """
 
+import zlib
 from typing import Any
 
 import cramjam
@@ -18,6 +19,7 @@ from meterstream.metering.numbering import TextNumbers
 VALUE_LIMIT_BYTES = 512 << 10
 
 _VERSION = b"\x02"
+_DAMAGED = "a stored value is damaged. Delete the worker's --state folder, and start it again"
 _TEXT_FIELDS = ("region", "origin_prefix", "window_region")
 _BLOCK_ROWS = 128  # an outlier widens only its own block
 _IN_THOUSANDS = 16
@@ -26,13 +28,17 @@ _ALL_BUT_SIGN = 2**63 - 1
 
 
 def dump(content: Any) -> bytes:
-    return _VERSION + bytes(cramjam.zstd.compress(msgspec.msgpack.encode(content), level=1))
+    frame = bytes(cramjam.zstd.compress(msgspec.msgpack.encode(content), level=1))
+    return _VERSION + zlib.crc32(frame).to_bytes(4) + frame
 
 
 def load(value: bytes, kind: Any) -> Any:
-    if value[:1] != _VERSION:
+    if value[:1] > _VERSION:
         raise MeterstreamError("this state was written by a newer meterstream; upgrade this one")
-    return msgspec.msgpack.decode(cramjam.zstd.decompress(memoryview(value)[1:]), type=kind)
+    frame = memoryview(value)[5:]
+    if value[:5] != _VERSION + zlib.crc32(frame).to_bytes(4):
+        raise MeterstreamError(_DAMAGED)
+    return msgspec.msgpack.decode(cramjam.zstd.decompress(frame), type=kind)
 
 
 def pack(records: Transposed, texts: TextNumbers) -> tuple[Any, ...]:
@@ -57,13 +63,21 @@ def unpack(packed: tuple[Any, ...], dtype: np.dtype[np.void], texts: TextNumbers
     if width > dtype.itemsize // 8:
         raise MeterstreamError("this state was written by a newer meterstream; upgrade this one")
     content = Bytes(packed[3])
+    # A block takes at least nine bytes, so the content bounds what is allocated.
+    if width < 1 or not 0 <= rows <= len(content) // (9 * width) * _BLOCK_ROWS:
+        raise MeterstreamError(_DAMAGED)
     numbers = Array(int, np.empty(rows * dtype.itemsize // 8, np.int64))
     place = 0
-    with gil_released():
-        for field in range(width):
-            for first in range(field * rows, (field + 1) * rows, _BLOCK_ROWS):
-                stop = min(first + _BLOCK_ROWS, (field + 1) * rows)
-                place = _unpack_block(content, place, numbers, first, stop)
+    try:
+        with gil_released():
+            for field in range(width):
+                for first in range(field * rows, (field + 1) * rows, _BLOCK_ROWS):
+                    stop = min(first + _BLOCK_ROWS, (field + 1) * rows)
+                    place = _unpack_block(content, place, numbers, first, stop)
+    except IndexError:
+        raise MeterstreamError(_DAMAGED) from None
+    if place + 8 != len(content):
+        raise MeterstreamError(_DAMAGED)
     fields = numbers.numpy().reshape(dtype.itemsize // 8, rows)
     fields[width:] = 0
     renumbered = {old: texts.number(text) for old, text in packed[2].items()}

@@ -39,7 +39,7 @@ def in_parts(
 ) -> Iterator[tuple[int, bytes]]:
     """Some items as one value, or as several if one would be too large, each with its start."""
     value = codec.dump(content(slice(start, start + count)))
-    if len(value) <= codec.VALUE_LIMIT_BYTES:
+    if len(value) <= codec.VALUE_LIMIT_BYTES or count == 1:
         yield start, value
     else:
         yield from in_parts(count // 2, content, start)

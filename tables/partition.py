@@ -31,15 +31,20 @@ class Head(msgspec.Struct, kw_only=True):
     emitting: EmitPoint | None = None  # an emit that has more rows than fit in one commit
 
 
+def stored_head(windows: Table) -> Head | None:
+    stored = windows.get(_HEAD)
+    return msgspec.json.decode(stored, type=Head) if stored else None
+
+
 class PartitionState:
     """It is also the `History` that a replay reads, a bucket at a time."""
 
     def __init__(self, tables: Mapping[Role, Table], calendar: Calendar, blank: Status) -> None:
         self._tables, self._windows = tables, tables[Role.WINDOWS_CHANGELOG]
         last_index = tables[Role.LAST_INDEX_CHANGELOG]
-        self.head = Head(status=blank, bucket_size=256 if calendar.window == "month" else 2048)
-        if stored := self._windows.get(_HEAD):
-            self.head = msgspec.json.decode(stored, type=Head)
+        self.head = stored_head(self._windows) or Head(
+            status=blank, bucket_size=256 if calendar.window == "month" else 2048
+        )
         self.texts, bucket_size = TextNumbers(), self.head.bucket_size
         self.series, self.facts = SeriesStore(self._windows, bucket_size), FactStore(last_index)
         self.segments = Segments(self._windows, calendar, bucket_size, self.texts)
