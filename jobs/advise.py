@@ -6,13 +6,11 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.topics import Role, Topics, partition_count
-from meterstream.jobs.source import at_home, decoded_source
+from meterstream.jobs.source import at_home, decoded_source, event_times_of
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import SERIES, Inputs
-
-_STATED_MS = pl.col("received_ms").fill_null(pl.col("at_ms"))
 
 
 def arrivals_in_files(inputs: Inputs) -> pl.DataFrame:
@@ -20,13 +18,13 @@ def arrivals_in_files(inputs: Inputs) -> pl.DataFrame:
         raise BadInputError(
             "no reading says when it arrived; name that column with --column received_at=HEADING"
         )
-    return inputs.readings.select(*SERIES, "at_ms", arrival_ms=_STATED_MS)
+    return inputs.readings.select(*SERIES, "at_ms", arrival_ms=pl.coalesce("received_ms", "at_ms"))
 
 
 async def arrivals_in_topic(
     connection: Connection, topics: Topics, calendar: Calendar, watcher: Watcher
 ) -> pl.DataFrame:
-    """A reading arrives at its partition's clock, so this works without `received_at` too."""
+    """A reading arrives at its partition's watermark, so this works without `received_at` too."""
     topic, found = topics[Role.READINGS], []
     partitions = await partition_count(connection, topic) or 0
     async with open_log(connection) as log:
@@ -39,8 +37,8 @@ async def arrivals_in_topic(
                 )
             ]
             readings = at_home(parts, 0, partition, partitions).readings
-            clock_ms = pl.min_horizontal(_STATED_MS, "timestamp_ms").cum_max()
-            found.append(readings.select(*SERIES, "at_ms", arrival_ms=clock_ms))
+            watermarks_ms = pl.Series(event_times_of(readings)).cum_max()
+            found.append(readings.select(*SERIES, "at_ms", arrival_ms=watermarks_ms))
     if not sum(map(len, found)):
         raise BadInputError(f"there are no readings in a topic {topic}; check --name")
     return pl.concat(found)

@@ -17,6 +17,7 @@ from meterstream.metering.evaluation import number_series
 from meterstream.metering.expiry import dated_facts, is_too_late
 from meterstream.metering.facts import without_repeats
 from meterstream.metering.inputs import REJECTED, SERIES
+from meterstream.metering.native import Numbers
 from meterstream.metering.settings import Settings
 from meterstream.metering.watermark import Tick, Watermarks, event_times_ms
 
@@ -58,11 +59,13 @@ class Logged:
 
 def watermarks_of(readings: pl.DataFrame, ticks: list[Tick], settings: Settings) -> Watermarks:
     """For `LOGGED_READINGS`, as if nothing came before them."""
-    received_ms = pl.col("received_ms").fill_null(BEGINNING_MS)
-    offsets, *times = (
-        c.to_numpy() for c in readings.select("offset", "at_ms", received_ms, "timestamp_ms")
-    )
-    return Watermarks(offsets, event_times_ms(*times), ticks, settings)
+    return Watermarks(readings["offset"].to_numpy(), event_times_of(readings), ticks, settings)
+
+
+def event_times_of(readings: pl.DataFrame) -> Numbers:
+    """`event_times_ms` for `LOGGED_READINGS`."""
+    times = readings.select("at_ms", pl.col("received_ms").fill_null(BEGINNING_MS), "timestamp_ms")
+    return event_times_ms(*(column.to_numpy() for column in times))
 
 
 async def decoded_source(
