@@ -70,7 +70,13 @@ class Partition:
         self.meters = MeterProcessor(self.tables, 0, self.partitions, self.settings)
         self.totals = TotalsProcessor(self.tables, self.partitions, self.settings)
 
-    def feed(self, *values, crashes=False):
+    def set_bucket_size(self, size):
+        """Before the first record."""
+        self.meters.head.bucket_size = size
+        self.meters.state.flush()
+        self.reload()
+
+    def feed(self, *values, crashes=False, after_commit=lambda: None):
         """One fetch. With `crashes`, the worker is replaced after each of its commits."""
         records = [Record(len(self.log) + n, value) for n, value in enumerate(values)]
         self.log += records
@@ -80,6 +86,7 @@ class Partition:
                 self.commits += 1
                 records = self.log[last.offset + 1 :] if last else records
                 self._add_up()
+                after_commit()
                 if crashes:
                     self.reload()
                     break

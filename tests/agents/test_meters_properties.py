@@ -1,8 +1,10 @@
+from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,7 +15,7 @@ from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 from tests import model
 from tests.agents.partition import Partition
-from tests.networks import as_outcome, as_record, networks
+from tests.networks import START, as_outcome, as_record, batch, networks
 
 WINDOWS = st.sampled_from(["hour", "day", "day", "month"])
 ZONES = st.sampled_from(["UTC", "Europe/Berlin"])
@@ -44,8 +46,10 @@ def logs(draw, network):
     ]
 
 
-def fetches(data, log):
-    cuts = data.draw(st.sets(st.integers(1, len(log) - 1), max_size=6))
+def fetches(data, log, fewest=1):
+    cuts = data.draw(
+        st.sets(st.integers(1, len(log) - 1), min_size=fewest - 1, max_size=fewest + 5)
+    )
     return [log[start:end] for start, end in pairwise([0, *sorted(cuts), len(log)])]
 
 
@@ -84,3 +88,64 @@ def test_what_comes_too_late_does_not_hang_on_the_fetches(network, window, zone,
         assert whole.differences_from_batch() == []
         assert whole.snapshot().late.equals(cut.snapshot().late)
         assert as_outcome(whole.snapshot().results()) == as_outcome(cut.snapshot().results())
+
+
+# With these, a few hundred readings take every path that otherwise needs millions.
+TINY_LIMITS = {
+    "agents.emit._MOST_ROWS_A_COMMIT": [1, 200],
+    "agents.emit._MOST_STATE_BYTES_A_COMMIT": [2_000, 10**9],
+    "agents.meters._MOST_TEXTS": [-100, 10**6],
+    "agents.publication._ROWS_AT_A_TIME": [1, 50],
+    "metering.replay._MOST_ROWS": [1, 100],
+    "tables.codec.VALUE_LIMIT_BYTES": [150, 600],
+    "tables.segments._MOST_READINGS_LOADED": [1, 40],
+    "tables.segments.MOST_VALUES": [2, 3],
+    "tables.snapshots.MOST_VALUES": [2, 3],
+}
+# Four months of two more meters, so that there are three buckets and snapshots are thinned.
+LONG_HISTORY = [
+    model.Reading(meter, START + hours * model.HOUR, Fraction(5000 + hours))
+    for meter, every_hours in (("c", 67), ("d", 250))
+    for hours in range(-24 * 70, 24 * 50, every_hours)
+]
+
+
+@fewer
+@given(
+    networks(most_episodes=6),
+    st.builds(
+        Method,
+        st.builds(Calendar, WINDOWS, ZONES),
+        st.sampled_from([True, True, False]),
+        st.sampled_from(["share", "share", "carry"]),
+    ),
+    GRACES,
+    st.sampled_from([None, None, Duration(70 * model.DAY * 1000)]),
+    st.fixed_dictionaries({name: st.sampled_from(some) for name, some in TINY_LIMITS.items()}),
+    st.data(),
+)
+def test_tiny_limits_and_crashes_change_nothing(network, method, grace, retention, limits, data):
+    readings, facts = sorted(network[0] + LONG_HISTORY, key=lambda r: r.at), network[1]
+    with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        for name, limit in limits.items():
+            patch.setattr(f"meterstream.{name}", limit)
+        partition = Partition(Path(folder), Settings.of(method, grace, retention))
+        partition.set_bucket_size(2)
+
+        def readers_see_no_half_emit():
+            if partition.meters.head.emitting and partition.commits % 4 == 0:
+                assert partition.differences_from_batch() == []
+
+        for fetch in fetches(data, data.draw(logs((readings, facts))), fewest=5):
+            crashes = data.draw(st.booleans())
+            partition.feed(*fetch, crashes=crashes, after_commit=readers_see_no_half_emit)
+            assert partition.differences_from_batch() == []
+
+        rises = partition.history(Role.CONSUMPTION).select(pl.col("revision").diff().over("key"))
+        assert (rises.to_series() > 0).all()
+        if retention is None:
+            window, zone = method.calendar.window, method.calendar.timezone
+            whole, _ = batch(
+                readings, facts, window, zone, judging=method.judging, gaps=method.gaps
+            )
+            assert as_outcome(partition.snapshot().results()) == as_outcome(whole)

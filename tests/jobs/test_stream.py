@@ -3,9 +3,12 @@
 import asyncio
 import json
 import random
+import re
 import shutil
+import sys
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import confluent_kafka
 import jsonschema
@@ -13,6 +16,8 @@ import polars as pl
 import pytest
 
 from meterstream.broker.json_schemas import FOLDER, json_schemas
+from meterstream.broker.log import open_log
+from meterstream.broker.sending import partition_of
 from meterstream.broker.source_records import reading_values
 from meterstream.broker.topics import Role, group_members
 from meterstream.jobs.batch import batch
@@ -20,10 +25,15 @@ from meterstream.jobs.snapshot import read_output
 from meterstream.jobs.topology import open_topology
 from meterstream.jobs.verify import verify
 from meterstream.jobs.watcher import Watcher
+from meterstream.lake.location import Location
+from meterstream.lake.raw import Raw
+from meterstream.lake.topic_ingest import ingest_topic
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.derived.comparison import differences
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
+from tests.agents.partition import reading
+from tests.lake.lakes import Lake
 from tests.model import HOUR, Fact, Reading
 from tests.networks import START, as_inputs, as_record
 
@@ -44,7 +54,9 @@ def district():
             shown = draw.choices([index, 0, index * 9], [96, 2, 2])[0]
             at, region = START + hour * HOUR + drift, f"r{number % 3}"
             readings.append(Reading(f"{number:03}", at, Fraction(shown), region=region))
-    return sorted(readings, key=lambda reading: reading.at)
+    for index in (500, 510, 511, 520):  # two believable values for one instant raise an alert
+        readings.append(Reading("024", START + index // 10 * HOUR, Fraction(index), region="r0"))
+    return sorted(readings, key=lambda each: each.at)
 
 
 READINGS = district()
@@ -98,7 +110,7 @@ async def test_repeated(topology):
     assert repeated == len(INPUTS.readings[::3])
 
 
-async def test_late_within_retention(topology):
+async def test_late(topology):
     is_late = pl.col("origin_number").is_between(300, 700) & (pl.col("origin_number") % 2 == 0)
     await send(topology, INPUTS.readings.filter(~is_late))
     await send(topology, INPUTS.readings.filter(is_late))
@@ -173,8 +185,61 @@ async def test_another_client_with_another_partitioner_and_some_bad_records(topo
         (m, start.isoformat()): Fraction(amount)
         for m, start, amount in expected.select("meter", "window_start", "consumption").rows()
     }
-    for role in (Role.TOTALS, Role.REJECTED, Role.BREAKS, Role.SILENCES, Role.FACTS):
+    for role in (Role.TOTALS, Role.REJECTED, Role.BREAKS, Role.SILENCES, Role.ALERTS, Role.FACTS):
         assert consumed(topology, role)
+
+
+async def test_awkward_records_on_the_wrong_partition_count_once_here_and_in_the_lake(
+    topology, tmp_path
+):
+    source, elsewhere = topology.topics[Role.READINGS], partition_of("m", topology.partitions) ^ 1
+    settings = {"bootstrap.servers": topology.connection.address, "message.max.bytes": 1 << 20}
+    producer = confluent_kafka.Producer(settings | {"enable.idempotence": True})
+    awkward = [
+        {"value": reading(0).replace(b"{", b'{"gr\xf6\xdfe": 1,')},
+        {"value": reading(12), "key": random.Random(1).randbytes(1_048_350)},
+        {"value": reading(24), "headers": [(b"gr\xf6\xdfe", b"1")]},
+    ]
+    for record in awkward:
+        producer.produce(source, partition=elsewhere, **record)
+    assert producer.flush(60) == 0
+
+    await topology.settle()
+    snapshot = await topology.drain()
+    found = await verify(topology.connection, topology.topics, snapshot, Watcher())
+    assert found.differences.rows() == []
+    assert snapshot.results().consumption["consumption"].to_list() == [22, 2]
+
+    lake = Lake(tmp_path, partitions=topology.partitions)
+    async with open_log(topology.connection) as log:
+        await ingest_topic(
+            Raw(Location.parse(tmp_path)), log, source, topology.partitions, False, lambda *_: None
+        )
+    report = lake.build(uniqueness={"action": "fail"})
+    assert (report.intake.forwarded, report.findings, len(lake.table("readings"))) == (3, [], 3)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory from /proc")
+@pytest.mark.parametrize(("meters", "days"), [(100, 120)])
+async def test_long_gaps_are_written_within_bounded_memory(connection, meters, days):
+    """120 days are 11,520 quarter hours, so 100 meters have more rows than fit in one commit."""
+    settings = Settings.of(Method(Calendar("15min")))
+    ends = [
+        Reading(f"m{n}", START + hours * HOUR, Fraction(100_000 + hours))
+        for hours in (-24 * days, 0)
+        for n in range(meters)
+    ]
+    async with open_topology(connection, settings, partitions=1) as topology:
+        worker = topology.start_worker()
+        await topology.publisher.publish(as_inputs(ends, []))
+        progress = await topology.settle(flush=True)
+        totals = await read_output(connection, topology.topics, progress, Role.TOTALS)
+        peak_kb = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
+
+    figures = totals.unique("key", keep="last").select("consumption", "estimated")
+    assert (len(figures), figures.unique().rows()) == (96 * days, [(meters / 4, meters)])
+    assert int(peak_kb[0]) < 700_000
 
 
 def consumed(topology, role):
