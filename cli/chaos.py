@@ -72,8 +72,8 @@ def chaos(
 ) -> int:
     """Injure workers and brokers at work, then check that nothing was lost, repeated or wrong.
 
-    The input is your files, or else a seeded network with hourly readings, some late and some
-    repeated. A cluster that --broker names is never injured. Exits 1 if a check fails.
+    The input is your files, or else a seeded network with hourly readings, some late, repeated
+    or misread. A cluster that --broker names is never injured. Exits 1 if a check fails.
     """
     from meterstream.cli.terminal import watched
     from meterstream.harness import chaos as job
@@ -94,10 +94,11 @@ def chaos(
     inputs = read_inputs(files, fact_files, read_options, calendar)
     if not files:
         network = network_choices.over(job.usual_network(seed, faults))
-        inputs = Inputs.joined([inputs, network.whole(calendar)])
+        inputs = Inputs.joined([inputs, job.with_misreads(network.whole(calendar))])
     inputs = replace(inputs, readings=delivery.disturb(inputs.readings, calendar))
     schedule = draw_schedule(seed, faults, workers, 0 if connection else brokers)
-    plan = job.Plan(inputs, settings, schedule, workers, brokers)
+    rows_a_commit = None if files else job.SEEDED_ROWS_A_COMMIT
+    plan = job.Plan(inputs, settings, schedule, workers, brokers, rows_a_commit=rows_a_commit)
     click.echo(f"{faults} faults, drawn from --seed {seed}.", err=True)
     verdict = watched(lambda watcher: job.run_chaos(plan, connection, watcher))
     (_echo_json if as_json else _echo_verdict)(verdict, seed)

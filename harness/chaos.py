@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 
+import polars as pl
+
 from meterstream.broker.connection import Connection
 from meterstream.harness.audit import Check, audit
 from meterstream.harness.injuring import HANG_LIMIT_S, Injurer, InputEndedError, Strike
@@ -16,6 +18,7 @@ from meterstream.harness.traps import PROGRAM
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.topology import Topology, open_topology
 from meterstream.jobs.watcher import Watcher
+from meterstream.metering.amounts import MICRO
 from meterstream.metering.calendar import HOUR_MS, Duration
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.inputs import Inputs
@@ -24,8 +27,9 @@ from meterstream.producers.delivery import Delay, Delivery, Lateness, Meters, Re
 from meterstream.producers.publishing import in_arrival_order
 from meterstream.producers.seeded import Network
 
-# The retention is short so that state is deleted as well as written, and some readings miss it.
-SEEDED_OPTIONS = {"window": "hour", "retention": "1d"}
+SEEDED_OPTIONS = {"window": "hour"}
+# A worker's own limit is a million. With this one, a small network's emits span several commits.
+SEEDED_ROWS_A_COMMIT = 50
 
 _BURST_S = 1.0
 _BURSTS_A_ROUND = 8
@@ -43,6 +47,7 @@ class Plan:
     brokers: int = 1
     program: Sequence[str] = PROGRAM
     session_s: float | None = None
+    rows_a_commit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,19 @@ def usual_network(seed: int, faults: int) -> Network:
     """Long enough to last out the faults, and all in the past."""
     hours = min(48 + 6 * faults, 40_000)
     return Network(seed, cadence="hour", start=date(2020, 1, 1), span=Duration(hours * HOUR_MS))
+
+
+def with_misreads(inputs: Inputs) -> Inputs:
+    """In 20 of every 60 readings, a fifth of a `Network`'s meters show too much.
+
+    Half of those add 800, which is booked at first and struck when the true readings return. The
+    others show ten times their index, which raises an alert.
+    """
+    lot, index = pl.col("meter").rank("dense") % 10, pl.col("index_micro")
+    is_misread = (pl.int_range(pl.len()).over("meter") % 60).is_between(10, 29)
+    shown = pl.when(is_misread & (lot == 1)).then(index + 800 * MICRO)
+    shown = shown.when(is_misread & (lot == 2)).then(index * 10)
+    return replace(inputs, readings=inputs.readings.with_columns(shown.otherwise(index)))
 
 
 def usual_delivery(seed: int) -> Delivery:
@@ -97,7 +115,9 @@ class _Run:
         self._plan, self._topology, self._watcher = plan, topology, watcher
         self._unsent = in_arrival_order(plan.inputs.readings)
         self._rounds_left, self._faults = len(plan.schedule), sum(map(len, plan.schedule))
-        self._injurer = Injurer(topology, plan.program, lambda: not self._unsent.is_empty())
+        self._injurer = Injurer(
+            topology, plan.program, plan.rows_a_commit, lambda: not self._unsent.is_empty()
+        )
         self.strikes: list[Strike] = []
 
     async def until_drained(self) -> Snapshot:
@@ -115,6 +135,8 @@ class _Run:
         if not failures and (missed := self._faults - len(self.strikes)):
             failures = [f"{missed} missed live work, since the input ran out: give more readings"]
         scope = f"{len(self.strikes)} of {self._faults} struck live work, which then went on"
+        if within := sum(strike.within_emit for strike in self.strikes):
+            scope += f"; {within} between the commits of one emit"
         return Check("faults", scope, failures)
 
     async def _feed(self) -> None:

@@ -13,7 +13,7 @@ from typing import TypeVar
 from meterstream.broker.connection import REQUEST_TIMEOUT_MS
 from meterstream.harness.journal import Event, Journal
 from meterstream.harness.schedule import Fault, Injury
-from meterstream.harness.traps import TRAP_VARIABLE, Point, Trap
+from meterstream.harness.traps import ROWS_VARIABLE, TRAP_VARIABLE, Point, Trap
 from meterstream.jobs.topology import Topology
 from meterstream.metering.errors import MeterstreamError
 
@@ -42,21 +42,27 @@ class Strike:
     at_s: float  # since the first worker was started
     source: str  # the partition that was being committed
     resumed_after_s: float  # until its next commit, once the fault was over or taken over
+    within_emit: bool = False  # that commit left an emit unfinished
 
 
 class Injurer:
     """It starts the workers. One that ends unasked, or a hang, is a `MeterstreamError`."""
 
     def __init__(
-        self, topology: Topology, program: Sequence[str], is_fed: Callable[[], bool]
+        self,
+        topology: Topology,
+        program: Sequence[str],
+        rows_a_commit: int | None,
+        is_fed: Callable[[], bool],
     ) -> None:
+        self._environment = {ROWS_VARIABLE: str(rows_a_commit or "")}
         self._topology, self._program, self._is_fed = topology, program, is_fed
         self._began_s = time.time()
         self._doomed: dict[str, int] = {}  # the exit status that each is expected to have
         self.journal = Journal(topology.options.state)
 
     def start(self, worker: str) -> None:
-        environment = {TRAP_VARIABLE: str(self._trap_file(worker))}
+        environment = self._environment | {TRAP_VARIABLE: str(self._trap_file(worker))}
         self._topology.start_worker(worker, program=self._program, environment=environment)
         self._doomed.pop(worker, None)
 
@@ -71,7 +77,8 @@ class Injurer:
             self._revive(fault.worker)
             resumed = await self._next_commit(hit, struck_s)
         source = hit.fields["source"].removeprefix(f"{self._topology.topics.name}-")
-        return Strike(fault, hit.at_s - self._began_s, source, resumed.at_s - hit.at_s)
+        at_s, waited_s = hit.at_s - self._began_s, resumed.at_s - hit.at_s
+        return Strike(fault, at_s, source, waited_s, hit.fields["within_emit"])
 
     def heal(self) -> None:
         """Undo what a fault that was broken off has left."""

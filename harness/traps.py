@@ -11,15 +11,19 @@ from pathlib import Path
 
 import msgspec
 
+from meterstream.agents import emit
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
 from meterstream.broker.fetched import Record
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.topics import Role
+from meterstream.metering import replay
 from meterstream.tables.claim import Claim
+from meterstream.tables.partition import stored_head
 
 PROGRAM = ("-m", "meterstream.harness.traps")
 TRAP_VARIABLE = "METERSTREAM_TRAP"
+ROWS_VARIABLE = "METERSTREAM_ROWS_A_COMMIT"
 
 logger = logging.getLogger("meterstream.harness.traps")
 
@@ -51,13 +55,15 @@ class TrappedClaim(Claim):
     at_stake: Collection[Role] = tuple(Role)
     choosy_s: float = 5
 
-    _has_outputs = False
+    _has_outputs = _is_within_emit = False
 
     def note_restored(self, role: Role, offset: int) -> None:
         self._pass(Point.RESTORING)
 
     async def commit(self, outputs: Sequence[Outgoing], last: Record | None) -> None:
         self._has_outputs = any(outgoing.role in self.at_stake for outgoing in outputs)
+        windows = self.tables.get(Role.WINDOWS_CHANGELOG)
+        self._is_within_emit = bool(windows and (head := stored_head(windows)) and head.emitting)
         self._pass(Point.COMPUTED)
         await super().commit(outputs, last)
         self._report("committed")
@@ -90,8 +96,11 @@ class TrappedClaim(Claim):
 
     def _report(self, event: str) -> None:
         source = f"{self.source.topic}-{self.source.partition}"
-        logger.info("%s %s", event, source, extra={"fields": {"event": event, "source": source}})
+        fields = {"event": event, "source": source, "within_emit": self._is_within_emit}
+        logger.info("%s %s", event, source, extra={"fields": fields})
 
 
 if __name__ == "__main__":
+    if rows := os.environ.get(ROWS_VARIABLE):
+        emit._MOST_ROWS_A_COMMIT = replay._MOST_ROWS = int(rows)
     run_worker(WorkerOptions.from_environment(), TrappedClaim)

@@ -5,7 +5,11 @@ from collections import Counter
 
 import pytest
 
+from meterstream.harness.chaos import SEEDED_OPTIONS, usual_network, with_misreads
 from meterstream.harness.schedule import Injury, draw_schedule
+from meterstream.jobs.batch import batch
+from meterstream.metering.evaluation import Method
+from meterstream.metering.settings import Settings
 
 
 def chaos(*arguments):
@@ -31,12 +35,23 @@ def test_a_cluster_of_others_is_never_injured():
     assert set(Injury) - injuries == {Injury.KILL_BROKER, Injury.PAUSE_BROKER}
 
 
+def test_the_shortest_seeded_run_keeps_all_history_and_has_alerts_and_strikes():
+    settings = Settings.from_options(Method().options() | SEEDED_OPTIONS)
+    inputs = with_misreads(usual_network(seed=1, faults=1).whole(settings.calendar))
+    results = batch(inputs, settings.method).results
+
+    assert settings.retention is None
+    assert Counter(results.breaks["kind"]) == {"jump": 20, "return": 20}
+    assert Counter(results.alerts["kind"])["slip"] == 20
+
+
 @pytest.mark.slow
 def test_one_fault_of_each_kind_changes_nothing():
     done = chaos("--seed", 1, "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     verdict = json.loads(done.stdout)
     assert len(verdict["timeline"]) == 18
+    assert any(hit["within_emit"] for hit in verdict["timeline"])
     names = [check["name"] for check in verdict["checks"] if not check["problems"]]
     assert names == ["faults", "figures", "history", "inputs", "state"]
 
