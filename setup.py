@@ -1,6 +1,7 @@
 """Compiles the modules that run for each reading. Everything else is in pyproject.toml."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,8 @@ _COMPILER += [
     "-inline-threshold=1000",
 ]
 _COMPILER += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+# Builds in temporary folders, as from a git URL, can share one cache through this variable.
+_CACHE = os.environ.get("METERSTREAM_BUILD_CACHE", "build/compiled")
 
 
 class Compile(build_ext):
@@ -44,10 +47,10 @@ class Compile(build_ext):
         self.parallel = True
 
     def build_extension(self, extension):
-        """What was compiled from the same text is kept in build/, which makes a rebuild quick."""
+        """What was compiled from the same text is kept in the cache, which makes a rebuild quick."""
         text, target = translate(extension.name), Path(self.get_ext_fullpath(extension.name))
         recipe = repr((text, _COMPILER[1:], version("cython"), version("ziglang")))
-        folder = Path("build", "compiled", hashlib.sha256(recipe.encode()).hexdigest()[:16])
+        folder = Path(_CACHE, hashlib.sha256(recipe.encode()).hexdigest()[:16])
         if not (library := folder / target.name).exists():
             folder.mkdir(parents=True, exist_ok=True)
             (source := folder / "module.pyx").write_text(text, "utf-8")

@@ -79,7 +79,8 @@ def image(tmp_path_factory):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
     (install,) = re.findall(r"^RUN (uv .*)$", DOCKERFILE, re.M)
     install = install.replace("/opt/meterstream", shlex.quote(str(home)))
-    environment = os.environ | {"UV_PYTHON": sys.executable}
+    compiled = str(ROOT / "build" / "compiled")  # compiling it all again would take a minute
+    environment = os.environ | {"UV_PYTHON": sys.executable, "METERSTREAM_BUILD_CACHE": compiled}
     subprocess.run(install, shell=True, cwd=context, env=environment, check=True)
     shutil.rmtree(context)
     return home / "bin"
