@@ -47,7 +47,7 @@ class Compile(build_ext):
         self.parallel = True
 
     def build_extension(self, extension):
-        """What was compiled from the same text is kept in the cache, which makes a rebuild quick."""
+        """What was compiled from the same text is cached, which makes a rebuild quick."""
         text, target = translate(extension.name), Path(self.get_ext_fullpath(extension.name))
         recipe = repr((text, _COMPILER[1:], version("cython"), version("ziglang")))
         folder = Path(_CACHE, hashlib.sha256(recipe.encode()).hexdigest()[:16])

@@ -44,6 +44,7 @@ def count_before(records: Sequence[Record], offset: int) -> int:
 BATCH_HEADER = struct.Struct(">qiibIhiqqqhii")
 _CODECS = (bytes, codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode)
 _CODEC_BITS, _BROKER_TIME_BIT = 0b111, 0b1000
+_SMALLEST_RECORD_BYTES = 7
 
 
 class PackedBatch:
@@ -58,9 +59,12 @@ class PackedBatch:
         # Where the broker stamps the time, it overwrites only the greatest.
         self.has_own_timestamps = not self._attributes & _BROKER_TIME_BIT
         self.first_timestamp_ms = header[7 if self.has_own_timestamps else 8]
-        # Compaction can leave a batch empty. Nothing reads those, so check the count here.
-        if self._count < 0 or (self._count == 0 and self.body()):
-            raise self._damage()
+        # Readers allocate by the count, and skip a batch that compaction has left empty. So
+        # an unusual count is checked now, and any other as the batch is read.
+        if not 0 < self._count <= len(content):
+            size_bytes = len(self.body())
+            if not min(size_bytes, 1) <= self._count <= size_bytes // _SMALLEST_RECORD_BYTES:
+                raise self._damage()
 
     def __len__(self) -> int:
         return int(self._count)

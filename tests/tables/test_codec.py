@@ -58,7 +58,9 @@ def test_extreme_numbers_come_back_in_a_process_that_numbers_texts_otherwise(dty
     records = random_records(draw, dtype, rows, writers)
     readers.number("south")
 
-    found = read(codec.dump(codec.pack(Transposed.of(records), writers)), dtype, readers)
+    found = read(
+        codec.dump(codec.pack(Transposed.of(records, np.arange(rows)), writers)), dtype, readers
+    )
     assert spelt(found, readers) == spelt(records, writers)
 
 
@@ -66,7 +68,7 @@ def test_extreme_numbers_come_back_in_a_process_that_numbers_texts_otherwise(dty
 def packed():
     texts = TextNumbers()
     records = random_records(random.Random(1), Reading.dtype, 300, texts)
-    return codec.pack(Transposed.of(records), texts)
+    return codec.pack(Transposed.of(records, np.arange(300)), texts)
 
 
 def test_a_value_that_is_cut_short_or_has_a_wrong_bit_is_refused(packed):
