@@ -30,7 +30,7 @@ def unwrap(batches: Sequence[ConsumerRecord], from_offset: int) -> Fetched:
 
 
 class ReadyBatch:
-    """Stands in for aiokafka's batch builder, which costs more a record than a row's whole making."""
+    """Stands in for aiokafka's batch builder, which needs a Python object for each record."""
 
     def __init__(self, body: Body, producer: AIOKafkaProducer) -> None:
         self._body, self._producer_state = body, (-1, -1, -1)

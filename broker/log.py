@@ -118,7 +118,7 @@ async def open_log(connection: Connection, *, committed_only: bool = True) -> As
 async def read_to_end(
     connection: Connection, partitions: Iterable[TopicPartition]
 ) -> AsyncIterator[tuple[TopicPartition, list[Record]]]:
-    """All committed records. A transaction's markers reach its topics one by one, and this waits."""
+    """All committed records. A transaction's markers reach its topics in turn: this waits."""
     async with open_log(connection, committed_only=False) as log:
         extents = await log.extents(partitions)
     if any(extents.values()):

@@ -29,13 +29,13 @@ class TextNumbers:
         return number
 
     def numbers(self, texts: pl.Series) -> Numbers:
-        runs = texts.rle().struct.unnest() if len(texts) else None
-        if runs is None:
+        if texts.is_empty():
             return np.zeros(0, np.int64)
+        runs = texts.rle().struct.unnest()
         distinct = runs["value"].unique().drop_nulls().cast(pl.String)
-        known = np.array([*map(self.number, distinct.to_list()), 0], np.int64)
+        known: Numbers = np.array([*map(self.number, distinct.to_list()), 0], np.int64)
         places = runs["value"].cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1)
-        return known[places.to_numpy()].repeat(runs["len"].to_numpy())
+        return np.repeat(known.take(places.to_numpy()), runs["len"].to_numpy())
 
     def ranks(self) -> Numbers:
         """Each text's place in alphabetical order."""

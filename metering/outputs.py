@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 
 from meterstream.metering.calendar import Calendar
-from meterstream.metering.columns import Amounts, Columns, Counts, Instants, Texts, as_frame
+from meterstream.metering.columns import Amounts, Column, Columns, Counts, Instants, Texts, as_frame
 from meterstream.metering.core.records import NO_NUMBER, Alert, Event, Quality, Table, Verdict
 from meterstream.metering.derived.totals import totals_of
-from meterstream.metering.inputs import REJECTED
 from meterstream.metering.native import Numbers, Records
 from meterstream.metering.numbering import SeriesNumbers, TextNumbers
 from meterstream.metering.results import UNASSIGNED, Results, as_text, schemas
@@ -24,7 +23,7 @@ _DETAILS = {
     Alert.SURGE: "the index rose by {amount}, far faster than this meter has run before",
     Alert.SLIP: "the indexes are {number} times too high, and are not used",
     Alert.BACKWARDS: "the register counts down. State its direction: both, or forward",
-    Alert.RESETTING: "the counter starts again from zero. State its direction: resetting, or forward",
+    Alert.RESETTING: "the counter restarts from zero. State its direction: resetting, or forward",
     Alert.CONFLICT: "{amount} was also given for this instant, and the lower index is used",
     Alert.EXPIRED: "a step of {amount} has proved false, but is too old to be taken out",
 }
@@ -75,36 +74,24 @@ class Outputs:
         names = self.series.columns(found["series"], found["unit"])
         at, index = Instants(found["at_ms"]), Amounts.of(found["index_micro"])
         other_at, kinds = Instants(found["other_ms"]), found["kind"]
+        columns: dict[str, Column] = {**names}
         match FINDING_TABLES[table]:
             case Table.REJECTED:
-                absent = dict.fromkeys(REJECTED.names()[-2:], Texts(kinds * 0, [None]))
-                reason, origin = Texts(kinds, _VERDICTS), self.origins(found)
-                return {
-                    **names,
-                    "at": at,
-                    "index": index,
-                    "reason": reason,
-                    "origin": origin,
-                    **absent,
-                }
+                absent, reason = Texts(kinds * 0, [None]), Texts(kinds, _VERDICTS)
+                columns.update(at=at, index=index, reason=reason, origin=self.origins(found))
+                columns.update(detail=absent, record=absent)
             case Table.BREAKS:
-                before = {"at_before": other_at, "index_before": Amounts.of(found["other_micro"])}
-                after = {"at_after": at, "index_after": index}
-                return {**names, "kind": Texts(kinds, _VERDICTS), **before, **after}
+                columns.update(kind=Texts(kinds, _VERDICTS), at_before=other_at)
+                columns.update(index_before=Amounts.of(found["other_micro"]))
+                columns.update(at_after=at, index_after=index)
             case Table.SILENCES:
-                last = {"region": Texts(found["region"], self.texts.texts), "last_at": at}
                 removed = Texts(kinds, [event is Event.REMOVED for event in Event])
-                return {
-                    **names,
-                    **last,
-                    "last_index": index,
-                    "resumed_at": other_at,
-                    "removed": removed,
-                }
-            case _:
-                life = {"since": at, "until": other_at}
-                detail = _details(kinds, found["other_micro"])
-                return {**names, "kind": Texts(kinds, _ALERTS), **life, "detail": detail}
+                columns.update(region=Texts(found["region"], self.texts.texts), last_at=at)
+                columns.update(last_index=index, resumed_at=other_at, removed=removed)
+            case Table.ALERTS:
+                columns.update(kind=Texts(kinds, _ALERTS), since=at, until=other_at)
+                columns.update(detail=_details(kinds, found["other_micro"]))
+        return columns
 
     def origins(self, found: Records) -> Texts:
         texts = self.texts.texts

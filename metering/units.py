@@ -43,7 +43,7 @@ POWERS = 3
 
 
 def base_and_power(unit: str) -> tuple[str, int]:
-    """A canonical unit as a power of 1,000 times a base: kWh is ("Wh", 1), and gal is ("gal", 0)."""
+    """A canonical unit as a base and a power of 1,000: kWh is ("Wh", 1), and gal is ("gal", 0)."""
     return _PLACES.get(unit, (unit, 0))
 
 

@@ -124,7 +124,7 @@ class Watermarks:
 
 
 def _closed_by(watermarks_ms: Numbers, settings: Settings) -> Numbers:
-    """For each of some ascending watermarks, the last boundary that it is past by over the grace."""
+    """For ascending watermarks, the last boundary that each is past by more than the grace."""
     if not len(watermarks_ms):
         return watermarks_ms
     calendar, grace = settings.calendar, settings.grace

@@ -203,7 +203,7 @@ def bodies(keys: Strings, values: Strings, timestamps_ms: Numbers, headers: byte
                 value_start = _write_string(body, value_bytes, value_start, value_length)
                 body.extend(ending, 0, len(ending))
                 number += 1
-        compressed = bytes(cramjam.zstd.compress(body.numpy(), level=1))
+        compressed = bytes(cramjam.zstd.compress(body.numpy().data, level=1))
         last_ms = timestamps_ms[first:number].max().item()
         found.append(Body(number - first, times_ms[first], last_ms, compressed))
     return found

@@ -113,7 +113,8 @@ class Snapshots:
         """Where the pending readings of some snapshots are."""
         lengths = self.states["pending"]
         starts, wanted = (np.cumsum(lengths) - lengths)[places], lengths[places]
-        return np.repeat(starts - (np.cumsum(wanted) - wanted), wanted) + np.arange(wanted.sum())
+        shifts: Numbers = np.repeat(starts - (np.cumsum(wanted) - wanted), wanted)
+        return shifts + np.arange(len(shifts))
 
     def newest(self) -> Self:
         """The last snapshot of each series, in order of series."""
