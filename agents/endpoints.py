@@ -49,6 +49,9 @@ class Endpoints:
             return "waiting for Kafka"
         if not self.topology.is_assigned:
             return "waiting for the group"
+        for source, task in sorted(self.topology.tasks.items()):
+            if task.restating:
+                return f"restating {source.topic}-{source.partition}: {task.restating}"
         waiting = [held.source for held in self._holdings() if held.next_offset is None]
         return "claiming " + ", ".join(f"{t}-{p}" for t, p in sorted(waiting)) if waiting else None
 

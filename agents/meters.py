@@ -87,6 +87,7 @@ class MeterProcessor:
         """Go on without snapshots. Nothing that was closed can be revised, so it must stand."""
         head = self.head
         if head.status.emitted_offset == 0 and last_known:
+            last_known = last_known.under(head.status)
             head.status, head.counts = last_known, msgspec.structs.replace(last_known.counts)
             head.watermark_ms = last_known.watermark_ms
         if head.status.closed_ms != BEGINNING_MS:
@@ -98,7 +99,7 @@ class MeterProcessor:
         head.revisions_waiting = True
 
     def _load(self) -> None:
-        blank = Status(partition=self._partition, options=self._settings.options())
+        blank = Status.blank(self._partition, self._settings)
         self.state = PartitionState(self._tables, self._settings.calendar, blank)
         self.head, self._emitter = self.state.head, Emitter(self.state, self._settings)
         self._intake = Intake(

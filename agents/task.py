@@ -17,6 +17,7 @@ from meterstream.agents.feed import Batch, Request
 from meterstream.agents.meters import Commit
 from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSED, RETRIES
 from meterstream.broker.fetched import Record, count_before
+from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
@@ -56,6 +57,7 @@ class PartitionTask(ABC):
     ) -> None:
         self.source, self._new_claim, self._requests = source, new_claim, requests
         self.next_offset: int | None = None  # None while the partition is not claimed
+        self.restating: str | None = None  # why its rows are being restated, while they are
         self._batches: asyncio.Queue[Batch] = asyncio.Queue()
         self._committing = asyncio.Lock()
         self.running = asyncio.create_task(self._own())
@@ -80,6 +82,10 @@ class PartitionTask(ABC):
 
     def deliver(self, batch: Batch) -> None:
         self._batches.put_nowait(batch)
+
+    async def commit(self, claim: Claim, outputs: Sequence[Outgoing], last: Record | None) -> None:
+        async with self._committing:
+            await claim.commit(outputs, last)
 
     async def resign(self) -> None:
         """Let a commit finish, so that it holds no reader up, and let go of the partition."""
@@ -106,7 +112,7 @@ class PartitionTask(ABC):
                 logger.warning("claiming %s again after %r", self._name, error, extra=extra)
                 is_fenced = isinstance(error, errors.ProducerFenced)
             finally:
-                self.next_offset = None
+                self.next_offset = self.restating = None
                 self._requests.pop(self.source, None)
                 self.end()
                 await asyncio.shield(claim.release())
@@ -130,7 +136,7 @@ class PartitionTask(ABC):
             if monotonic() - fetched_s > _UNWATCHED_S:
                 await claim.confirm_source()
             fetched_s = monotonic()
-            for stretch in _steps(records or [], claim.position.replay_until):
+            for stretch in in_steps(records or [], claim.position.replay_until):
                 await self._process(claim, stretch)
             self.next_offset = claim.position.next_offset
             await self.attend(claim, 0)
@@ -158,8 +164,7 @@ class PartitionTask(ABC):
         await self.prepare(records)
         commits = self.step(records)
         while commit := await compute(lambda: next(commits, None)):
-            async with self._committing:
-                await claim.commit(*commit)
+            await self.commit(claim, *commit)
         BATCH_SECONDS.observe(monotonic() - began_s)
         PROCESSED.labels(*self.source).inc(len(records))
 
@@ -168,7 +173,7 @@ class PartitionTask(ABC):
         return f"{self.source.topic}-{self.source.partition}"
 
 
-def _steps(records: Sequence[Record], cut_offset: int) -> Iterator[Sequence[Record]]:
+def in_steps(records: Sequence[Record], cut_offset: int) -> Iterator[Sequence[Record]]:
     """Stretches of about equal length, of which none reaches across the offset."""
     cut = count_before(records, cut_offset)
     for start, end in ((0, cut), (cut, len(records))):

@@ -1,6 +1,7 @@
 """The tasks for the two kinds of source partition: readings and subtotals."""
 
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from functools import partial
 from time import monotonic
 
 from aiokafka import TopicPartition
@@ -9,13 +10,18 @@ from meterstream.agents.feed import Request
 from meterstream.agents.meters import Commit, MeterProcessor
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.published import published_totals
+from meterstream.agents.restating.partition import (
+    Restatement,
+    last_status,
+    restate_if_outputs_differ,
+)
+from meterstream.agents.restating.totals import hold_totals_if_outdated, release_totals
 from meterstream.agents.task import PartitionTask, compute
 from meterstream.agents.ticking import due_tick
 from meterstream.agents.totals import TotalsProcessor
 from meterstream.broker.fetched import Record
-from meterstream.broker.log import open_log
 from meterstream.broker.outgoing import Outgoing
-from meterstream.broker.progress import Figures, TotalKey, read_progress
+from meterstream.broker.progress import Figures, TotalKey
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim
@@ -39,13 +45,16 @@ class MeterTask(_Configured):
 
     async def begin(self, claim: Claim) -> None:
         partition, options = self.source.partition, self._options
+        await restate_if_outputs_differ(claim)
+        if restating := claim.position.restating:
+            self.restating = restating.reason
+            await Restatement(claim, options, self._partitions, partial(self.commit, claim)).run()
+            self.restating = None
         processor = await compute(
             lambda: MeterProcessor(claim.tables, partition, self._partitions, options.settings)
         )
-        if claim.accepted_loss:
-            async with open_log(options.connection) as log:
-                progress = await read_progress(log, options.topics)
-            processor.accept_loss(progress.statuses.get(partition) if progress else None)
+        if claim.accepted_loss and not restating:
+            processor.accept_loss(await last_status(claim))
         self.processor, self._tick_offset = processor, -1
         self._emitted_offset, self._emitted_s = processor.head.status.emitted_offset, monotonic()
 
@@ -80,6 +89,18 @@ class TotalsTask(_Configured):
         self._processor = await compute(
             lambda: TotalsProcessor(claim.tables, self._partitions, self._options.settings)
         )
+        await hold_totals_if_outdated(self._processor, claim, partial(self.commit, claim))
+
+    async def attend(self, claim: Claim, idle_s: float) -> None:
+        assert self._processor
+        progress, position = self._processor.progress, claim.position
+        self.restating = "the totals wait for every partition" if progress.restating else None
+        if (
+            self.restating
+            and progress.is_restated
+            and position.next_offset >= position.replay_until
+        ):
+            await release_totals(self._processor, self._options, partial(self.commit, claim))
 
     async def prepare(self, records: Sequence[Record]) -> None:
         """With a retention, a meter that was silent for long can add to a forgotten total."""

@@ -1,24 +1,29 @@
 """The totals processor: partitions' subtotals in, totals and progress out. No I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from meterstream.broker.fetched import Record
-from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.outgoing import Outgoing, whole_batch
 from meterstream.broker.progress import Figures, Progress, Status, Subtotal, TotalKey
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
-from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.columns import Amounts, Columns, Counts, Instants, Texts
-from meterstream.metering.results import QUALITIES
+from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.results import KEYS, QUALITIES
 from meterstream.metering.settings import Settings
+from meterstream.metering.versions import Rules, tzdata_version
 from meterstream.tables.position import require_same_options
 from meterstream.tables.table import Table
 from meterstream.tables.totals import Totals
 
 _decode = msgspec.json.Decoder(Subtotal | Status).decode
+_TOTALS_AT_A_TIME = 20_000
 
 
 class TotalsProcessor:
@@ -30,7 +35,9 @@ class TotalsProcessor:
             Totals(tables[Role.TOTALS_CHANGELOG], blank),
             settings.calendar.zone,
         )
-        self.progress = self._totals.progress
+        self.progress = progress = self._totals.progress
+        progress.options, progress.rules = blank.options, Rules.installed(self._zone)
+        progress.format_version = blank.format_version
 
     def expired_among(self, records: Sequence[Record]) -> set[TotalKey]:
         """The totals that these records may change, and that only their topic still holds."""
@@ -51,20 +58,61 @@ class TotalsProcessor:
             if isinstance(message, Subtotal):
                 totals.stage(message)
                 continue
-            require_same_options(message.options, progress.options)
+            if message.rules == progress.rules:  # any other partition is yet to be restated
+                require_same_options(message.options, progress.options)
+            elif self._is_newer(message):
+                raise MeterstreamError(
+                    f"partition {message.partition} follows newer rules or a newer tzdata than "
+                    "this worker has. Give it the newest worker's release."
+                )
             changed.update(totals.adopt_staged(message.partition, published))
             progress.statuses[message.partition] = message
             progress.revision, has_status = record.offset, True
+            progress.restating |= not progress.is_restated
+        if progress.restating:
+            return self.hold_back()
         changed.update(totals.ending(*sorted((was_complete_ms, progress.complete_ms))))
         outputs = self._records({total: totals.figures(total) for total in changed})
         totals.expire(progress.expirable_ms, list(filter(totals.is_expired, changed)))
         totals.flush()
         if not has_status:
             return []
-        return [
-            *outputs,
-            Outgoing.of(Role.PROGRESS, 0, [b"progress"], [msgspec.json.encode(progress)]),
-        ]
+        return [*outputs, self._report()]
+
+    def hold_back(self) -> list[Outgoing]:
+        """Publish and forget no total until `release`: it would add up rows of different rules."""
+        self.progress.restating = True
+        self._totals.flush()
+        return [self._report()]
+
+    def all_totals(self) -> Iterator[bytes]:
+        """Record batches for every total that is stored."""
+        totals = self._totals.ending(BEGINNING_MS, END_MS - 1)
+        while some := {t: self._totals.figures(t) for t in islice(totals, _TOTALS_AT_A_TIME)}:
+            for outgoing in self._records(some):
+                yield from map(whole_batch, outgoing.bodies)
+
+    def has_forgotten(self, rows: pl.DataFrame) -> pl.Series:
+        """Whether each published total is one that only its topic still holds."""
+        keys = rows.select(pl.col(KEYS["totals"]).to_physical().fill_null(strategy="zero"))
+        return pl.Series([self._totals.is_forgotten(TotalKey(*key)) for key in keys.iter_rows()])
+
+    def release(self) -> list[Outgoing]:
+        """Call it once the topic holds `all_totals`."""
+        totals, progress = self._totals, self.progress
+        progress.restating = False
+        totals.expire(progress.expirable_ms, list(totals.ending(BEGINNING_MS, progress.expired_ms)))
+        totals.flush()
+        return [self._report()]
+
+    def _is_newer(self, status: Status) -> bool:
+        return status.rules.version > self.progress.rules.version or (
+            status.rules.zone_fingerprint != self.progress.rules.zone_fingerprint
+            and status.tzdata_version >= tzdata_version()
+        )
+
+    def _report(self) -> Outgoing:
+        return Outgoing.of(Role.PROGRESS, 0, [b"progress"], [msgspec.json.encode(self.progress)])
 
     def _records(self, totals: Mapping[TotalKey, Figures]) -> list[Outgoing]:
         ordered = sorted(totals.items(), key=lambda item: (item[0].window_start_ms, item[0]))

@@ -1,6 +1,6 @@
 """What the agents tell each other, and readers, about how far the figures have come."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 from aiokafka import TopicPartition
@@ -11,6 +11,8 @@ from meterstream.broker.topics import Role, Topics
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.evaluation import Tally
+from meterstream.metering.settings import Settings
+from meterstream.metering.versions import Rules, tzdata_version
 
 
 class Counts(Struct, kw_only=True):
@@ -54,7 +56,25 @@ class Status(Struct, kw_only=True, tag="status", tag_field="record"):
     counts: Counts = msgspec.field(default_factory=Counts)
     first_readings: int = 0
     peak_held: int = 0  # readings in open windows plus last indexes, just before a close
+    rules: Rules = Rules()
+    tzdata_version: str = ""  # the one that `rules` were first taken from
+    restating: bool = False  # its rows are being brought in line with `rules`
+    late_from_offset: int = 0  # what its partition of `late` lists before this no longer holds
     format_version: Literal[1, 2] = 2
+
+    @classmethod
+    def blank(cls, partition: int, settings: Settings) -> Self:
+        rules = Rules.installed(settings.calendar.zone)
+        options = settings.options()
+        return cls(
+            partition=partition, options=options, rules=rules, tzdata_version=tzdata_version()
+        )
+
+    def under(self, blank: Self, *, restating: bool = False) -> Self:
+        """The same figures, as the worker reports them that made this `blank`."""
+        names = ("options", "rules", "tzdata_version", "format_version")
+        ours = {name: getattr(blank, name) for name in names}
+        return msgspec.structs.replace(self, restating=restating, **ours)
 
 
 class TotalKey(NamedTuple):
@@ -94,7 +114,19 @@ class Progress(Struct):
     options: dict[str, str]
     statuses: dict[int, Status]
     expired_ms: int = BEGINNING_MS  # the totals that end by then are only in their topic
+    rules: Rules = Rules()
+    restating: bool = False  # rows may follow different rules, and the totals are held back
     format_version: Literal[1, 2] = 2
+
+    @property
+    def outdated(self) -> list[int]:
+        """The partitions that have not begun to follow `rules`."""
+        return sorted(p for p, status in self.statuses.items() if status.rules != self.rules)
+
+    @property
+    def is_restated(self) -> bool:
+        """Whether the rows of every partition follow `rules`."""
+        return not self.outdated and not any(s.restating for s in self.statuses.values())
 
     @property
     def complete_ms(self) -> int:

@@ -86,6 +86,24 @@ def tombstones(
     return _records(role, partition, keys, zone, None, headers)
 
 
+def revised(
+    role: Role, partition: int, records: Sequence[Record], revision: int | None
+) -> Outgoing:
+    """Records that `row_records` made, with another revision if one is given."""
+    values = [record.value or b"" for record in records]
+    if revision is not None:
+        mark = f',"{_REVISION}":'.encode()
+        ending = mark + f'{revision},"format_version":{FORMAT_VERSION}}}'.encode()
+        values = [value.rpartition(mark)[0] + ending for value in values]
+    return Outgoing.of(role, partition, [record.key for record in records], values)
+
+
+def withdrawals(role: Role, partition: int, records: Sequence[Record], revision: int) -> Outgoing:
+    """Tombstones for published records, under their keys exactly as those are spelt."""
+    keys, headers = [record.key for record in records], [(_REVISION, b"%d" % revision)]
+    return Outgoing.of(role, partition, keys, [None] * len(keys), headers=headers)
+
+
 def _records(
     role: Role,
     partition: int,

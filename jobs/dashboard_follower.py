@@ -27,6 +27,7 @@ _REACH_LIMIT_S = 3
 _RECORDS_A_ROUND = 100_000
 # The lists of meters take a pass over all rows. They get at most this share of the time.
 _ATTENTION_SHARE = 0.1
+_RESTATING = "The workers are restating the rows after an upgrade. The totals wait for that."
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class Follower:
             for s in sources
         }
         self.view = self.view | figures
-        self.view |= {"problem": None, "behind": behind, "settings": progress.options}
+        problem = _RESTATING if progress.restating else None
+        self.view |= {"problem": problem, "behind": behind, "settings": progress.options}
         self.view |= {"fates": fates_view(progress), "lateness": lateness_view(progress)}
         self.view |= {"partitions": partitions_view(progress, owners, lags)}
         return behind

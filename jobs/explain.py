@@ -93,7 +93,10 @@ async def trace_in_topology(
     )
     _require_known(meter, logged.readings, logged.set_aside)
     late = (await read_output(connection, topics, progress, Role.LATE, partition)).filter(is_ours)
-    taken = await read_output(connection, topics, progress, Role.FACTS, partition, is_ours)
+    stated = await read_output(
+        connection, topics, progress, Role.FACTS, partition, is_ours | pl.col("withdrawn")
+    )
+    taken = stated.unique("key", keep="last", maintain_order=True).filter(~pl.col("withdrawn"))
     usable = replace(
         logged,
         readings=logged.readings.join(late, on="offset", how="anti"),

@@ -19,6 +19,8 @@ from meterstream.jobs.waiting import wait_for_emit
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.facts import STATED_FACTS
+from meterstream.metering.versions import Rules
+from meterstream.metering.zones import zone_named
 from meterstream.producers.publishing import Publisher, open_publisher
 from meterstream.tables.position import require_same_options
 
@@ -90,7 +92,12 @@ async def current_progress(
     async def has_workers() -> bool:
         return await group_members(connection, topics.name) > 0
 
-    if flush or progress is None or await _unsettled_records(connection, topics, progress):
+    if (
+        flush
+        or progress is None
+        or progress.restating
+        or await _unsettled_records(connection, topics, progress)
+    ):
         await _await_a_worker(has_workers, watcher)
     if await has_workers():
         async with open_publisher(connection, topics, partitions) as publisher:
@@ -105,8 +112,36 @@ async def current_progress(
         if behind := await _unsettled_records(connection, topics, progress):
             watcher.note(f"No worker is running. About {behind:,} records are not in the figures.")
     assert progress
+    _require_our_rules(progress, topics)
     require_same_options({name: progress.options[name] for name in expected}, expected)
     return progress
+
+
+def _require_our_rules(progress: Progress, topics: Topics) -> None:
+    """Figures of other rules would pass for ours, and a mixture would be right by neither."""
+    timezone = progress.options["timezone"]
+    ours, theirs = Rules.installed(zone_named(timezone)), progress.rules
+    if theirs.version < ours.version:
+        problem = (
+            "still has the figures of an older release. Start a worker of this release, which "
+            "restates them, and stop the older ones. Until then, use the older release's command"
+        )
+    elif theirs != ours:
+        problem = (
+            f"follows other rules than this command, or another tzdata for {timezone}. Use the "
+            "same release for the workers and for this command"
+        )
+    elif progress.restating and progress.outdated:
+        problem = (
+            "is partly upgraded: no worker of this release has taken partition "
+            f"{', '.join(map(str, progress.outdated))}. Stop the older workers, and keep a new "
+            "one running"
+        )
+    elif progress.restating:
+        problem = "is partly upgraded. Start a worker, which will finish restating its rows"
+    else:
+        return
+    raise MeterstreamError(f"{topics.name} {problem}.")
 
 
 async def _await_a_worker(has_workers: Callable[[], Awaitable[bool]], watcher: Watcher) -> None:

@@ -9,6 +9,7 @@ import polars as pl
 from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.fetched import count_before
 from meterstream.broker.log import DOUBT_S, read_to_end
 from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import LATE, output_schemas, read_history, stated_facts
@@ -90,12 +91,17 @@ async def read_output(
     partition: int | None = None,
     wanted: pl.Expr | bool = True,
 ) -> pl.DataFrame:
-    """Every record that an output topic still holds, in order within each `partition`."""
+    """Every record that an output topic still holds, in order within each `partition`.
+
+    What `late` listed before a restatement is left out.
+    """
     schema = output_schemas(progress.options["timezone"])[role]
     every = range(1 if role is Role.TOTALS else progress.partitions)
     sources = [TopicPartition(topics[role], p) for p in every if partition in (None, p)]
     parts = [read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))]
     async for source, records in read_to_end(connection, sources):
+        if role is Role.LATE and (status := progress.statuses.get(source.partition)):
+            records = records[count_before(records, status.late_from_offset) :]
         number = pl.lit(source.partition, pl.Int64)
         parts.append(read_history(records, schema).filter(wanted).with_columns(partition=number))
     return pl.concat(parts)

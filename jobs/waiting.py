@@ -25,8 +25,9 @@ async def wait_for_emit(
             progress = await read_progress(log, topics)
             statuses = progress.statuses if progress else {}
             reached = [min(statuses[p].emitted_offset, offsets[p]) for p in statuses]
-            watcher.show("Processing", sum(reached), sum(offsets))
+            is_restating = bool(progress and progress.restating and not progress.outdated)
+            watcher.show("Restating" if is_restating else "Processing", sum(reached), sum(offsets))
             is_done = len(reached) == len(offsets) and sum(reached) == sum(offsets)
-            if is_done or not await is_worth_waiting():
+            if (is_done and not is_restating) or not await is_worth_waiting():
                 return progress
             await asyncio.sleep(_POLL_S)

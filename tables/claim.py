@@ -26,7 +26,7 @@ from meterstream.broker.topics import (
     tombstone_life_ms,
 )
 from meterstream.metering.errors import MeterstreamError
-from meterstream.tables.position import Position, Stamp, require_same_options
+from meterstream.tables.position import Position, Stamp
 from meterstream.tables.restore import restore
 from meterstream.tables.table import IDENTITY_KEY, Sync, Table
 
@@ -131,7 +131,7 @@ class Claim:
             if done or self._held or any(table.sync for table in self.tables.values()):
                 return self._make_good(next(iter(self.tables)), None, done, extent)
             return self._start_afresh(extent.start)
-        require_same_options(position.options, self._options)
+        position.adopt(self._options)
         extent = await log.extent(self.source, reaching=position.next_offset)
         await self._check_source(position, log, extent)
         for role, table in self.tables.items():
@@ -160,7 +160,7 @@ class Claim:
 
     async def send_offset(self) -> None:
         """The state names its own offset. This one shows the lag, and that state once existed."""
-        offset = max(self.position.next_offset, self.position.replay_until)
+        offset = self.position.done_offset
         async with asyncio.timeout(_STEP_LIMIT_S):
             await self.producer.send_offsets_to_transaction(
                 {self.source: offset}, self.terms.topics.name
@@ -209,6 +209,11 @@ class Claim:
     async def _check_source(self, position: Position, log: Log, extent: range) -> None:
         where = f"{self.source.topic} partition {self.source.partition}"
         if position.next_offset < extent.start:
+            if position.is_replaying:
+                raise MeterstreamError(
+                    f"{where} has deleted its first {extent.start} records while its rows were "
+                    "being restated from them. Publish all readings again under a new --name."
+                )
             if self.terms.on_loss != "accept":
                 raise MeterstreamError(
                     f"{where} has deleted the records from offset {position.next_offset} to "
@@ -244,7 +249,7 @@ class Claim:
             raise MeterstreamError(
                 f"{loss} So is its source, {self.source.topic}. Start a new --name."
             )
-        if self.terms.on_loss == "rebuild" or is_derived:
+        if self.terms.on_loss == "rebuild" or is_derived or (position and position.is_replaying):
             first_offset = position.first_offset if position else 0
             if extent.start > first_offset and not is_derived:
                 raise MeterstreamError(
@@ -253,7 +258,7 @@ class Claim:
                 )
             logger.warning("%s Rebuilding it from %s.", loss, self.source.topic)
             fresh = self._start_afresh(extent.start)
-            fresh.replay_until = max(done, position.replay_until if position else 0)
+            fresh.replay_until = max(done, position.done_offset if position else 0)
             return fresh
         logger.warning("%s Going on without it.", loss)
         self.accepted_loss = True
@@ -264,9 +269,7 @@ class Claim:
 
     def _start_afresh(self, offset: int) -> Position:
         identities = {role.value: self._empty(role) for role in self.tables}
-        return Position(
-            options=self._options, identities=identities, first_offset=offset, next_offset=offset
-        )
+        return Position.first(self._options, identities, offset)
 
     def _empty(self, role: Role) -> str:
         """Empty a table with the next commit, and return its identity."""

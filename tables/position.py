@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import NamedTuple, Self
 
 import msgspec
@@ -9,6 +10,8 @@ import msgspec
 from meterstream.broker.fetched import Record
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.versions import Rules, tzdata_version
+from meterstream.metering.zones import zone_named
 from meterstream.tables.table import Table
 
 STATE_VERSION = 2
@@ -28,6 +31,31 @@ class Stamp(NamedTuple):
         return cls(record.offset, record.timestamp, zlib.crc32(record.value or b""))
 
 
+class Stage(IntEnum):
+    ANNOUNCING = 0
+    CLEARING = 1
+    TAKING_SNAPSHOTS = 2
+    TAKING_READINGS = 3
+    REPLAYING = 4
+    PUBLISHING = 5
+    TIDYING = 6
+
+
+class Restating(msgspec.Struct, kw_only=True):
+    """How far a partition has come in computing its state again."""
+
+    reason: str
+    from_format: int
+    forwarded_until: int  # the mispartitioned records before this offset have their copies
+    stage: Stage = Stage.ANNOUNCING
+    takes_over: bool = False  # it starts from the old state, since the source has lost its start
+    tick_offset: int = 0  # where it ends. This is the revision of every row that it changes
+    held: int = 0  # the record batches that were stored instead of being sent
+    subtotals_sent: int | None = 0  # None once all are
+    published: list[str] = []  # the outputs that are done
+    late_from_offset: int = 0
+
+
 class _Versions(msgspec.Struct, kw_only=True):
     format_version: int = STATE_VERSION
     rules_version: int = RULES_VERSION
@@ -41,19 +69,85 @@ class Position(_Versions, kw_only=True):
     last: Stamp | None = None
     # A rebuild publishes nothing before this offset: those outputs are there already.
     replay_until: int = 0
+    zone_fingerprint: str = ""
+    tzdata_version: str = ""
+    restating: Restating | None = None
 
     @classmethod
     def read(cls, table: Table) -> Self | None:
         if (stored := table.get(_KEY)) is None:
             return None
         versions = msgspec.json.decode(stored, type=_Versions)
-        if versions != _Versions():
+        if versions.format_version > STATE_VERSION or versions.rules_version > RULES_VERSION:
             raise MeterstreamError(
                 f"this state has format {versions.format_version} and rules "
                 f"{versions.rules_version}, and this meterstream has {STATE_VERSION} and "
                 f"{RULES_VERSION}. Run the release that wrote it, or start a new --name."
             )
         return msgspec.json.decode(stored, type=cls)
+
+    @classmethod
+    def first(cls, options: dict[str, str], identities: dict[str, str], offset: int) -> Self:
+        return cls(
+            options=options,
+            identities=identities,
+            first_offset=offset,
+            next_offset=offset,
+            zone_fingerprint=zone_named(options["timezone"]).fingerprint(),
+            tzdata_version=tzdata_version(),
+        )
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.rules_version, self.zone_fingerprint)
+
+    @property
+    def done_offset(self) -> int:
+        """Up to where the source has had its effect on other topics."""
+        forwarded_until = self.restating.forwarded_until if self.restating else 0
+        return max(self.next_offset, self.replay_until, forwarded_until)
+
+    @property
+    def is_replaying(self) -> bool:
+        """Whether a restatement has given up the old state, and so relies on the whole source."""
+        restating = self.restating
+        return bool(restating and restating.stage != Stage.ANNOUNCING and not restating.takes_over)
+
+    def adopt(self, options: dict[str, str]) -> None:
+        """Go on under a worker's options and rules, by restating if need be, or else refuse."""
+        # Release 0.1 always had a retention, so it may never have been anybody's choice.
+        free = {"retention": options["retention"]} if self.format_version == 1 else {}
+        require_same_options(self.options | free, options)
+        timezone = options["timezone"]
+        rules = Rules.installed(zone_named(timezone))
+        if (
+            self.zone_fingerprint != rules.zone_fingerprint
+            and self.tzdata_version >= tzdata_version()
+        ):
+            raise MeterstreamError(
+                f"this state follows {timezone} as tzdata {self.tzdata_version} has it, and this "
+                f"worker's tzdata {tzdata_version()} differs. Give it the newest worker's release."
+            )
+        if self.format_version < STATE_VERSION:
+            self.restate("an older release wrote the state")
+        elif self.rules_version < rules.version:
+            self.restate("the rules have changed")
+        elif self.rules != rules:
+            self.restate(f"tzdata {tzdata_version()} has other rules for {timezone}")
+        self.options, self.format_version = options, STATE_VERSION
+        self.rules_version, self.zone_fingerprint = rules.version, rules.zone_fingerprint
+        self.tzdata_version = max(self.tzdata_version, tzdata_version())
+
+    def restate(self, reason: str) -> None:
+        if self.restating:
+            raise MeterstreamError(
+                f"this state is still being restated, since {self.restating.reason}. Let a worker "
+                "of the release that began this finish it, and upgrade then."
+            )
+        self.restating = Restating(
+            reason=reason, from_format=self.format_version, forwarded_until=self.done_offset
+        )
+        self.replay_until = 0
 
     def write(self, table: Table) -> None:
         table.put(_KEY, msgspec.json.encode(self))

@@ -36,6 +36,9 @@ class Totals:
     def is_expired(self, total: TotalKey) -> bool:
         return total.window_end_ms <= self.progress.expired_ms
 
+    def is_forgotten(self, total: TotalKey) -> bool:
+        return self.is_expired(total) and not self._shares(total)
+
     def adopt_staged(self, partition: int, published: Mapping[TotalKey, Figures]) -> list[TotalKey]:
         """Put a partition's staged subtotals into effect, and name the totals they belong to.
 

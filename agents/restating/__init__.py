@@ -1,0 +1,1 @@
+"""Computes state again under new rules, and publishes only the rows that this changes."""

@@ -1,0 +1,291 @@
+"""Restates one partition of readings. Its stages are described in `docs/upgrading.md`.
+
+Every commit records how far it has come, so any worker can carry on from there.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import accumulate
+
+import msgspec
+import polars as pl
+from aiokafka import TopicPartition
+
+from meterstream.agents.meters import MeterProcessor
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.restating.comparison import Comparison, Fate
+from meterstream.agents.restating.subtotals import messages, summed_changes
+from meterstream.agents.task import compute, in_steps
+from meterstream.broker.fetched import Record
+from meterstream.broker.log import open_log, read_to_end
+from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.progress import Progress, Status, read_progress
+from meterstream.broker.row_records import output_schemas, read_history
+from meterstream.broker.sending import open_producer, send
+from meterstream.broker.source_records import tick_value
+from meterstream.broker.topics import Role
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.inputs import SERIES
+from meterstream.metering.replay import segment_calendar
+from meterstream.tables import scratch
+from meterstream.tables.claim import Claim
+from meterstream.tables.partition import PartitionState
+from meterstream.tables.position import Stage
+from meterstream.tables.upgrade.first_format import FirstFormat, Head, read_head
+from meterstream.tables.upgrade.takeover import Takeover
+
+logger = logging.getLogger(__name__)
+
+Commit = Callable[[Sequence[Outgoing], Record | None], Awaitable[None]]
+
+_MOST_BYTES_A_COMMIT = 8 << 20
+_ENTRY_BYTES = 200  # what a write costs in memory, besides its content
+_MOST_SUBTOTALS_A_COMMIT = 20_000
+
+
+async def last_progress(claim: Claim) -> Progress | None:
+    async with open_log(claim.terms.connection) as log:
+        return await read_progress(log, claim.terms.topics)
+
+
+async def last_status(claim: Claim) -> Status | None:
+    progress = await last_progress(claim)
+    return progress.statuses.get(claim.source.partition) if progress else None
+
+
+async def restate_if_outputs_differ(claim: Claim) -> None:
+    """A rebuild publishes nothing, which is right only if the topics hold what it computes."""
+    position = claim.position
+    if position.restating or position.next_offset >= position.replay_until:
+        return
+    status = await last_status(claim)
+    if status and (status.rules != position.rules or status.restating or status.late_from_offset):
+        position.restate("the state was lost during or after an upgrade")
+
+
+class Restatement:
+    """Run it on a claim whose position is `restating`."""
+
+    def __init__(
+        self, claim: Claim, options: WorkerOptions, partitions: int, commit: Commit
+    ) -> None:
+        assert claim.position.restating
+        self._claim, self._options, self._commit = claim, options, commit
+        self._partition, self._partitions = claim.source.partition, partitions
+        self._position, self._restating = claim.position, claim.position.restating
+        self._windows = claim.tables[Role.WINDOWS_CHANGELOG]
+
+    async def run(self) -> None:
+        stages = {
+            Stage.ANNOUNCING: self._announce,
+            Stage.CLEARING: self._clear,
+            Stage.TAKING_SNAPSHOTS: self._take_snapshots,
+            Stage.TAKING_READINGS: self._take_readings,
+            Stage.REPLAYING: self._replay,
+            Stage.PUBLISHING: self._publish,
+        }
+        restating, source = self._restating, self._claim.source
+        for stage, work in stages.items():
+            if restating.stage == stage:
+                fields = {"fields": {"event": "restating", "stage": stage.name.lower()}}
+                logger.info("restating %s-%d: %s", *source, restating.reason, extra=fields)
+                outputs = await work()
+                restating.stage = Stage(stage + 1)
+                await self._commit(outputs, None)
+        for table in self._claim.tables.values():
+            await self._commit_in_parts(scratch.clear_scratch(table))
+        status = (await compute(self._load)).head.status
+        self._position.restating = None
+        await self._commit([_report(status)], None)
+        logger.info("restated %s-%d", *source, extra={"fields": {"event": "restated"}})
+
+    async def _announce(self) -> list[Outgoing]:
+        """Choose where to start from. Once this is committed, older workers refuse the state."""
+        position, restating, options = self._position, self._restating, self._options
+        async with open_log(options.connection) as log:
+            start = (await log.extent(self._claim.source)).start
+        head = read_head(self._windows)
+        has_lost = self._claim.accepted_loss or (head and head.lost_until_ms >= BEGINNING_MS)
+        restating.takes_over = start > (0 if has_lost else position.first_offset)
+        if restating.takes_over:
+            head = self._require_takeover(head, start)
+        else:
+            position.first_offset, position.next_offset, position.last = start, start, None
+        # A replay meets the ticks that published open windows. A takeover does not.
+        is_flushed = head is not None and head.status.published_ms > head.status.closed_ms
+        tick = tick_value(flush=restating.takes_over and is_flushed)
+        async with open_producer(options.connection) as producer:
+            outgoing = Outgoing.of(Role.READINGS, self._partition, [None], [tick])
+            (restating.tick_offset,) = await send(producer, options.topics, [outgoing])
+        blank = self._blank()
+        status = (head.status if head else await last_status(self._claim)) or blank
+        restating.late_from_offset = status.late_from_offset
+        return [_report(status.under(blank, restating=True))]
+
+    def _require_takeover(self, head: Head | None, start: int) -> Head:
+        source, calendar = self._claim.source, self._options.settings.calendar
+        if head is None or self._restating.from_format != 1:
+            lack = "the stored state cannot take its place"
+        elif head.horizon_ms != BEGINNING_MS and head.horizon_ms != segment_calendar(
+            calendar
+        ).floor(head.horizon_ms):
+            lack = f"the stored state ends its days at other instants than {calendar.timezone} does"
+        else:
+            return head
+        raise MeterstreamError(
+            f"the rows of {source.topic} partition {source.partition} cannot be restated, though "
+            f"{self._restating.reason}: that topic has deleted its first {start} records, and "
+            f"{lack}. Nothing was changed. Go on with the release that wrote the state, or "
+            "publish all readings again under a new --name."
+        )
+
+    async def _clear(self) -> list[Outgoing]:
+        for table in self._claim.tables.values():
+            keep = self._restating.takes_over
+            await self._commit_in_parts(scratch.set_state_aside(table, keep=keep))
+        return []
+
+    async def _take_snapshots(self) -> list[Outgoing]:
+        if takeover := self._takeover:
+            movement = pl.DataFrame(
+                schema=dict.fromkeys(SERIES, pl.String)
+                | dict.fromkeys(("moved", "covered_s"), pl.Float64)
+            )
+            async for rows in self._published(Role.CONSUMPTION):
+                movement = pl.concat([movement, takeover.movement_in(rows)]).group_by(SERIES).sum()
+            is_rejected: dict[bytes, bool] = {}
+            async for rows in self._published(Role.REJECTED):
+                held = rows.filter(takeover.is_of_held_reading() | pl.col("withdrawn"))
+                is_rejected.update(held.select("key", ~pl.col("withdrawn")).iter_rows())
+            state = await compute(self._load)
+            await self._commit_state(state, takeover.take_snapshots(state, movement))
+            takeover.take_head(state, sum(is_rejected.values()))
+            state.flush()
+        return []
+
+    async def _take_readings(self) -> list[Outgoing]:
+        if takeover := self._takeover:
+            state = await compute(self._load)
+            await self._commit_state(state, takeover.take_readings(state))
+        return []
+
+    async def _replay(self) -> list[Outgoing]:
+        """The usual processing, up to our tick. What it would publish is stored instead."""
+        restating, source, options = self._restating, self._claim.source, self._options
+        processor = await compute(
+            partial(
+                MeterProcessor,
+                self._claim.tables,
+                self._partition,
+                self._partitions,
+                options.settings,
+            )
+        )
+        unread = range(self._position.next_offset, restating.tick_offset + 1)
+        async with open_log(options.connection) as log:
+            async for _, fetched in log.read({source: unread}):
+                for records in in_steps(fetched, restating.forwarded_until):
+                    forwards = records[0].offset >= restating.forwarded_until
+                    commits = processor.step(records)
+                    while commit := await compute(partial(next, commits, None)):
+                        outputs, last = commit
+                        rows = (o for o in outputs if o.role not in (Role.READINGS, Role.SUBTOTALS))
+                        restating.held = scratch.hold_back(self._windows, rows, restating.held)
+                        copies = [o for o in outputs if o.role is Role.READINGS and forwards]
+                        await self._commit(copies, last)
+        return []
+
+    async def _publish(self) -> list[Outgoing]:
+        """After a kill the comparison is made again, and finds only what is still to be sent."""
+        restating, state = self._restating, await compute(self._load)
+        for role in output_schemas("UTC"):
+            if role is Role.TOTALS or role in restating.published:
+                continue
+            comparison = await self._compared(role)
+            if role is Role.CONSUMPTION and restating.subtotals_sent is not None:
+                await self._send_subtotals(state, await summed_changes(comparison))
+            if role is Role.LATE and comparison.count("published", Fate.ALONE):
+                comparison = await self._list_late_anew()
+            revision = None if role is Role.LATE else restating.tick_offset
+            async for outgoing in comparison.changes(revision):
+                await self._commit([outgoing], None)
+            restating.published.append(role)
+        state.head.status.late_from_offset = restating.late_from_offset
+        state.flush()
+        return []
+
+    async def _send_subtotals(self, state: PartitionState, sums: pl.DataFrame) -> None:
+        """They go before any row, while a new comparison would still give the same sums."""
+        restating = self._restating
+        while restating.subtotals_sent is not None:
+            end = restating.subtotals_sent + _MOST_SUBTOTALS_A_COMMIT
+            some = await compute(
+                partial(dict, messages(state, sums[restating.subtotals_sent : end]))
+            )
+            restating.subtotals_sent = end if end < len(sums) else None
+            outgoing = Outgoing.of(Role.SUBTOTALS, 0, list(some), list(some.values()))
+            await self._commit([outgoing] if some else [], None)
+
+    async def _list_late_anew(self) -> Comparison:
+        """`late` is append-only, so its list starts again at its end."""
+        late = TopicPartition(self._options.topics[Role.LATE], self._partition)
+        async with open_log(self._options.connection, committed_only=False) as log:
+            self._restating.late_from_offset = (await log.extent(late)).stop
+        return await self._compared(Role.LATE)
+
+    async def _compared(self, role: Role) -> Comparison:
+        comparison = Comparison(
+            self._options,
+            role,
+            self._partition,
+            partial(scratch.held_back, self._windows, role),
+            partial(self._takeover.stands, role) if self._takeover else None,
+            self._restating.late_from_offset if role is Role.LATE else 0,
+        )
+        await comparison.compare()
+        return comparison
+
+    async def _published(self, role: Role) -> AsyncIterator[pl.DataFrame]:
+        source = TopicPartition(self._options.topics[role], self._partition)
+        schema = output_schemas(self._options.settings.calendar.timezone)[role]
+        async for _, records in read_to_end(self._options.connection, [source]):
+            yield await compute(partial(read_history, records, schema))
+
+    async def _commit_in_parts(self, written_bytes: Iterator[int]) -> None:
+        """The last part is left for the next commit."""
+
+        def is_full() -> bool:
+            sums = accumulate(size + _ENTRY_BYTES for size in written_bytes)
+            return any(size > _MOST_BYTES_A_COMMIT for size in sums)
+
+        while await compute(is_full):
+            await self._commit([], None)
+
+    async def _commit_state(self, state: PartitionState, steps: Iterator[None]) -> None:
+        def is_full() -> bool:
+            has_more = any(state.unwritten_bytes > _MOST_BYTES_A_COMMIT for _ in steps)
+            state.series.save_stretches()
+            state.flush()
+            return has_more
+
+        while await compute(is_full):
+            await self._commit([], None)
+
+    @cached_property
+    def _takeover(self) -> Takeover | None:
+        if not self._restating.takes_over:
+            return None
+        return Takeover(FirstFormat(self._claim.tables, scratch.OLD_STATE))
+
+    def _load(self) -> PartitionState:
+        return PartitionState(self._claim.tables, self._options.settings.calendar, self._blank())
+
+    def _blank(self) -> Status:
+        return Status.blank(self._partition, self._options.settings)
+
+
+def _report(status: Status) -> Outgoing:
+    key = msgspec.json.encode([status.partition])
+    return Outgoing.of(Role.SUBTOTALS, 0, [key], [msgspec.json.encode(status)])

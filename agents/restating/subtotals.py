@@ -1,0 +1,51 @@
+"""A partition's subtotals after a restatement, as messages for the totals processor."""
+
+from collections.abc import Iterator
+
+import msgspec
+import polars as pl
+
+from meterstream.agents.restating.comparison import Comparison, Fate, Side
+from meterstream.broker.progress import Figures, Subtotal, TotalKey
+from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.results import KEYS, QUALITIES
+from meterstream.tables.partition import PartitionState
+
+_FIGURES = ("consumption", *QUALITIES)
+# The rows to add up. For each: its sign in what stands, and its sign in the growth.
+_TERMS: tuple[tuple[Side, tuple[Fate, ...], int, int], ...] = (
+    ("published", (Fate.STANDS,), 1, 0),
+    ("published", (Fate.CHANGED, Fate.ALONE), 0, -1),
+    ("wanted", (Fate.CHANGED, Fate.ALONE), 0, 1),
+    ("wanted", (Fate.SAME,), 0, 0),
+)
+
+
+async def summed_changes(consumption: Comparison) -> pl.DataFrame:
+    """Each total that has or had a row, in order: its key, the standing rows' sum, its growth."""
+    sums: list[pl.DataFrame] = []
+    figures = pl.col(_FIGURES).to_physical()
+    for side, fates, standing, growth in _TERMS:
+        async for rows in consumption.rows(side, *fates):
+            part = totals_of(rows).select(
+                pl.col(KEYS["totals"]).to_physical(),
+                figures * standing,
+                (figures * growth).name.prefix("growth_"),
+            )
+            sums = [pl.concat([*sums, part]).group_by(KEYS["totals"]).sum()]
+    return sums[0].sort(KEYS["totals"]) if sums else pl.DataFrame()
+
+
+def messages(state: PartitionState, sums: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
+    """Keys and values for some `summed_changes`. The standing rows are added to the state.
+
+    A total that has lost all its rows gets a subtotal of zero, in place of its last one.
+    """
+    status = state.head.status
+    for row in sums.iter_rows():
+        total, standing, growth = TotalKey(*row[:5]), Figures(*row[5:10]), Figures(*row[10:])
+        figures = state.grow_subtotal(total, standing)
+        # Compaction may drop a whole subtotal for a later one, but never a mere growth.
+        key = [status.partition, *total, *([] if figures else [status.emitted_offset])]
+        subtotal = Subtotal(status.partition, total, figures, growth)
+        yield msgspec.json.encode(key), msgspec.json.encode(subtotal)

@@ -1,0 +1,31 @@
+"""Publishes the totals that were held back while partitions restated their rows."""
+
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.restating.comparison import Comparison
+from meterstream.agents.restating.partition import Commit, last_progress
+from meterstream.agents.task import compute
+from meterstream.agents.totals import TotalsProcessor
+from meterstream.broker.topics import Role
+from meterstream.tables.claim import Claim
+
+
+async def hold_totals_if_outdated(processor: TotalsProcessor, claim: Claim, commit: Commit) -> None:
+    """The totals are not computed again from their source: the partitions send new subtotals."""
+    position, is_outdated = claim.position, False
+    if restating := position.restating:
+        position.restating, position.replay_until = None, restating.forwarded_until
+    elif position.next_offset < position.replay_until and (last := await last_progress(claim)):
+        is_outdated = last.restating or last.rules != position.rules  # a rebuild would not notice
+    if restating or is_outdated:
+        await commit(await compute(processor.hold_back), None)
+
+
+async def release_totals(
+    processor: TotalsProcessor, options: WorkerOptions, commit: Commit
+) -> None:
+    """The topic is the yardstick: under a changed zone, only it knows how its keys are spelt."""
+    totals = Comparison(options, Role.TOTALS, 0, processor.all_totals, processor.has_forgotten)
+    await totals.compare()
+    async for outgoing in totals.changes(processor.progress.revision):
+        await commit([outgoing], None)
+    await commit(await compute(processor.release), None)

@@ -1,0 +1,25 @@
+"""What the figures depend on besides the readings and the settings."""
+
+from typing import Self
+
+import msgspec
+import tzdata
+
+from meterstream.metering.core.records import RULES_VERSION
+from meterstream.metering.zones import Zone
+
+
+def tzdata_version() -> str:
+    """Such as 2026c, so a later one sorts after an earlier."""
+    return tzdata.IANA_VERSION
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """The defaults stand for release 0.1, which took its time zones from the system."""
+
+    version: int = 1
+    zone_fingerprint: str = ""
+
+    @classmethod
+    def installed(cls, zone: Zone) -> Self:
+        return cls(RULES_VERSION, zone.fingerprint())

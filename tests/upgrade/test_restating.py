@@ -1,0 +1,241 @@
+"""Partition tasks take up the topology of release 0.1, and later ones with other rules."""
+
+import json
+from contextlib import contextmanager
+from importlib.resources import files
+
+import polars as pl
+import pytest
+import tzdata
+from aiokafka import TopicPartition
+
+from meterstream.agents.restating import comparison, partition
+from meterstream.broker.log import open_log
+from meterstream.broker.topics import Role, delete_topics, ensure_topics
+from meterstream.jobs import live
+from meterstream.jobs.snapshot import read_snapshot
+from meterstream.jobs.source import read_source
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering import calendar, versions, zones
+from meterstream.metering.errors import MeterstreamError
+from meterstream.metering.reference import compute
+from meterstream.metering.results import Results
+from meterstream.tables import position
+from meterstream.tables.claim import Claim
+from tests.released.district import TIMEZONE, day
+from tests.upgrade.workers import PARTITIONS, TOTALS, Dying, added, needless_records
+
+OUTPUTS = ("consumption", "rejected", "breaks", "silences", "facts", "totals")
+TIMES = {"consumption": "window_end", "rejected": "at", "breaks": "at_after", "silences": "last_at"}
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    monkeypatch.setattr(partition, "_MOST_BYTES_A_COMMIT", 30_000)
+    monkeypatch.setattr(partition, "_MOST_SUBTOTALS_A_COMMIT", 80)
+    monkeypatch.setattr(comparison, "_RECORDS_AT_A_TIME", 200)
+    monkeypatch.setattr(comparison, "_DIGESTS_AT_A_TIME", 200)
+    monkeypatch.setattr(Dying, "deaths", 0)
+    monkeypatch.setattr("meterstream.agents.task.random.uniform", lambda *_: 0)
+
+
+@pytest.fixture
+def other_tzdata(tmp_path):
+    """A tzdata in which Madrid gives up summer time: it has the real file of Algiers."""
+    (tmp_path / "zoneinfo/Europe").mkdir(parents=True)
+    (tmp_path / "zones").write_text(f"{TIMEZONE} UTC")
+    for name, real in ((TIMEZONE, "Africa/Algiers"), ("UTC", "UTC")):
+        content = files("tzdata").joinpath(f"zoneinfo/{real}").read_bytes()
+        (tmp_path / "zoneinfo" / name).write_bytes(content)
+
+    def forget_zones():
+        for cached in (zones.zone_named, *vars(calendar).values()):
+            getattr(cached, "cache_clear", int)()
+
+    @contextmanager
+    def installed(version):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(zones, "files", lambda _: tmp_path)
+            patch.setattr(tzdata, "IANA_VERSION", version)
+            forget_zones()
+            try:
+                yield
+            finally:
+                forget_zones()
+
+    return installed
+
+
+def assert_only_changes_were_published(topology, since=None):
+    since, now = since or topology.topics, topology.dump(*OUTPUTS)
+    for name in OUTPUTS:
+        assert needless_records(now[name], since[name]) == [], name
+    return {name: added(now[name], since[name]) for name in OUTPUTS}
+
+
+async def test_the_upgrade_equals_the_batch_and_publishes_only_what_differs(
+    workers, released_topology
+):
+    snapshot = await workers.catch_up()
+
+    assert await workers.differences(snapshot) == []
+    assert snapshot.settings.retention is None
+    assert snapshot.late.is_empty()
+    assert snapshot.rows[Role.FACTS]["applies_from"].is_null().all()
+    assert {"not_json", "negative"} <= set(snapshot.rows[Role.REJECTED]["reason"])
+    news = assert_only_changes_were_published(released_topology)
+    assert {json.loads(record.key)["meter"] for record in news["consumption"]} == {
+        *("misread", "slipped", "hourly", "two-units", "late-reading", "late-fact")
+    }
+    now, was = released_topology.dump("readings", "late"), released_topology.topics
+    assert added(now["late"], was["late"]) == []
+    assert all(b'"tick"' in record.value for record in added(now["readings"], was["readings"]))
+    assert not [key for key in workers.keys() if key.startswith(b"z/")]
+
+    before = released_topology.dump(*OUTPUTS)
+    await workers.catch_up()
+    assert not any(assert_only_changes_were_published(released_topology, before).values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("retention", ["forever", "45d"])
+async def test_a_death_after_every_commit_changes_nothing(
+    workers, released_topology, small_steps, retention
+):
+    snapshot = await workers.catch_up(claim=Dying, retention=retention)
+
+    assert Dying.deaths > 40
+    assert await workers.differences(snapshot) == []
+    assert_only_changes_were_published(released_topology)
+    assert len(snapshot.late) == (0 if retention == "forever" else 2)
+
+
+async def test_another_setting_is_refused_before_anything_changes(workers, released_topology):
+    with pytest.raises(MeterstreamError, match=r"started with grace 2h \(not 3h\)"):
+        await workers.catch_up(grace="3h")
+    for name, topic in released_topology.dump("windows-changelog", "totals-changelog").items():
+        assert added(topic, released_topology.topics[name]) == []
+
+
+async def test_readers_refuse_old_and_mixed_figures(workers, released_topology, monkeypatch):
+    monkeypatch.setattr(live, "_WORKER_START_S", 0)
+    reading = (workers.connection, workers.topics, Watcher(), {})
+    with pytest.raises(MeterstreamError, match="older release. Start a worker of this release"):
+        await live.current_snapshot(*reading)
+
+    async with workers.running([0, TOTALS]):
+        await workers.until(lambda p: p.outdated == [1] and not p.statuses[0].restating)
+        assert workers.tasks[TOTALS].restating
+    with pytest.raises(MeterstreamError, match="has taken partition 1"):
+        await live.current_snapshot(*reading)
+    assert (
+        added(released_topology.dump("totals")["totals"], released_topology.topics["totals"]) == []
+    )
+
+    assert await workers.differences(await workers.catch_up()) == []
+
+
+async def test_a_rebuild_of_lost_old_state_restates_too(workers, released_topology):
+    lost = [Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG, Role.TOTALS_CHANGELOG]
+    await delete_topics(workers.connection, workers.topics, lost)
+
+    assert await workers.differences(await workers.catch_up(on_loss="rebuild")) == []
+    assert_only_changes_were_published(released_topology)
+
+
+@pytest.mark.parametrize("retention", ["forever", "5d"])
+async def test_after_a_tzdata_update_no_hour_is_billed_twice(
+    workers, released_topology, other_tzdata, retention
+):
+    with other_tzdata("2000a"):  # 0.1 had summer time, so this is a change too
+        first = await workers.catch_up(retention=retention)
+        assert await workers.differences(first) == []
+    before = released_topology.dump(*OUTPUTS)
+    snapshot = await workers.catch_up(retention=retention)
+
+    assert await workers.differences(snapshot) == []
+    news = assert_only_changes_were_published(released_topology, before)
+    for name in ("consumption", "totals"):
+        ends = {json.loads(record.key)["window_end"] for record in news[name]}
+        assert min(ends).startswith("2026-03-30")  # the clocks changed on the 29th
+        assert {end[-6:] for end in ends} == {"+01:00", "+02:00"}
+    rows = snapshot.results().consumption
+    assert not rows.select(pl.col("window_start") < pl.col("window_end").shift().over("meter"))[
+        "window_start"
+    ].any()
+
+    for version in ("2000a", tzdata.IANA_VERSION):
+        for which in (0, TOTALS):
+            with other_tzdata(version), pytest.raises(MeterstreamError, match="newest worker's"):
+                await workers.catch_up(which=[which], retention=retention)
+
+
+async def test_later_rules_restate_unless_the_log_has_lost_its_start(
+    workers, released_topology, monkeypatch
+):
+    def install_rules(version):
+        for module in (versions, position):
+            monkeypatch.setattr(module, "RULES_VERSION", version)
+
+    await workers.catch_up()
+    before = released_topology.dump(*OUTPUTS)
+    install_rules(3)
+    snapshot = await workers.catch_up()
+    assert {status.rules.version for status in snapshot.progress.statuses.values()} == {3}
+    assert await workers.differences(snapshot) == []
+    assert not any(assert_only_changes_were_published(released_topology, before).values())
+
+    released_topology.delete_readings(before=day(30))
+    install_rules(4)
+    with pytest.raises(MeterstreamError, match="cannot be restated, though the rules have changed"):
+        await workers.catch_up()
+    install_rules(3)
+    assert (await workers.catch_up()).results().totals.equals(snapshot.results().totals)
+
+
+@pytest.mark.parametrize("claim", [Claim, pytest.param(Dying, marks=pytest.mark.slow)])
+async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
+    workers, released_topology, small_steps, claim, tmp_path
+):
+    await ensure_topics(workers.connection, workers.topics)
+    progress = await live.last_progress(workers.connection, workers.topics)
+    old = await read_snapshot(workers.connection, workers.topics, progress)
+    async with open_log(workers.connection) as log:  # the batch, while the log is still whole
+        sources = [TopicPartition(workers.topics[Role.READINGS], p) for p in range(PARTITIONS)]
+        logs = [
+            await read_source(log, source, PARTITIONS, None, old.settings.calendar)
+            for source in sources
+        ]
+    released_topology.delete_readings(before=day(60))
+
+    new = await workers.catch_up(claim=claim)
+
+    assert_only_changes_were_published(released_topology)
+    assert new.adds_up()
+    assert new.late.equals(old.late)
+    status = new.progress.statuses[0]
+    batch = Results.joined(
+        [
+            compute(log.readings, log.facts, log.set_aside, new.settings.method, status.closed_ms)[
+                0
+            ]
+            for log in logs
+        ],
+        TIMEZONE,
+    ).ordered()
+    for name, time in TIMES.items():
+        was, now, right = (
+            results.tables()[name] for results in (old.results(), new.results(), batch)
+        )
+        is_behind = pl.col(time).cast(pl.String).str.head(10) <= "2026-02-25"
+        is_after = ~is_behind
+        assert now.filter(is_behind).equals(was.filter(is_behind)), name
+        if name == "consumption":  # the litres of one meter keep their unit, so the sums are exact
+            assert now.filter(is_after).rows() == right.filter(is_after).rows()
+        elif name != "totals":
+            assert now.filter(is_after).rows() == right.filter(is_after).rows(), name
+    for status in new.progress.statuses.values():
+        assert status.counts.accounted_for == status.counts.records
+    rejected = sum(s.counts.fates()["rejected"] for s in new.progress.statuses.values())
+    assert rejected == len(new.rows[Role.REJECTED])
+    assert not [key for key in workers.keys() if key.startswith(b"z/")]
