@@ -28,12 +28,11 @@ from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.inputs import SERIES
-from meterstream.metering.replay import segment_calendar
 from meterstream.tables import scratch
 from meterstream.tables.claim import Claim
 from meterstream.tables.partition import PartitionState
 from meterstream.tables.position import Stage
-from meterstream.tables.upgrade.first_format import FirstFormat, Head, read_head
+from meterstream.tables.upgrade.first_format import FirstFormat, read_head
 from meterstream.tables.upgrade.takeover import Takeover
 
 logger = logging.getLogger(__name__)
@@ -41,6 +40,7 @@ logger = logging.getLogger(__name__)
 Commit = Callable[[Sequence[Outgoing], Record | None], Awaitable[None]]
 
 _MOST_BYTES_A_COMMIT = 8 << 20
+_TAKING_OVER = (Stage.TAKING_SNAPSHOTS, Stage.TAKING_READINGS)
 _ENTRY_BYTES = 200  # what a write costs in memory, besides its content
 _MOST_SUBTOTALS_A_COMMIT = 20_000
 
@@ -65,6 +65,33 @@ async def restate_if_outputs_differ(claim: Claim) -> None:
         position.restate("the state was lost during or after an upgrade")
 
 
+async def require_all_restatable(claim: Claim) -> None:
+    """If one partition began and another could not, no release could run them both.
+
+    Only the state of release 0.1 can stand in for readings that the source has deleted.
+    """
+    progress, terms = await last_progress(claim), claim.terms
+    if progress is None or progress.rules.version == 1:
+        return
+    if claim.position.rules in (progress.rules, *(s.rules for s in progress.statuses.values())):
+        return  # it has begun
+    sources = (TopicPartition(terms.topics[Role.READINGS], p) for p in range(progress.partitions))
+    async with open_log(terms.connection) as log:
+        for source, extent in (await log.extents(sources)).items():
+            if extent.start:
+                raise _not_restatable(claim, source.partition, extent.start)
+
+
+def _not_restatable(claim: Claim, partition: int, start: int) -> MeterstreamError:
+    assert claim.position.restating
+    return MeterstreamError(
+        f"the rows cannot be restated, though {claim.position.restating.reason}: "
+        f"{claim.terms.topics[Role.READINGS]} has deleted the first {start} records of partition "
+        f"{partition}. Nothing was changed. Go on with the release that wrote the state, or "
+        "publish all readings again under a new --name."
+    )
+
+
 class Restatement:
     """Run it on a claim whose position is `restating`."""
 
@@ -87,10 +114,12 @@ class Restatement:
             Stage.PUBLISHING: self._publish,
         }
         restating, source = self._restating, self._claim.source
+        logger.info("restating %s-%d, since %s", *source, restating.reason)
         for stage, work in stages.items():
             if restating.stage == stage:
-                fields = {"fields": {"event": "restating", "stage": stage.name.lower()}}
-                logger.info("restating %s-%d: %s", *source, restating.reason, extra=fields)
+                if restating.takes_over or stage not in _TAKING_OVER:
+                    name, fields = stage.name.lower(), {"fields": {"event": "restating"}}
+                    logger.info("restating %s-%d: %s", *source, name, extra=fields)
                 outputs = await work()
                 restating.stage = Stage(stage + 1)
                 await self._commit(outputs, None)
@@ -104,14 +133,15 @@ class Restatement:
     async def _announce(self) -> list[Outgoing]:
         """Choose where to start from. Once this is committed, older workers refuse the state."""
         position, restating, options = self._position, self._restating, self._options
+        await require_all_restatable(self._claim)
         async with open_log(options.connection) as log:
             start = (await log.extent(self._claim.source)).start
         head = read_head(self._windows)
         has_lost = self._claim.accepted_loss or (head and head.lost_until_ms >= BEGINNING_MS)
         restating.takes_over = start > (0 if has_lost else position.first_offset)
-        if restating.takes_over:
-            head = self._require_takeover(head, start)
-        else:
+        if restating.takes_over and (head is None or restating.from_format != 1):
+            raise _not_restatable(self._claim, self._partition, start)
+        if not restating.takes_over:
             position.first_offset, position.next_offset, position.last = start, start, None
         # A replay meets the ticks that published open windows. A takeover does not.
         is_flushed = head is not None and head.status.published_ms > head.status.closed_ms
@@ -123,23 +153,6 @@ class Restatement:
         status = (head.status if head else await last_status(self._claim)) or blank
         restating.late_from_offset = status.late_from_offset
         return [_report(status.under(blank, restating=True))]
-
-    def _require_takeover(self, head: Head | None, start: int) -> Head:
-        source, calendar = self._claim.source, self._options.settings.calendar
-        if head is None or self._restating.from_format != 1:
-            lack = "the stored state cannot take its place"
-        elif head.horizon_ms != BEGINNING_MS and head.horizon_ms != segment_calendar(
-            calendar
-        ).floor(head.horizon_ms):
-            lack = f"the stored state ends its days at other instants than {calendar.timezone} does"
-        else:
-            return head
-        raise MeterstreamError(
-            f"the rows of {source.topic} partition {source.partition} cannot be restated, though "
-            f"{self._restating.reason}: that topic has deleted its first {start} records, and "
-            f"{lack}. Nothing was changed. Go on with the release that wrote the state, or "
-            "publish all readings again under a new --name."
-        )
 
     async def _clear(self) -> list[Outgoing]:
         for table in self._claim.tables.values():

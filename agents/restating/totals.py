@@ -2,7 +2,7 @@
 
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.restating.comparison import Comparison
-from meterstream.agents.restating.partition import Commit, last_progress
+from meterstream.agents.restating.partition import Commit, last_progress, require_all_restatable
 from meterstream.agents.task import compute
 from meterstream.agents.totals import TotalsProcessor
 from meterstream.broker.topics import Role
@@ -13,6 +13,7 @@ async def hold_totals_if_outdated(processor: TotalsProcessor, claim: Claim, comm
     """The totals are not computed again from their source: the partitions send new subtotals."""
     position, is_outdated = claim.position, False
     if restating := position.restating:
+        await require_all_restatable(claim)
         position.restating, position.replay_until = None, restating.forwarded_until
     elif position.next_offset < position.replay_until and (last := await last_progress(claim)):
         is_outdated = last.restating or last.rules != position.rules  # a rebuild would not notice

@@ -3,12 +3,14 @@
 import json
 from contextlib import contextmanager
 from importlib.resources import files
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 import tzdata
 from aiokafka import TopicPartition
 
+from meterstream.agents.endpoints import Endpoints
 from meterstream.agents.restating import comparison, partition
 from meterstream.broker.log import open_log
 from meterstream.broker.topics import Role, delete_topics, ensure_topics
@@ -23,9 +25,11 @@ from meterstream.metering.results import Results
 from meterstream.tables import position
 from meterstream.tables.claim import Claim
 from tests.released.district import TIMEZONE, day
+from tests.released.kafka import delete_records
 from tests.upgrade.workers import PARTITIONS, TOTALS, Dying, added, needless_records
 
 OUTPUTS = ("consumption", "rejected", "breaks", "silences", "facts", "totals")
+HORIZON = "2026-02-25"
 TIMES = {"consumption": "window_end", "rejected": "at", "breaks": "at_after", "silences": "last_at"}
 
 
@@ -41,19 +45,19 @@ def small_steps(monkeypatch):
 
 @pytest.fixture
 def other_tzdata(tmp_path):
-    """A tzdata in which Madrid gives up summer time: it has the real file of Algiers."""
+    """Installs a tzdata in which Madrid has another zone's real file. Algiers has no summer time."""
     (tmp_path / "zoneinfo/Europe").mkdir(parents=True)
     (tmp_path / "zones").write_text(f"{TIMEZONE} UTC")
-    for name, real in ((TIMEZONE, "Africa/Algiers"), ("UTC", "UTC")):
-        content = files("tzdata").joinpath(f"zoneinfo/{real}").read_bytes()
-        (tmp_path / "zoneinfo" / name).write_bytes(content)
 
     def forget_zones():
         for cached in (zones.zone_named, *vars(calendar).values()):
             getattr(cached, "cache_clear", int)()
 
     @contextmanager
-    def installed(version):
+    def installed(version, like="Africa/Algiers"):
+        for name, real in ((TIMEZONE, like), ("UTC", "UTC")):
+            content = files("tzdata").joinpath(f"zoneinfo/{real}").read_bytes()
+            (tmp_path / "zoneinfo" / name).write_bytes(content)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(zones, "files", lambda _: tmp_path)
             patch.setattr(tzdata, "IANA_VERSION", version)
@@ -125,7 +129,11 @@ async def test_readers_refuse_old_and_mixed_figures(workers, released_topology, 
 
     async with workers.running([0, TOTALS]):
         await workers.until(lambda p: p.outdated == [1] and not p.statuses[0].restating)
-        assert workers.tasks[TOTALS].restating
+        endpoints = Endpoints(SimpleNamespace(connection=workers.connection))
+        tasks = {task.source: task for task in workers.tasks.values()}
+        endpoints.topology = SimpleNamespace(is_assigned=True, tasks=tasks)
+        answer = await endpoints.readiness(None)
+        assert (answer.status, answer.text[:10]) == (503, "restating ")
     with pytest.raises(MeterstreamError, match="has taken partition 1"):
         await live.current_snapshot(*reading)
     assert (
@@ -185,27 +193,29 @@ async def test_later_rules_restate_unless_the_log_has_lost_its_start(
     assert await workers.differences(snapshot) == []
     assert not any(assert_only_changes_were_published(released_topology, before).values())
 
-    released_topology.delete_readings(before=day(30))
+    delete_records(released_topology.address, workers.topics[Role.READINGS], [0, 100])
     install_rules(4)
-    with pytest.raises(MeterstreamError, match="cannot be restated, though the rules have changed"):
-        await workers.catch_up()
+    for which in (0, TOTALS):
+        with pytest.raises(MeterstreamError, match="cannot be restated, though the rules have"):
+            await workers.catch_up(which=[which])
     install_rules(3)
     assert (await workers.catch_up()).results().totals.equals(snapshot.results().totals)
 
 
-@pytest.mark.parametrize("claim", [Claim, pytest.param(Dying, marks=pytest.mark.slow)])
-async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
-    workers, released_topology, small_steps, claim, tmp_path
-):
+async def old_figures(workers):
     await ensure_topics(workers.connection, workers.topics)
     progress = await live.last_progress(workers.connection, workers.topics)
-    old = await read_snapshot(workers.connection, workers.topics, progress)
-    async with open_log(workers.connection) as log:  # the batch, while the log is still whole
+    return await read_snapshot(workers.connection, workers.topics, progress)
+
+
+@pytest.mark.parametrize("claim", [Claim, pytest.param(Dying, marks=pytest.mark.slow)])
+async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
+    workers, released_topology, small_steps, claim
+):
+    old = await old_figures(workers)
+    async with open_log(workers.connection) as log:  # for the batch, while the log is still whole
         sources = [TopicPartition(workers.topics[Role.READINGS], p) for p in range(PARTITIONS)]
-        logs = [
-            await read_source(log, source, PARTITIONS, None, old.settings.calendar)
-            for source in sources
-        ]
+        logs = [await read_source(log, s, PARTITIONS, None, old.settings.calendar) for s in sources]
     released_topology.delete_readings(before=day(60))
 
     new = await workers.catch_up(claim=claim)
@@ -213,29 +223,32 @@ async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
     assert_only_changes_were_published(released_topology)
     assert new.adds_up()
     assert new.late.equals(old.late)
-    status = new.progress.statuses[0]
-    batch = Results.joined(
-        [
-            compute(log.readings, log.facts, log.set_aside, new.settings.method, status.closed_ms)[
-                0
-            ]
-            for log in logs
-        ],
-        TIMEZONE,
-    ).ordered()
+    statuses, method = new.progress.statuses.values(), new.settings.method
+    closed_ms = new.progress.complete_ms
+    parts = [compute(g.readings, g.facts, g.set_aside, method, closed_ms)[0] for g in logs]
+    three = (old.results(), new.results(), Results.joined(parts, TIMEZONE))
     for name, time in TIMES.items():
-        was, now, right = (
-            results.tables()[name] for results in (old.results(), new.results(), batch)
-        )
-        is_behind = pl.col(time).cast(pl.String).str.head(10) <= "2026-02-25"
-        is_after = ~is_behind
-        assert now.filter(is_behind).equals(was.filter(is_behind)), name
-        if name == "consumption":  # the litres of one meter keep their unit, so the sums are exact
-            assert now.filter(is_after).rows() == right.filter(is_after).rows()
-        elif name != "totals":
-            assert now.filter(is_after).rows() == right.filter(is_after).rows(), name
-    for status in new.progress.statuses.values():
-        assert status.counts.accounted_for == status.counts.records
-    rejected = sum(s.counts.fates()["rejected"] for s in new.progress.statuses.values())
-    assert rejected == len(new.rows[Role.REJECTED])
+        is_behind = pl.col(time).cast(pl.String).str.head(10) <= HORIZON
+        was, now, batch = (results.tables()[name] for results in three)
+        expected = pl.concat([was.filter(is_behind), batch.filter(~is_behind.fill_null(False))])
+        assert set(now.rows()) ^ set(expected.rows()) == set(), name
+    assert all(status.counts.accounted_for == status.counts.records for status in statuses)
+    assert sum(s.counts.fates()["rejected"] for s in statuses) == len(new.rows[Role.REJECTED])
     assert not [key for key in workers.keys() if key.startswith(b"z/")]
+    # Each meter uses 22 litres an hour. With no average, a busy hour could pass for a jump.
+    assert workers.average_micro_per_hour("steady") == pytest.approx(22_000, rel=0.1)
+
+
+async def test_the_state_is_taken_over_though_its_days_end_at_other_instants(
+    workers, released_topology, other_tzdata
+):
+    released_topology.delete_readings(before=day(60))
+    with other_tzdata("2000a", like="Europe/London"):
+        new = await workers.catch_up()
+
+    assert new.adds_up()
+    for meter in ("steady", "hourly", "silent"):
+        rows = new.results().consumption.filter(pl.col("meter") == meter)
+        assert rows["consumption"].sum() == rows["index_end"][-1] - rows["index_start"][0]
+        assert rows["index_start"][1:].to_list() == rows["index_end"][:-1].to_list()
+        assert rows["window_start"][0] == day(0)

@@ -5,6 +5,7 @@ import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 from rocksdict import Options, Rdict
@@ -12,16 +13,19 @@ from rocksdict import Options, Rdict
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.tasks import MeterTask, TotalsTask
 from meterstream.broker.log import open_log
+from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role, ensure_topics
 from meterstream.jobs.live import last_progress
 from meterstream.jobs.snapshot import read_snapshot
 from meterstream.jobs.verify import verify
 from meterstream.jobs.waiting import wait_for_emit
 from meterstream.jobs.watcher import Watcher
+from meterstream.metering.calendar import HOUR_MS, Calendar
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 from meterstream.producers.publishing import open_publisher
 from meterstream.tables.claim import Claim, Terms
+from meterstream.tables.partition import PartitionState
 from meterstream.tables.table import Table
 from tests.released.district import TIMEZONE
 from tests.released.kafka import LIMIT_S
@@ -29,6 +33,7 @@ from tests.released.kafka import LIMIT_S
 PARTITIONS = 2
 TOTALS = "totals"
 EVERY = (0, 1, TOTALS)
+METER_TABLES = (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)
 STAMPS = ("revision", "format_version")
 
 
@@ -95,6 +100,15 @@ class Workers:
     def keys(self):
         return [key for store in self._stores.values() for key, _ in Table(store).items()]
 
+    def average_micro_per_hour(self, meter):
+        """By its snapshot at the horizon."""
+        number = partition_of(meter, PARTITIONS)
+        tables = {role: Table(self._store(f"{role}-{number}")) for role in METER_TABLES}
+        state = PartitionState(tables, Calendar("day", TIMEZONE), None)
+        series = np.array([state.series.names.meters.index(meter)])
+        [found] = state.snapshots.snapshots(series, np.array([state.head.expired_ms])).states
+        return found["booked_micro"] / found["booked_ms"] * HOUR_MS
+
     async def _are_running(self):
         for task in self.tasks.values():
             if task.running.done():
@@ -102,8 +116,7 @@ class Workers:
         return True
 
     def _task(self, which, worker, claim, on_loss, requests):
-        kind, role, number = MeterTask, Role.READINGS, which
-        roles = (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)
+        kind, role, number, roles = MeterTask, Role.READINGS, which, METER_TABLES
         if which == TOTALS:
             kind, role, number, roles = TotalsTask, Role.SUBTOTALS, 0, (Role.TOTALS_CHANGELOG,)
         source = TopicPartition(self.topics[role], number)
