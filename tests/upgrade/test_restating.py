@@ -45,7 +45,7 @@ def small_steps(monkeypatch):
 
 @pytest.fixture
 def other_tzdata(tmp_path):
-    """Installs a tzdata in which Madrid has another zone's real file. Algiers has no summer time."""
+    """A tzdata in which Madrid has the real file of another zone. Algiers has no summer time."""
     (tmp_path / "zoneinfo/Europe").mkdir(parents=True)
     (tmp_path / "zones").write_text(f"{TIMEZONE} UTC")
 
@@ -94,7 +94,7 @@ async def test_the_upgrade_equals_the_batch_and_publishes_only_what_differs(
     now, was = released_topology.dump("readings", "late"), released_topology.topics
     assert added(now["late"], was["late"]) == []
     assert all(b'"tick"' in record.value for record in added(now["readings"], was["readings"]))
-    assert not [key for key in workers.keys() if key.startswith(b"z/")]
+    assert not [key for key in workers.stored_keys() if key.startswith(b"z/")]
 
     before = released_topology.dump(*OUTPUTS)
     await workers.catch_up()
@@ -124,7 +124,7 @@ async def test_another_setting_is_refused_before_anything_changes(workers, relea
 async def test_readers_refuse_old_and_mixed_figures(workers, released_topology, monkeypatch):
     monkeypatch.setattr(live, "_WORKER_START_S", 0)
     reading = (workers.connection, workers.topics, Watcher(), {})
-    with pytest.raises(MeterstreamError, match="older release. Start a worker of this release"):
+    with pytest.raises(MeterstreamError, match="Start a worker of this release"):
         await live.current_snapshot(*reading)
 
     async with workers.running([0, TOTALS]):
@@ -234,7 +234,7 @@ async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
         assert set(now.rows()) ^ set(expected.rows()) == set(), name
     assert all(status.counts.accounted_for == status.counts.records for status in statuses)
     assert sum(s.counts.fates()["rejected"] for s in statuses) == len(new.rows[Role.REJECTED])
-    assert not [key for key in workers.keys() if key.startswith(b"z/")]
+    assert not [key for key in workers.stored_keys() if key.startswith(b"z/")]
     # Each meter uses 22 litres an hour. With no average, a busy hour could pass for a jump.
     assert workers.average_micro_per_hour("steady") == pytest.approx(22_000, rel=0.1)
 

@@ -1,4 +1,4 @@
-"""A worker's partition tasks inside the test's process, on real Kafka and RocksDB, with no group."""
+"""A worker's partition tasks in the test's process, on real Kafka and RocksDB, with no group."""
 
 import asyncio
 import json
@@ -97,7 +97,7 @@ class Workers:
     async def differences(self, snapshot):
         return (await verify(self.connection, self.topics, snapshot, Watcher())).differences.rows()
 
-    def keys(self):
+    def stored_keys(self):
         return [key for store in self._stores.values() for key, _ in Table(store).items()]
 
     def average_micro_per_hour(self, meter):
@@ -147,7 +147,7 @@ class Workers:
 
 
 def needless_records(topic, since):
-    """Of the records after an earlier dump, those that repeat a row or whose revision does not rise."""
+    """The records after an earlier dump that repeat a row, or whose revision does not rise."""
     needless = []
     for partition, earlier in zip(topic.partitions, since.partitions, strict=True):
         newest = {}
