@@ -3,7 +3,7 @@
 from typing import Self
 
 import msgspec
-import tzdata
+import tzdata  # type: ignore[import-untyped]
 
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.zones import Zone
@@ -11,7 +11,7 @@ from meterstream.metering.zones import Zone
 
 def tzdata_version() -> str:
     """Such as 2026c, so a later one sorts after an earlier."""
-    return tzdata.IANA_VERSION
+    return str(tzdata.IANA_VERSION)
 
 
 class Rules(msgspec.Struct, frozen=True):

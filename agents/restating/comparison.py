@@ -75,7 +75,7 @@ class Comparison:
                 await compute(partial(self._compare_share, files, share, shares + 1))
 
     def count(self, side: Side, *fates: Fate) -> int:
-        return sum(np.count_nonzero(self._fates[side] == fate) for fate in fates)
+        return sum(int(np.count_nonzero(self._fates[side] == fate)) for fate in fates)
 
     async def rows(self, side: Side, *fates: Fate) -> AsyncIterator[pl.DataFrame]:
         async for records in self._with_fates(side, *fates):

@@ -234,9 +234,7 @@ class Restatement:
         restating = self._restating
         while restating.subtotals_sent is not None:
             end = restating.subtotals_sent + _MOST_SUBTOTALS_A_COMMIT
-            some = await compute(
-                partial(dict, messages(state, sums[restating.subtotals_sent : end]))
-            )
+            some = await compute(partial(messages, state, sums[restating.subtotals_sent : end]))
             restating.subtotals_sent = end if end < len(sums) else None
             outgoing = Outgoing.of(Role.SUBTOTALS, 0, list(some), list(some.values()))
             await self._commit([outgoing] if some else [], None)

@@ -1,7 +1,5 @@
 """A partition's subtotals after a restatement, as messages for the totals processor."""
 
-from collections.abc import Iterator
-
 import msgspec
 import polars as pl
 
@@ -36,16 +34,17 @@ async def summed_changes(consumption: Comparison) -> pl.DataFrame:
     return sums[0].sort(KEYS["totals"]) if sums else pl.DataFrame()
 
 
-def messages(state: PartitionState, sums: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
+def messages(state: PartitionState, sums: pl.DataFrame) -> dict[bytes, bytes]:
     """Keys and values for some `summed_changes`. The standing rows are added to the state.
 
     A total that has lost all its rows gets a subtotal of zero, in place of its last one.
     """
-    status = state.head.status
+    status, subtotals = state.head.status, {}
     for row in sums.iter_rows():
         total, standing, growth = TotalKey(*row[:5]), Figures(*row[5:10]), Figures(*row[10:])
         figures = state.grow_subtotal(total, standing)
         # Compaction may drop a whole subtotal for a later one, but never a mere growth.
         key = [status.partition, *total, *([] if figures else [status.emitted_offset])]
         subtotal = Subtotal(status.partition, total, figures, growth)
-        yield msgspec.json.encode(key), msgspec.json.encode(subtotal)
+        subtotals[msgspec.json.encode(key)] = msgspec.json.encode(subtotal)
+    return subtotals

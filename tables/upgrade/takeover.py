@@ -12,8 +12,10 @@ from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.columns import Amounts
 from meterstream.metering.core.arithmetic import MOST
 from meterstream.metering.core.snapshot import Snapshots, State
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.evaluation import Tally, number_series, reading_records
-from meterstream.metering.inputs import SERIES, Reason
+from meterstream.metering.facts import timeline
+from meterstream.metering.inputs import SERIES, Fact, Reason
 from meterstream.metering.native import Records
 from meterstream.metering.numbering import SERIES_NAMES
 from meterstream.metering.units import canonical_unit
@@ -52,8 +54,8 @@ class Takeover:
 
     def take_snapshots(self, state: PartitionState, movement: pl.DataFrame) -> Iterator[None]:
         """It can be run again from its start. `movement` is the sum of `movement_in` all rows."""
-        for name in self._series.sort("new").select(*SERIES_NAMES).iter_rows():
-            state.series.number(*name)
+        for names in self._series.sort("new").select(*SERIES_NAMES).iter_rows():
+            state.series.number(*names)
         lines = self._series.filter("leads").join(movement, on=SERIES, how="left")
         for carries in self._old.carries():
             carries = carries.join(lines, on="series").sort("new")
@@ -95,7 +97,8 @@ class Takeover:
             usable = held.filter(pl.col("at_ms") > pl.col("sealed_ms"))
             counts.too_late += len(held) - len(usable)
             if len(usable):
-                readings = reading_records(usable.with_columns(series="new"), state.texts)
+                records = reading_records(usable.with_columns(series="new"), state.texts)
+                readings = Transposed.of(records, np.arange(len(records)))
                 state.segments.add(readings)
                 state.series.note(readings)
             yield
@@ -189,12 +192,21 @@ class Takeover:
         )
         for column in fields.cast(pl.Int64).fill_null(0):
             states[column.name] = column.to_numpy()
-        window = carries["booked"].struct
-        states["window_region"] = state.texts.numbers(window["region"])
-        amounts = Amounts.of_any_size([int(micro or 0) for micro in window["consumption_micro"]])
+        states["window_region"] = state.texts.numbers(self._window_regions(carries))
+        booked_micro = carries["booked"].struct["consumption_micro"]
+        amounts = Amounts.of_any_size([int(micro or 0) for micro in booked_micro])
         states["window_micro"] = np.column_stack([amounts.low, amounts.high])
         _settle(states, readings.compress(is_good))
         return Snapshots(states, readings.compress(~is_good))
+
+    def _window_regions(self, carries: pl.DataFrame) -> pl.Series:
+        """A carry has the region that readings named. One that a fact states outranks it."""
+        stated = timeline(self._old.facts(), Fact.REGION, carries).rename({"value": "stated"})
+        windows = carries.select("series", pl.col("booked").struct.field("from_ms", "region"))
+        found = windows.with_columns(pl.col("from_ms").fill_null(BEGINNING_MS)).join_asof(
+            stated, on="from_ms", by="series", check_sortedness=False
+        )
+        return found["stated"].fill_null(found["region"])
 
 
 def _settle(states: Records, good: Records) -> None:

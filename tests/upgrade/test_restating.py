@@ -9,27 +9,34 @@ import polars as pl
 import pytest
 import tzdata
 from aiokafka import TopicPartition
+from confluent_kafka import Producer
 
 from meterstream.agents.endpoints import Endpoints
 from meterstream.agents.restating import comparison, partition
 from meterstream.broker.log import open_log
+from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role, delete_topics, ensure_topics
 from meterstream.jobs import live
 from meterstream.jobs.snapshot import read_snapshot
 from meterstream.jobs.source import read_source
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering import calendar, versions, zones
+from meterstream.metering.calendar import epoch_ms
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.reference import compute
 from meterstream.metering.results import Results
 from meterstream.tables import position
 from meterstream.tables.claim import Claim
 from tests.released.district import TIMEZONE, day
-from tests.released.kafka import delete_records
+from tests.released.kafka import LIMIT_S, client_options, delete_records
+from tests.released.loading import WORKER_SETTINGS
 from tests.upgrade.workers import PARTITIONS, TOTALS, Dying, added, needless_records
 
 OUTPUTS = ("consumption", "rejected", "breaks", "silences", "facts", "totals")
 HORIZON = "2026-02-25"
+IS_IN_GAP = (pl.col("meter") == "hourly") & pl.col("window_start").to_physical().is_between(
+    epoch_ms(day(48)), epoch_ms(day(49))
+)
 TIMES = {"consumption": "window_end", "rejected": "at", "breaks": "at_after", "silences": "last_at"}
 
 
@@ -231,6 +238,11 @@ async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
         is_behind = pl.col(time).cast(pl.String).str.head(10) <= HORIZON
         was, now, batch = (results.tables()[name] for results in three)
         expected = pl.concat([was.filter(is_behind), batch.filter(~is_behind.fill_null(False))])
+        if name == "consumption":  # the profile that shares this gap out has had less time to learn
+            ours, theirs = (rows.filter(IS_IN_GAP)["consumption"] for rows in (now, batch))
+            assert ours.sum() == theirs.sum()
+            assert list(map(float, ours)) == pytest.approx(list(map(float, theirs)), rel=0.01)
+            now, expected = now.filter(~IS_IN_GAP), expected.filter(~IS_IN_GAP)
         assert set(now.rows()) ^ set(expected.rows()) == set(), name
     assert all(status.counts.accounted_for == status.counts.records for status in statuses)
     assert sum(s.counts.fates()["rejected"] for s in statuses) == len(new.rows[Role.REJECTED])
@@ -252,3 +264,38 @@ async def test_the_state_is_taken_over_though_its_days_end_at_other_instants(
         assert rows["consumption"].sum() == rows["index_end"][-1] - rows["index_start"][0]
         assert rows["index_start"][1:].to_list() == rows["index_end"][:-1].to_list()
         assert rows["window_start"][0] == day(0)
+
+
+@pytest.mark.slow
+async def test_two_units_behind_the_horizon_go_on_as_one_series(
+    workers, released_topology, released
+):
+    def send(number, index, unit):
+        fields = {"meter": "two-units", "at": day(number).isoformat(), "index": index, "unit": unit}
+        topic, home = workers.topics[Role.READINGS], partition_of("two-units", PARTITIONS)
+        producer = Producer(client_options(released_topology.address))
+        producer.produce(topic, json.dumps(fields), "two-units", home)
+        assert producer.flush(LIMIT_S) == 0
+
+    send(90, 150, "m3")  # the horizon passes day 35, when the litres ended
+    worker = released.start(f"worker {WORKER_SETTINGS} --state old --no-ticks")
+    await workers.until(lambda p: any(s.closed_ms > epoch_ms(day(88)) for s in p.statuses.values()))
+    worker.stop(10)
+    is_ours = pl.col("meter") == "two-units"
+    was = (await old_figures(workers)).results().consumption.filter(is_ours)
+    released_topology.delete_readings(before=day(60))
+    send(91, 150_500, "l")
+    send(94, 152, "m3")
+
+    new = await workers.catch_up()
+
+    assert new.adds_up()
+    now = new.results().consumption.filter(is_ours)
+    assert set(was["unit"]) == {"l", "m3"}
+    assert set(was.rows()) < set(now.rows())
+    later = now.filter(
+        pl.col("window_start").to_physical() > was["window_start"].to_physical().max()
+    )
+    assert set(later["unit"]) == {"m3"}
+    assert later["consumption"].sum() == later["index_end"][-1] - later["index_start"][0]
+    assert later["index_end"][-1] > 150.5

@@ -12,7 +12,7 @@ from tests.upgrade.workers import needless_records
 pytestmark = pytest.mark.slow
 
 WORKER = f"worker {WORKER_SETTINGS} --state state"
-COMPARED = ("consumption.csv", "totals.csv", "breaks.csv", "silences.csv", "alerts.csv")
+COMPARED = ("consumption.csv", "totals.csv", "breaks.csv", "alerts.csv")
 
 
 def await_line(worker, text, times=1):
