@@ -34,9 +34,9 @@ from tests.upgrade.workers import PARTITIONS, TOTALS, Dying, added, needless_rec
 
 OUTPUTS = ("consumption", "rejected", "breaks", "silences", "facts", "totals")
 HORIZON = "2026-02-25"
-IS_IN_GAP = (pl.col("meter") == "hourly") & pl.col("window_start").to_physical().is_between(
-    epoch_ms(day(48)), epoch_ms(day(49))
-)
+GAP_DAYS_MS = (epoch_ms(day(48)), epoch_ms(day(49)))
+START_MS = pl.col("window_start").to_physical()
+IS_IN_GAP = (pl.col("meter") == "hourly") & START_MS.is_in(GAP_DAYS_MS)
 TIMES = {"consumption": "window_end", "rejected": "at", "breaks": "at_after", "silences": "last_at"}
 
 
@@ -293,9 +293,7 @@ async def test_two_units_behind_the_horizon_go_on_as_one_series(
     now = new.results().consumption.filter(is_ours)
     assert set(was["unit"]) == {"l", "m3"}
     assert set(was.rows()) < set(now.rows())
-    later = now.filter(
-        pl.col("window_start").to_physical() > was["window_start"].to_physical().max()
-    )
+    later = now.filter(pl.lit(was.select(START_MS.max()).item()) < START_MS)
     assert set(later["unit"]) == {"m3"}
     assert later["consumption"].sum() == later["index_end"][-1] - later["index_start"][0]
     assert later["index_end"][-1] > 150.5
