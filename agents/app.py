@@ -1,4 +1,4 @@
-"""The Faust app: three tables, two agents, and an owner for each partition assigned to us."""
+"""The Faust app: three tables, two agents, and a task for each partition assigned to us."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from meterstream.tables.table import Table
 
 logger = logging.getLogger(__name__)
 
-# For each source: who owns its partitions, and their tables. The first holds the position.
+# For each source: the task for its partitions, and their tables. The first holds the position.
 _AGENTS: dict[Role, tuple[type[MeterTask | TotalsTask], tuple[Role, ...]]] = {
     Role.READINGS: (MeterTask, (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)),
     Role.SUBTOTALS: (TotalsTask, (Role.TOTALS_CHANGELOG,)),
@@ -30,7 +30,7 @@ _ROCKSDB = {"block_cache_size": 8 << 20, "write_buffer_size": 8 << 20}
 
 
 class Topology:
-    """`failure` completes with the first error that an owner could not get over."""
+    """`failure` completes with the first error that a task could not get over."""
 
     def __init__(
         self, options: WorkerOptions, partitions: int, folder: Path, claim: type[Claim]

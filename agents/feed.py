@@ -1,4 +1,4 @@
-"""How a partition's records get from Faust's consumer thread to its owner, a batch at a time."""
+"""How a partition's records get from Faust's consumer thread to its task, a batch at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from meterstream.broker.fetched import Record
 
 @dataclass(eq=False)
 class Request:
-    """An owner's call for the records from an offset on. The consumer thread answers it once."""
+    """A task's call for the records from an offset on. The consumer thread answers it once."""
 
     offset: int
     is_continuation: bool  # the consumer has already fetched up to here, so it need not seek

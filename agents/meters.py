@@ -53,7 +53,7 @@ class MeterProcessor:
         Each must be committed, with the tables' writes, before the next is asked for.
         """
         state, head = self.state, self.head
-        if head.emitting:  # the last owner did not get to its end
+        if head.emitting:  # the previous worker did not get to its end
             for outputs in self._emitter.run():
                 state.flush()
                 yield outputs, None

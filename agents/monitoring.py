@@ -51,7 +51,7 @@ class Holdings:
     def collect(self) -> Iterator[Metric]:
         claimed = _gauge("partition_claimed", "1 once it is restored and worked on.")
         lag = _gauge("lag_records", "Records in the source that are not yet committed.")
-        clock = _gauge("clock_timestamp_seconds", "The partition's clock.")
+        watermark = _gauge("clock_timestamp_seconds", "The partition's watermark.")
         closed = _gauge("closed_timestamp_seconds", "The end of its newest closed window.")
         fates = _gauge("records", "Its records by fate. A verdict can change.", "fate")
         lateness = HistogramMetricFamily(
@@ -65,14 +65,14 @@ class Holdings:
                 lag.add_metric(labels, max(0, held.end_offset - held.next_offset))
             if (head := held.head) is None:
                 continue
-            for gauge, at_ms in ((clock, head.watermark_ms), (closed, head.status.closed_ms)):
+            for gauge, at_ms in ((watermark, head.watermark_ms), (closed, head.status.closed_ms)):
                 if at_ms != BEGINNING_MS:
                     gauge.add_metric(labels, at_ms / SECOND_MS)
             for fate, count in head.counts.fates().items():
                 fates.add_metric([*labels, fate], count)
             counts = head.counts.lateness or [0] * len(edges)
             lateness.add_metric(labels, list(zip(edges, accumulate(counts), strict=True)), None)
-        yield from (claimed, lag, clock, closed, fates, lateness)
+        yield from (claimed, lag, watermark, closed, fates, lateness)
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

@@ -39,7 +39,7 @@ _BUSY_POLL_MS, _IDLE_POLL_MS = 5, 100
 
 
 class BatchingApp(faust.App):
-    """`requests` holds each owned partition's open request. Owners write it, the consumer reads."""
+    """`requests` holds each owned partition's open request. Tasks write it, the consumer reads."""
 
     class BootStrategy(faust.app.BootStrategy):
         enable_kafka_producer = False  # every partition has a transactional producer of its own

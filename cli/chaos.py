@@ -113,7 +113,7 @@ def _echo_json(verdict: Verdict, seed: int) -> None:
         "seed": seed,
         "passed": verdict.has_passed,
         "elapsed_s": round(verdict.elapsed_s, 1),
-        "timeline": [asdict(strike) for strike in verdict.strikes],
+        "timeline": [asdict(hit) for hit in verdict.hits],
         "checks": [asdict(check) for check in verdict.checks],
     }
     click.echo(json.dumps(shown, indent=2))
@@ -128,7 +128,7 @@ def _echo_verdict(verdict: Verdict, seed: int) -> None:
         for problem in check.problems[:_MOST_PROBLEMS_SHOWN]:
             for line in problem.splitlines():
                 click.echo(f"    {printable(line)}")
-    if waits_s := [strike.resumed_after_s for strike in verdict.strikes]:
+    if waits_s := [hit.resumed_after_s for hit in verdict.hits]:
         click.echo(
             f"A struck partition went on after {statistics.median(waits_s):.1f} s at the median, "
             f"and {max(waits_s):.1f} s at most."

@@ -53,17 +53,14 @@ def write_chaos(folder: Path, verdict: Verdict, seed: int) -> None:
         orient="row",
     )
     resumed = "resumed after (s)"
-    strikes = pl.DataFrame(
-        [
-            (s.at_s, s.fault.worker, str(s.fault), s.source, s.resumed_after_s)
-            for s in verdict.strikes
-        ],
+    hits = pl.DataFrame(
+        [(s.at_s, s.fault.worker, str(s.fault), s.source, s.resumed_after_s) for s in verdict.hits],
         {"at (s)": float, "worker": str, "fault": str, "partition": str, resumed: float},
         orient="row",
     ).with_columns(pl.col(pl.Float64).round(1))
     sections = [
         Section("Checks", checks),
-        Section("Faults", strikes, f"--seed {seed} repeats them.", [resumed], ["at (s)"]),
+        Section("Faults", hits, f"--seed {seed} repeats them.", [resumed], ["at (s)"]),
     ]
     findings = Findings("Chaos", sections, "The figures that came through", verdict.has_passed)
     write_findings(folder, findings, verdict.snapshot)

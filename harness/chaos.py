@@ -11,10 +11,10 @@ import polars as pl
 
 from meterstream.broker.connection import Connection
 from meterstream.harness.audit import Check, audit
-from meterstream.harness.injuring import HANG_LIMIT_S, Injurer, InputEndedError, Strike
+from meterstream.harness.failpoints import PROGRAM
+from meterstream.harness.fault_injection import HANG_LIMIT_S, FaultInjector, Hit, InputEndedError
 from meterstream.harness.schedule import Fault, Round, worker_names
 from meterstream.harness.tasks import together
-from meterstream.harness.traps import PROGRAM
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.topology import Topology, open_topology
 from meterstream.jobs.watcher import Watcher
@@ -38,7 +38,7 @@ _EMBEDDED_SESSION_S = 2.0  # other clusters seldom allow less than the usual one
 
 @dataclass(frozen=True)
 class Plan:
-    """`program` is the worker's, for the interpreter. Its claim must be a `TrappedClaim`."""
+    """`program` is the worker's, for the interpreter. Its claim must be a `FailpointClaim`."""
 
     inputs: Inputs
     settings: Settings
@@ -52,7 +52,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Verdict:
-    strikes: Sequence[Strike]
+    hits: Sequence[Hit]
     checks: Sequence[Check]
     elapsed_s: float
     snapshot: Snapshot | None  # None if the topology never came to an end
@@ -76,9 +76,9 @@ def with_misreads(inputs: Inputs) -> Inputs:
     """
     lot, index = pl.col("meter").rank("dense") % 10, pl.col("index_micro")
     is_misread = (pl.int_range(pl.len()).over("meter") % 60).is_between(10, 29)
-    shown = pl.when(is_misread & (lot == 1)).then(index + 800 * MICRO)
-    shown = shown.when(is_misread & (lot == 2)).then(index * 10)
-    return replace(inputs, readings=inputs.readings.with_columns(shown.otherwise(index)))
+    misread = pl.when(lot == 1).then(index + 800 * MICRO).when(lot == 2).then(index * 10)
+    shown = pl.when(is_misread).then(misread).fill_null(index)
+    return replace(inputs, readings=inputs.readings.with_columns(index_micro=shown))
 
 
 def usual_delivery(seed: int) -> Delivery:
@@ -107,7 +107,7 @@ async def run_chaos(plan: Plan, connection: Connection | None, watcher: Watcher)
         if snapshot:
             watcher.begin("Checking")
             checks += await audit(topology, snapshot, plan.inputs)
-    return Verdict(run.strikes, checks, time.monotonic() - began_s, snapshot)
+    return Verdict(run.hits, checks, time.monotonic() - began_s, snapshot)
 
 
 class _Run:
@@ -115,16 +115,16 @@ class _Run:
         self._plan, self._topology, self._watcher = plan, topology, watcher
         self._unsent = in_arrival_order(plan.inputs.readings)
         self._rounds_left, self._faults = len(plan.schedule), sum(map(len, plan.schedule))
-        self._injurer = Injurer(
+        self._injector = FaultInjector(
             topology, plan.program, plan.rows_a_commit, lambda: not self._unsent.is_empty()
         )
-        self.strikes: list[Strike] = []
+        self.hits: list[Hit] = []
 
     async def until_drained(self) -> Snapshot:
         for worker in worker_names(self._plan.workers):
-            self._injurer.start(worker)
-        await together([self._feed(), self._injure()])
-        self._injurer.heal()
+            self._injector.start(worker)
+        await together([self._feed(), self._inject()])
+        self._injector.heal()
         try:
             async with asyncio.timeout(HANG_LIMIT_S + len(self._plan.inputs.readings) / 1000):
                 return await self._topology.drain(self._watcher)
@@ -132,10 +132,10 @@ class _Run:
             raise MeterstreamError("a hang: the healed workers did not catch up") from None
 
     def check_faults(self, failures: Sequence[str]) -> Check:
-        if not failures and (missed := self._faults - len(self.strikes)):
+        if not failures and (missed := self._faults - len(self.hits)):
             failures = [f"{missed} missed live work, since the input ran out: give more readings"]
-        scope = f"{len(self.strikes)} of {self._faults} struck live work, which then went on"
-        if within := sum(strike.within_emit for strike in self.strikes):
+        scope = f"{len(self.hits)} of {self._faults} struck live work, which then went on"
+        if within := sum(hit.within_emit for hit in self.hits):
             scope += f"; {within} between the commits of one emit"
         return Check("faults", scope, failures)
 
@@ -150,18 +150,18 @@ class _Run:
             await asyncio.sleep(_BURST_S)
         await publisher.publish(Inputs(self._unsent))
 
-    async def _injure(self) -> None:
+    async def _inject(self) -> None:
         with suppress(InputEndedError):
             for faults in self._plan.schedule:
-                self._watcher.show("Injuring", len(self.strikes), self._faults)
-                self._injurer.journal.forget()
+                self._watcher.show("Injecting faults", len(self.hits), self._faults)
+                self._injector.journal.forget()
                 await together(map(self._inflict, faults))
                 self._rounds_left -= 1
 
     async def _inflict(self, fault: Fault) -> None:
-        strike = await self._injurer.inflict(fault)
-        self.strikes.append(strike)
+        hit = await self._injector.inflict(fault)
+        self.hits.append(hit)
         self._watcher.note(
-            f"{strike.at_s:6.1f} s  {fault.worker}: {fault}; "
-            f"{strike.source} went on after {strike.resumed_after_s:.1f} s"
+            f"{hit.at_s:6.1f} s  {fault.worker}: {fault}; "
+            f"{hit.source} went on after {hit.resumed_after_s:.1f} s"
         )

@@ -44,7 +44,7 @@ async def demonstrate(connection: Connection | None, watcher: Watcher) -> Demons
             if number != _JULY:
                 await topology.publisher.tick(end_ms + SECOND_MS)
                 continue
-            await topology.settle(end_ms + SECOND_MS, watcher=watcher)
+            await topology.emit(end_ms + SECOND_MS, watcher=watcher)
             watcher.note(
                 f"January to July are processed. {_LATE_METERS} of July's readings are late."
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import islice
 
-from meterstream.harness.traps import Point
+from meterstream.harness.failpoints import Point
 
 # A fault that is aimed at no step comes up to this long after a commit has begun.
 _LONGEST_DELAY_S = 0.1
@@ -53,7 +53,7 @@ def worker_names(count: int) -> list[str]:
 
 
 def draw_schedule(seed: int, faults: int, workers: int, brokers: int) -> list[Round]:
-    """`brokers` counts those that may be injured. Every kind comes once before any comes again."""
+    """`brokers` counts those that may get faults. Every kind comes once before any comes again."""
     chance = random.Random(seed)
     rounds: list[Round] = []
     for injury, point in islice(_kinds(chance, brokers), faults):

@@ -6,7 +6,7 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.topics import Role, Topics, partition_count
-from meterstream.jobs.source import at_home, decoded_source, event_times_of
+from meterstream.jobs.source import decoded_source, event_times_of, in_partition
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
@@ -36,7 +36,7 @@ async def arrivals_in_topic(
                     log, source, None, calendar, watcher, whole=False
                 )
             ]
-            readings = at_home(parts, 0, partition, partitions).readings
+            readings = in_partition(parts, 0, partition, partitions).readings
             watermarks_ms = pl.Series(event_times_of(readings)).cum_max()
             found.append(readings.select(*SERIES, "at_ms", arrival_ms=watermarks_ms))
     if not sum(map(len, found)):

@@ -14,7 +14,7 @@ from meterstream.broker.sending import partition_of
 from meterstream.broker.times import read_instant
 from meterstream.broker.topics import Role, Topics
 from meterstream.jobs.snapshot import read_output
-from meterstream.jobs.source import Logged, at_home, decoded_source, watermarks_of
+from meterstream.jobs.source import Logged, decoded_source, in_partition, watermarks_of
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.derived.explain import Explanation, explain
@@ -143,7 +143,7 @@ async def read_meter(
             log, source, end_offset, settings.calendar, watcher, whole=whole
         ):
             if closed_at is None:
-                readings = at_home([decoded], 0, source.partition, partitions).readings
+                readings = in_partition([decoded], 0, source.partition, partitions).readings
                 marks = watermarks_of(readings, decoded.ticks, settings)
                 closed_at = marks.offset_closing(window_end_ms)
             kept = (
@@ -152,7 +152,7 @@ async def read_meter(
             )
             readings, facts, set_aside = kept
             parts.append(Decoded(readings, facts, [], set_aside))
-    return at_home(parts, 0, source.partition, partitions), closed_at
+    return in_partition(parts, 0, source.partition, partitions), closed_at
 
 
 def _require_known(meter: str, readings: pl.DataFrame, set_aside: pl.DataFrame) -> None:

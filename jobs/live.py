@@ -80,7 +80,7 @@ async def current_progress(
     *,
     flush: bool = False,
 ) -> Progress:
-    """Have running workers settle all that is in the log now. With none, take their last report.
+    """Have running workers emit all that is in the log now. With none, take their last report.
 
     `expected` are the settings that the caller takes the topology to have.
     """
@@ -96,7 +96,7 @@ async def current_progress(
         flush
         or progress is None
         or progress.restating
-        or await _unsettled_records(connection, topics, progress)
+        or await _unemitted_records(connection, topics, progress)
     ):
         await _await_a_worker(has_workers, watcher)
     if await has_workers():
@@ -109,7 +109,7 @@ async def current_progress(
     if not await has_workers():
         if progress is None or flush:
             raise MeterstreamError(f"this needs a running worker, and {topics.name} has none")
-        if behind := await _unsettled_records(connection, topics, progress):
+        if behind := await _unemitted_records(connection, topics, progress):
             watcher.note(f"No worker is running. About {behind:,} records are not in the figures.")
     assert progress
     _require_our_rules(progress, topics)
@@ -152,7 +152,7 @@ async def _await_a_worker(has_workers: Callable[[], Awaitable[bool]], watcher: W
         await asyncio.sleep(0.2)
 
 
-async def _unsettled_records(connection: Connection, topics: Topics, progress: Progress) -> int:
+async def _unemitted_records(connection: Connection, topics: Topics, progress: Progress) -> int:
     """About how many records of the source the report does not cover."""
     async with open_log(connection) as log:
         sources = (TopicPartition(topics[Role.READINGS], p) for p in range(progress.partitions))

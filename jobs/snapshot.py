@@ -70,10 +70,10 @@ async def read_snapshot(connection: Connection, topics: Topics, progress: Progre
 
 
 async def _read(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
-    settled = {partition: status.emitted_offset for partition, status in progress.statuses.items()}
-    bound = pl.col("partition").replace_strict(settled, default=-1, return_dtype=pl.Int64)
+    emitted = {partition: status.emitted_offset for partition, status in progress.statuses.items()}
+    bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
     revision = pl.col("revision")
-    # A settlement comes before its own record is admitted, and so before that is found too late.
+    # An emit comes before its own record is admitted, and so before that is found too late.
     included = {Role.TOTALS: revision <= progress.revision, Role.LATE: revision < bound}
     rows = {}
     for role in output_schemas("UTC"):

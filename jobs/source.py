@@ -24,7 +24,7 @@ from meterstream.metering.watermark import Tick, Watermarks, event_times_ms
 
 @dataclass(frozen=True)
 class Logged:
-    """The records of one partition that belong there. Misplaced ones count where they were sent."""
+    """The records of one partition that belong there. Others count where they were forwarded."""
 
     readings: pl.DataFrame
     facts: pl.DataFrame
@@ -99,13 +99,13 @@ async def read_source(
 ) -> Logged:
     fetches = [each async for each in decoded_source(log, source, end_offset, calendar, Watcher())]
     records = sum(count for _, count in fetches)
-    return at_home([decoded for decoded, _ in fetches], records, source.partition, partitions)
+    return in_partition([decoded for decoded, _ in fetches], records, source.partition, partitions)
 
 
-def at_home(parts: list[Decoded], records: int, partition: int, partitions: int) -> Logged:
+def in_partition(parts: list[Decoded], records: int, partition: int, partitions: int) -> Logged:
     readings, facts = pl.concat(p.readings for p in parts), pl.concat(p.facts for p in parts)
     meters = {*readings["meter"].unique(), *facts["meter"].unique()}
-    is_home = pl.col("meter").is_in([m for m in meters if partition_of(m, partitions) == partition])
+    belongs = pl.col("meter").is_in([m for m in meters if partition_of(m, partitions) == partition])
     set_aside = pl.concat(part.set_aside for part in parts).select(REJECTED.names())
     ticks = [tick for part in parts for tick in part.ticks]
-    return Logged(readings.filter(is_home), facts.filter(is_home), set_aside, ticks, records)
+    return Logged(readings.filter(belongs), facts.filter(belongs), set_aside, ticks, records)

@@ -72,11 +72,15 @@ class Topology:
     async def stop_worker(self, name: str = "worker") -> None:
         await asyncio.to_thread(self.workers.pop(name).stop, _STOP_GRACE_S)
 
-    async def settle(
-        self, clock_ms: int | None = None, *, flush: bool = False, watcher: Watcher | None = None
+    async def emit(
+        self,
+        watermark_ms: int | None = None,
+        *,
+        flush: bool = False,
+        watcher: Watcher | None = None,
     ) -> Progress:
         """Send a tick, and wait until the figures hold all that came before it."""
-        offsets = await self.publisher.tick(clock_ms, flush=flush)
+        offsets = await self.publisher.tick(watermark_ms, flush=flush)
         progress = await wait_for_emit(
             self.connection, self.topics, offsets, self.check_running, watcher or Watcher()
         )
@@ -85,7 +89,7 @@ class Topology:
 
     async def drain(self, watcher: Watcher | None = None) -> Snapshot:
         """Everything, open windows too."""
-        progress = await self.settle(flush=True, watcher=watcher)
+        progress = await self.emit(flush=True, watcher=watcher)
         return await read_snapshot(self.connection, self.topics, progress)
 
     async def check_running(self) -> bool:

@@ -27,8 +27,8 @@ class Statements:
 
 def _counted(staged: pl.DataFrame) -> pl.DataFrame:
     """A fact on the wrong partition counts until a worker's copy takes its place in the order."""
-    at_home = staged.filter(~pl.col("is_stray"))
+    in_partition = staged.filter(~pl.col("is_stray"))
     uncopied = staged.filter("is_stray").join(
-        at_home, on=[*FACTS, "stated_ms"], how="anti", nulls_equal=True
+        in_partition, on=[*FACTS, "stated_ms"], how="anti", nulls_equal=True
     )
-    return without_repeats(pl.concat([at_home, uncopied]).select(STATED_FACTS.names()))
+    return without_repeats(pl.concat([in_partition, uncopied]).select(STATED_FACTS.names()))

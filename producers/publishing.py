@@ -50,7 +50,7 @@ class Publisher:
         self._connection, self._topics, self._partitions = connection, topics, partitions
         self._producer: AIOKafkaProducer | None = None
         self._closing, self._sending = AsyncExitStack(), asyncio.Lock()
-        self._homes = pl.Schema({"meter": pl.String, "home": pl.Int64}).to_frame()
+        self._known_partitions = pl.Schema({"meter": pl.String, "partition": pl.Int64}).to_frame()
         self.sent = 0
         self.encode_readings: Callable[[pl.DataFrame], pl.Series] = reading_values
 
@@ -67,9 +67,9 @@ class Publisher:
         """Send records as they are, in this order, each to its meter's partition."""
         await self._send_counted(self._outputs(meters, values))
 
-    async def tick(self, clock_ms: int | None = None, *, flush: bool = False) -> list[int]:
+    async def tick(self, watermark_ms: int | None = None, *, flush: bool = False) -> list[int]:
         """Send a tick to every partition, and return their offsets."""
-        value = tick_value(clock_ms, flush=flush)
+        value = tick_value(watermark_ms, flush=flush)
         outputs = [Outgoing.of(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
         return await self._deliver(outputs)
 
@@ -88,21 +88,26 @@ class Publisher:
 
     def _outputs(self, meters: pl.Series, values: pl.Series) -> list[Outgoing]:
         records = pl.DataFrame({"key": meters, "value": values}).cast(pl.Binary)
-        records = records.with_columns(self._homes_of(meters))
+        records = records.with_columns(self._partitions_of(meters))
         return [
-            Outgoing.of(Role.READINGS, home, keys.to_list(), texts.to_list())
-            for (home,), (keys, texts, _) in records.partition_by("home", as_dict=True).items()
+            Outgoing.of(Role.READINGS, partition, keys.to_list(), texts.to_list())
+            for (partition,), (keys, texts, _) in records.partition_by(
+                "partition", as_dict=True
+            ).items()
         ]
 
-    def _homes_of(self, meters: pl.Series) -> pl.Series:
+    def _partitions_of(self, meters: pl.Series) -> pl.Series:
         """Each meter's partition. The hash is slow, so it is remembered."""
         named = meters.fill_null("").cast(pl.String).to_frame("meter")
-        known = self._homes.filter(pl.col("meter").is_in(named["meter"].implode()))
+        known = self._known_partitions.filter(pl.col("meter").is_in(named["meter"].implode()))
         if len(new := named.join(known, on="meter", how="anti").unique()):
-            homes = [partition_of(meter, self._partitions) for meter in new["meter"]]
-            new = new.with_columns(home=pl.Series(homes))
-            known, self._homes = known.vstack(new), self._homes.vstack(new).rechunk()
-        return named.join(known, on="meter", how="left", maintain_order="left")["home"]
+            partitions = [partition_of(meter, self._partitions) for meter in new["meter"]]
+            new = new.with_columns(partition=pl.Series(partitions))
+            known, self._known_partitions = (
+                known.vstack(new),
+                self._known_partitions.vstack(new).rechunk(),
+            )
+        return named.join(known, on="meter", how="left", maintain_order="left")["partition"]
 
     async def _send_counted(self, outputs: Sequence[Outgoing]) -> None:
         await self._deliver(outputs)

@@ -104,7 +104,7 @@ class Claim:
         await abandon(self.producer)
 
     async def fence(self) -> None:
-        """Starting under the partition's id ends the last owner's transaction, and its rights."""
+        """Starting under the partition's id ends the previous worker's transaction and rights."""
         async with asyncio.timeout(_STEP_LIMIT_S):
             await self.producer.start()
 

@@ -23,7 +23,7 @@ async def restore(
 ) -> bool:
     """Return whether the changelog holds any state. If not, the store is left as it is.
 
-    Call it only after fencing the last owner, or the changelog could still grow.
+    Call it only after fencing the previous worker, or the changelog could still grow.
     """
     began_s = time.time()
     extent = range((await log.extent(changelog)).start, end)

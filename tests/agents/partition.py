@@ -17,7 +17,7 @@ from meterstream.broker.outgoing import whole_batch
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.topics import Role
 from meterstream.jobs.snapshot import Snapshot
-from meterstream.jobs.source import at_home
+from meterstream.jobs.source import in_partition
 from meterstream.jobs.verify import expected_of
 from meterstream.metering.derived.comparison import differences
 from meterstream.tables.table import Sync, Table
@@ -124,9 +124,9 @@ class Partition:
         """What `verify` would list."""
         if not self.topics[Role.PROGRESS]:
             return []
-        snapshot, settled = self.snapshot(), self.log[: self.status.emitted_offset]
-        logged = at_home(
-            [decode(settled, 0, self.settings.calendar)], len(settled), 0, self.partitions
+        snapshot, emitted = self.snapshot(), self.log[: self.status.emitted_offset]
+        logged = in_partition(
+            [decode(emitted, 0, self.settings.calendar)], len(emitted), 0, self.partitions
         )
         expected, miscounts = expected_of(logged, snapshot, self.status)
         return pl.concat([differences(snapshot.results(), expected), miscounts]).rows()

@@ -24,14 +24,14 @@ LOG = [
     reading("on the boundary", 0, 0),
     reading("at the very end of the grace", -30, 90),
     reading("just past it", 0, 91),
-    reading("late by the clock, not by its own stamp", 0, 1),
+    reading("late by the watermark, not by its own stamp", 0, 1),
     reading("decades old", -20_000_000, 92),
-    reading("ahead of the clock", 600, 93),
+    reading("ahead of the watermark", 600, 93),
 ]
 
 
 @pytest.mark.parametrize("size", [1, 3, len(LOG)])
-def test_readings_are_counted_by_the_clock_however_the_log_is_cut(tmp_path, size):
+def test_readings_are_counted_by_the_watermark_however_the_log_is_cut(tmp_path, size):
     partition = Partition(tmp_path, SETTINGS)
     for start in range(0, len(LOG), size):
         partition.feed(*LOG[start : start + size])

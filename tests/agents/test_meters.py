@@ -68,16 +68,16 @@ def test_the_plain_policies_drop_the_late_and_carry_the_gap(start):
     assert partition.snapshot().late["offset"].to_list() == [3]
 
 
-def test_a_misplaced_record_is_forwarded_and_leaves_the_clock_alone(start):
+def test_a_mispartitioned_record_is_forwarded_and_leaves_the_watermark_alone(start):
     partition = start(partitions=2)
-    stray = next(name for name in "abcdef" if partition_of(name, 2) == 1)
-    sent = Record(9, reading(0, meter=stray), b"k", 1_790_000_000_000)
+    meter = next(name for name in "abcdef" if partition_of(name, 2) == 1)
+    sent = Record(9, reading(0, meter=meter), b"k", 1_790_000_000_000)
     (([outgoing], _),) = partition.meters.step([sent])
 
     (copy,) = records_of(outgoing)
     assert (outgoing.role, outgoing.partition) == (Role.READINGS, 1)
-    assert (copy.key, copy.timestamp) == (stray.encode(), sent.timestamp)
-    assert json.loads(copy.value) == json.loads(reading(0, meter=stray)) | {
+    assert (copy.key, copy.timestamp) == (meter.encode(), sent.timestamp)
+    assert json.loads(copy.value) == json.loads(reading(0, meter=meter)) | {
         "origin": "partition 0 offset 9"
     }
     assert partition.meters.head.watermark_ms < 0
@@ -117,7 +117,7 @@ def test_the_copy_of_a_usable_record_is_as_usable(start, value):
     assert (there.readings.rows(), there.facts.rows()) == (here.readings.rows(), here.facts.rows())
 
 
-def test_an_idle_tick_moves_the_clock_by_the_time_spent_idle(start):
+def test_an_idle_tick_moves_the_watermark_by_the_time_spent_idle(start):
     partition = start()
     partition.feed(reading(0), reading(24), reading(25.95), tick_value())
     head = partition.meters.head

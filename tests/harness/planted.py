@@ -9,11 +9,11 @@ from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.topics import Role
-from meterstream.harness.traps import TrappedClaim
+from meterstream.harness.failpoints import FailpointClaim
 from meterstream.tables.claim import Claim
 
 
-class Planted(TrappedClaim):
+class Planted(FailpointClaim):
     """However slow the machine, a fault strikes a commit that has rows and is not the first."""
 
     choosy_s = math.inf

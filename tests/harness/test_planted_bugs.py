@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from meterstream.harness.chaos import Plan, run_chaos, usual_network
+from meterstream.harness.failpoints import Point
 from meterstream.harness.schedule import Fault, Injury
-from meterstream.harness.traps import Point
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import DAY_MS, Calendar, Duration
 from meterstream.metering.evaluation import Method

@@ -71,10 +71,10 @@ async def topology(connection):
 
 
 async def send(topology, readings, stretches=1):
-    """In this very order, with the figures settled after each stretch."""
+    """In this very order, with the figures emitted after each stretch."""
     for some in readings.iter_slices(-(-len(readings) // stretches)):
         await topology.publisher.send(some["meter"], reading_values(some))
-        await topology.settle()
+        await topology.emit()
 
 
 async def assert_equals_batch(topology, inputs=INPUTS):
@@ -163,7 +163,7 @@ async def test_another_client_with_another_partitioner_and_some_bad_records(topo
                 producer.produce(source, value, partition=1)
     assert producer.flush(60) == 0
 
-    await topology.settle()  # what was forwarded lands behind this tick
+    await topology.emit()  # what was forwarded lands behind this tick
     snapshot = await topology.drain()
 
     statuses = snapshot.progress.statuses.values()
@@ -204,7 +204,7 @@ async def test_awkward_records_on_the_wrong_partition_count_once_here_and_in_the
         producer.produce(source, partition=elsewhere, **record)
     assert producer.flush(60) == 0
 
-    await topology.settle()
+    await topology.emit()
     snapshot = await topology.drain()
     found = await verify(topology.connection, topology.topics, snapshot, Watcher())
     assert found.differences.rows() == []
@@ -233,7 +233,7 @@ async def test_long_gaps_are_written_within_bounded_memory(connection, meters, d
     async with open_topology(connection, settings, partitions=1) as topology:
         worker = topology.start_worker()
         await topology.publisher.publish(as_inputs(ends, []))
-        progress = await topology.settle(flush=True)
+        progress = await topology.emit(flush=True)
         totals = await read_output(connection, topology.topics, progress, Role.TOTALS)
         peak_kb = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
 

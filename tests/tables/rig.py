@@ -42,7 +42,7 @@ class Rig:
 
     async def work(self, days=5):
         await self.send(days)
-        await self.topology.settle()
+        await self.topology.emit()
 
     async def until(self, condition):
         while not (outcome := condition()):

@@ -152,7 +152,7 @@ async def compacted_changelogs_restore_an_empty_disk_and_one_that_was_long_away(
     rig.start("other")
     await rig.work(10)
     while await tombstones():
-        await rig.topology.settle()  # a segment is compacted only once another follows it
+        await rig.topology.emit()  # a segment is compacted only once another follows it
         await asyncio.sleep(0.5)
     await rig.topology.stop_worker("other")
     worker = rig.start()

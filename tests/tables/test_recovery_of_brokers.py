@@ -10,7 +10,7 @@ import pytest
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.embedded import EmbeddedKafka
-from meterstream.harness.traps import PROGRAM, TRAP_VARIABLE, Point, Trap
+from meterstream.harness.failpoints import FAILPOINT_VARIABLE, PROGRAM, Failpoint, Point
 from tests.side_by_side import outcomes_of
 from tests.tables.rig import open_rig
 
@@ -53,10 +53,10 @@ async def a_broker_that_comes_late_is_killed_and_forgets_an_idle_worker():
 
 async def a_broker_that_is_paused_until_a_commit_times_out():
     async with own_cluster() as (kafka, rig):
-        trap = rig.topology.options.state / "trap"
-        worker = rig.start(program=PROGRAM, environment={TRAP_VARIABLE: str(trap)})
+        failpoint = rig.topology.options.state / "failpoint"
+        worker = rig.start(program=PROGRAM, environment={FAILPOINT_VARIABLE: str(failpoint)})
         await rig.work()
-        Trap(Point.OFFSET_SENT, signal.SIGSTOP).arm(trap)
+        Failpoint(Point.OFFSET_SENT, signal.SIGSTOP).arm(failpoint)
         await rig.send()
         await rig.until(lambda: os.waitpid(worker.pid, os.WUNTRACED | os.WNOHANG)[0])
         kafka.pause()

@@ -21,11 +21,11 @@ from meterstream.metering import replay
 from meterstream.tables.claim import Claim
 from meterstream.tables.partition import stored_head
 
-PROGRAM = ("-m", "meterstream.harness.traps")
-TRAP_VARIABLE = "METERSTREAM_TRAP"
+PROGRAM = ("-m", "meterstream.harness.failpoints")
+FAILPOINT_VARIABLE = "METERSTREAM_FAILPOINT"
 ROWS_VARIABLE = "METERSTREAM_ROWS_A_COMMIT"
 
-logger = logging.getLogger("meterstream.harness.traps")
+logger = logging.getLogger("meterstream.harness.failpoints")
 
 
 class Point(StrEnum):
@@ -37,8 +37,8 @@ class Point(StrEnum):
 
 
 @dataclass(frozen=True)
-class Trap:
-    """It springs once. Signal 0 only reports."""
+class Failpoint:
+    """It fires once. Signal 0 only reports."""
 
     point: Point
     signal: int
@@ -50,8 +50,8 @@ class Trap:
         draft.replace(file)
 
 
-class TrappedClaim(Claim):
-    # For a while, a trap lets a commit pass unless it has outputs for one of these.
+class FailpointClaim(Claim):
+    # For a while, a failpoint lets a commit pass unless it has outputs for one of these.
     at_stake: Collection[Role] = tuple(Role)
     choosy_s: float = 5
 
@@ -78,21 +78,23 @@ class TrappedClaim(Claim):
         super().store(ends)
 
     def _pass(self, point: Point) -> None:
-        file = Path(os.environ[TRAP_VARIABLE])
+        file = Path(os.environ[FAILPOINT_VARIABLE])
         if not file.exists():
             return
-        trap = msgspec.json.decode(file.read_bytes(), type=Trap)
+        failpoint = msgspec.json.decode(file.read_bytes(), type=Failpoint)
         is_overdue = time.time() - file.stat().st_mtime > self.choosy_s
-        if trap.point is point and (self._has_outputs or point is Point.RESTORING or is_overdue):
+        if failpoint.point is point and (
+            self._has_outputs or point is Point.RESTORING or is_overdue
+        ):
             file.unlink()
-            if trap.delay_s:
-                asyncio.get_running_loop().call_later(trap.delay_s, self._spring, trap)
+            if failpoint.delay_s:
+                asyncio.get_running_loop().call_later(failpoint.delay_s, self._fire, failpoint)
             else:
-                self._spring(trap)
+                self._fire(failpoint)
 
-    def _spring(self, trap: Trap) -> None:
-        self._report("sprung")
-        os.kill(os.getpid(), trap.signal)
+    def _fire(self, failpoint: Failpoint) -> None:
+        self._report("fired")
+        os.kill(os.getpid(), failpoint.signal)
 
     def _report(self, event: str) -> None:
         source = f"{self.source.topic}-{self.source.partition}"
@@ -103,4 +105,4 @@ class TrappedClaim(Claim):
 if __name__ == "__main__":
     if rows := os.environ.get(ROWS_VARIABLE):
         emit._MOST_ROWS_A_COMMIT = replay._MOST_ROWS = int(rows)
-    run_worker(WorkerOptions.from_environment(), TrappedClaim)
+    run_worker(WorkerOptions.from_environment(), FailpointClaim)

@@ -1,4 +1,4 @@
-"""Inflicts a fault on a topology at work, mends it, and sees the struck partition go on."""
+"""Injects a fault into a topology at work, mends it, and sees the struck partition go on."""
 
 import asyncio
 import os
@@ -11,9 +11,9 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from typing import TypeVar
 
 from meterstream.broker.connection import REQUEST_TIMEOUT_MS
+from meterstream.harness.failpoints import FAILPOINT_VARIABLE, ROWS_VARIABLE, Failpoint, Point
 from meterstream.harness.journal import Event, Journal
 from meterstream.harness.schedule import Fault, Injury
-from meterstream.harness.traps import ROWS_VARIABLE, TRAP_VARIABLE, Point, Trap
 from meterstream.jobs.topology import Topology
 from meterstream.metering.errors import MeterstreamError
 
@@ -37,7 +37,7 @@ class InputEndedError(Exception):
 
 
 @dataclass(frozen=True)
-class Strike:
+class Hit:
     fault: Fault
     at_s: float  # since the first worker was started
     source: str  # the partition that was being committed
@@ -45,7 +45,7 @@ class Strike:
     within_emit: bool = False  # that commit left an emit unfinished
 
 
-class Injurer:
+class FaultInjector:
     """It starts the workers. One that ends unasked, or a hang, is a `MeterstreamError`."""
 
     def __init__(
@@ -62,13 +62,13 @@ class Injurer:
         self.journal = Journal(topology.options.state)
 
     def start(self, worker: str) -> None:
-        environment = self._environment | {TRAP_VARIABLE: str(self._trap_file(worker))}
+        environment = self._environment | {FAILPOINT_VARIABLE: str(self._failpoint_file(worker))}
         self._topology.start_worker(worker, program=self._program, environment=environment)
         self._doomed.pop(worker, None)
 
-    async def inflict(self, fault: Fault) -> Strike:
-        trap = Trap(fault.point or Point.COMPUTED, _SIGNALS[fault.injury], fault.delay_s)
-        hit = await self._spring(fault.worker, trap)
+    async def inflict(self, fault: Fault) -> Hit:
+        failpoint = Failpoint(fault.point or Point.COMPUTED, _SIGNALS[fault.injury], fault.delay_s)
+        hit = await self._fire(fault.worker, failpoint)
         if fault.injury in (Injury.PAUSE, Injury.LEAVE):
             resumed = await self._next_commit(hit, hit.at_s, other_than=fault.worker)
             self._revive(fault.worker)
@@ -78,12 +78,12 @@ class Injurer:
             resumed = await self._next_commit(hit, struck_s)
         source = hit.fields["source"].removeprefix(f"{self._topology.topics.name}-")
         at_s, waited_s = hit.at_s - self._began_s, resumed.at_s - hit.at_s
-        return Strike(fault, at_s, source, waited_s, hit.fields["within_emit"])
+        return Hit(fault, at_s, source, waited_s, hit.fields["within_emit"])
 
     def heal(self) -> None:
         """Undo what a fault that was broken off has left."""
         for worker, child in list(self._topology.workers.items()):
-            self._trap_file(worker).unlink(missing_ok=True)
+            self._failpoint_file(worker).unlink(missing_ok=True)
             child.signal(SIGCONT)
             if worker in self._doomed:
                 child.kill()
@@ -97,13 +97,13 @@ class Injurer:
                 shutil.rmtree(disk)
             case Injury.KILL_RESTORING:
                 shutil.rmtree(disk)
-                await self._spring(worker, Trap(Point.RESTORING, SIGKILL))
+                await self._fire(worker, Failpoint(Point.RESTORING, SIGKILL))
             case Injury.STALE:
                 await self._put_disk_back(worker)
             case Injury.JOIN:
                 await self._visit(f"{worker}-guest")
             case Injury.KILL_BROKER | Injury.PAUSE_BROKER:
-                return await self._injure_broker(fault)
+                return await self._break_broker(fault)
         return time.time()
 
     def _revive(self, worker: str) -> None:
@@ -115,8 +115,8 @@ class Injurer:
         disk = self._topology.disk(worker)
         copy = shutil.copytree(disk, disk.with_suffix(".copy"))
         self._topology.workers[worker].signal(SIGCONT)
-        await self._spring(worker, Trap(Point.COMMITTED, 0))
-        await self._spring(worker, Trap(Point.COMPUTED, SIGKILL))
+        await self._fire(worker, Failpoint(Point.COMMITTED, 0))
+        await self._fire(worker, Failpoint(Point.COMPUTED, SIGKILL))
         shutil.rmtree(disk)
         copy.rename(disk)
 
@@ -126,7 +126,7 @@ class Injurer:
         await self._until(f"{guest} joins", lambda: self._said(guest, "assigned", began_s))
         await self._topology.stop_worker(guest)
 
-    async def _injure_broker(self, fault: Fault) -> float:
+    async def _break_broker(self, fault: Fault) -> float:
         kafka, struck_s = self._topology.kafka, time.time()
         assert kafka
         (kafka.kill if fault.injury is Injury.KILL_BROKER else kafka.pause)(fault.node)
@@ -144,21 +144,21 @@ class Injurer:
                 await starting  # a thread cannot be cancelled
         return struck_s
 
-    async def _spring(self, worker: str, trap: Trap) -> Event:
-        """Set a trap, for a worker that is started if it is down, and wait for its effect."""
+    async def _fire(self, worker: str, failpoint: Failpoint) -> Event:
+        """Set a failpoint, for a worker that is started if it is down, and wait for its effect."""
         armed_s = time.time() - 0.001  # the log's times are cut to milliseconds
-        trap.arm(self._trap_file(worker))
+        failpoint.arm(self._failpoint_file(worker))
         if worker in self._doomed:
             self.start(worker)
         child = self._topology.workers[worker]
-        if trap.signal in (SIGKILL, SIGTERM):
-            self._doomed[worker] = -SIGKILL if trap.signal == SIGKILL else 0
+        if failpoint.signal in (SIGKILL, SIGTERM):
+            self._doomed[worker] = -SIGKILL if failpoint.signal == SIGKILL else 0
         hit = await self._until(
-            f"{worker} is {trap.point}", lambda: self._said(worker, "sprung", armed_s)
+            f"{worker} is {failpoint.point}", lambda: self._said(worker, "fired", armed_s)
         )
         if worker in self._doomed:
             await self._until(f"{worker} ends", lambda: child.exit_status is not None)
-        elif trap.signal == SIGSTOP:
+        elif failpoint.signal == SIGSTOP:
             flags = os.WUNTRACED | os.WNOHANG
             await self._until(f"{worker} stops", lambda: os.waitpid(child.pid, flags)[0])
         return hit
@@ -196,5 +196,5 @@ class Injurer:
             if (status := child.exit_status) not in (None, self._doomed.get(name)):
                 raise MeterstreamError(f"{name} ended with status {status}:\n{child.log_tail(3)}")
 
-    def _trap_file(self, worker: str) -> Path:
-        return self._topology.disk(worker).with_suffix(".trap")
+    def _failpoint_file(self, worker: str) -> Path:
+        return self._topology.disk(worker).with_suffix(".failpoint")
