@@ -16,6 +16,8 @@ _LONGEST_IDLE_S = 600.0
 
 def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) -> bytes | None:
     """`unemitted_s` has passed since the last emit, and `idle_s` since the last record."""
+    if head.emitting:  # the record that asked for it is fetched next, however long that takes
+        return None
     if idle_s >= _IDLE_S and head.watermark_ms != BEGINNING_MS:
         # Moving by the idle time, not to the present, lets a replay of old data pause.
         watermark_ms = head.watermark_ms + round(idle_s * SECOND_MS)

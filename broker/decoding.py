@@ -174,7 +174,7 @@ class Decoder:
         readings["origin_number"] = readings["offset"]
         if len(self._parser.origins) > 1:
             stated, rows = pl.Series(self._parser.origins[1:]), np.flatnonzero(places)
-            digits = stated.str.extract(r"([1-9][0-9]{0,17})$")
+            digits = stated.str.extract(r"(0|[1-9][0-9]{0,17})$")
             prefixes = stated.str.strip_suffix(digits.fill_null(""))
             readings["origin_prefix"][rows] = self._texts.numbers(prefixes)
             readings["origin_number"][rows] = digits.cast(pl.Int64).fill_null(NO_NUMBER).to_numpy()

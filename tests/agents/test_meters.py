@@ -104,12 +104,12 @@ AWKWARD = {
 @pytest.mark.parametrize("value", AWKWARD.values(), ids=AWKWARD)
 def test_the_copy_of_a_usable_record_is_as_usable(start, value):
     partition = start(partitions=2)
-    sent = Record(9, value, key=b"k" * 1_040_000)
+    sent = Record(0, value, key=b"k" * 1_040_000)
     (([outgoing], _),) = partition.meters.step([sent])
     (copy,) = records_of(outgoing)
 
     there, here = (
-        decode([r._replace(offset=9)], p, partition.settings.calendar)
+        decode([r._replace(offset=0)], p, partition.settings.calendar)
         for r, p in ((copy, 1), (sent, 0))
     )
     assert copy.key == ELSEWHERE.encode()
@@ -126,6 +126,18 @@ def test_an_idle_tick_moves_the_watermark_by_the_time_spent_idle(start):
     partition.feed(due_tick(head, partition.settings, 190, 190))
     assert head.watermark_ms == epoch_ms(at(25.95)) + 190_000
     assert history(partition) == [(4, 24)]
+
+
+def test_no_tick_is_due_in_the_middle_of_an_emit(start, monkeypatch):
+    monkeypatch.setattr("meterstream.agents.emit._MOST_ROWS_A_COMMIT", 1)
+    partition, due = start(), []
+    partition.feed(
+        *map(reading, (0, 24, 27)),
+        crashes=True,
+        after_commit=lambda: due.append(due_tick(partition.meters.head, partition.settings, 9, 9)),
+    )
+    assert len(due) > 1
+    assert due[0] is None
 
 
 def test_a_total_is_complete_once_every_partition_has_closed_its_window(start):
