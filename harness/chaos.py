@@ -47,7 +47,7 @@ class Plan:
     brokers: int = 1
     program: Sequence[str] = PROGRAM
     session_s: float | None = None
-    rows_a_commit: int | None = None
+    rows_a_commit: int | None = None  # for every second worker. The others keep the usual limit
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,10 @@ class _Run:
         self._plan, self._topology, self._watcher = plan, topology, watcher
         self._unsent = in_arrival_order(plan.inputs.readings)
         self._rounds_left, self._faults = len(plan.schedule), sum(map(len, plan.schedule))
+        limited = worker_names(plan.workers)[::2]
+        limits = dict.fromkeys(limited, plan.rows_a_commit) if plan.rows_a_commit else {}
         self._injector = FaultInjector(
-            topology, plan.program, plan.rows_a_commit, lambda: not self._unsent.is_empty()
+            topology, plan.program, limits, lambda: not self._unsent.is_empty()
         )
         self.hits: list[Hit] = []
 

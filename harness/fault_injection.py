@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
@@ -52,17 +52,20 @@ class FaultInjector:
         self,
         topology: Topology,
         program: Sequence[str],
-        rows_a_commit: int | None,
+        rows_a_commit: Mapping[str, int],
         is_fed: Callable[[], bool],
     ) -> None:
-        self._environment = {ROWS_VARIABLE: str(rows_a_commit or "")}
+        self._rows_a_commit = rows_a_commit
         self._topology, self._program, self._is_fed = topology, program, is_fed
         self._began_s = time.time()
         self._doomed: dict[str, int] = {}  # the exit status that each is expected to have
         self.journal = Journal(topology.options.state)
 
     def start(self, worker: str) -> None:
-        environment = self._environment | {FAILPOINT_VARIABLE: str(self._failpoint_file(worker))}
+        environment = {
+            FAILPOINT_VARIABLE: str(self._failpoint_file(worker)),
+            ROWS_VARIABLE: str(self._rows_a_commit.get(worker, "")),
+        }
         self._topology.start_worker(worker, program=self._program, environment=environment)
         self._doomed.pop(worker, None)
 

@@ -51,7 +51,7 @@ def test_one_fault_of_each_kind_changes_nothing():
     assert done.returncode == 0, done.stdout + done.stderr
     verdict = json.loads(done.stdout)
     assert len(verdict["timeline"]) == 18
-    assert any(hit["within_emit"] for hit in verdict["timeline"])
+    assert {hit["within_emit"] for hit in verdict["timeline"]} == {False, True}
     names = [check["name"] for check in verdict["checks"] if not check["problems"]]
     assert names == ["faults", "figures", "history", "inputs", "state"]
 
