@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources import files
 from types import SimpleNamespace
 
@@ -77,6 +78,14 @@ def other_tzdata(tmp_path):
     return installed
 
 
+def send_reading(topology, meter, number, index, unit="m3", is_mispartitioned=False):
+    fields = {"meter": meter, "at": day(number).isoformat(), "index": index, "unit": unit}
+    target = (partition_of(meter, PARTITIONS) + is_mispartitioned) % PARTITIONS
+    producer = Producer(client_options(topology.address))
+    producer.produce(f"{topology.name}-readings", json.dumps(fields), meter, target)
+    assert producer.flush(LIMIT_S) == 0
+
+
 def assert_only_changes_were_published(topology, since=None):
     since, now = since or topology.topics, topology.dump(*OUTPUTS)
     for name in OUTPUTS:
@@ -113,8 +122,13 @@ async def test_the_upgrade_equals_the_batch_and_publishes_only_what_differs(
 async def test_a_death_after_every_commit_changes_nothing(
     workers, released_topology, small_steps, retention
 ):
+    send_reading(released_topology, "new", 70.9, 5, is_mispartitioned=True)
     snapshot = await workers.catch_up(claim=Dying, retention=retention)
 
+    news = added(
+        released_topology.dump("readings")["readings"], released_topology.topics["readings"]
+    )
+    assert [record.key for record in news if record.key] == [b"new", b"new"]  # it, and one copy
     assert Dying.deaths > 40
     assert await workers.differences(snapshot) == []
     assert_only_changes_were_published(released_topology)
@@ -158,6 +172,7 @@ async def test_a_rebuild_of_lost_old_state_restates_too(workers, released_topolo
     assert_only_changes_were_published(released_topology)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retention", ["forever", "5d"])
 async def test_after_a_tzdata_update_no_hour_is_billed_twice(
     workers, released_topology, other_tzdata, retention
@@ -185,6 +200,7 @@ async def test_after_a_tzdata_update_no_hour_is_billed_twice(
                 await workers.catch_up(which=[which], retention=retention)
 
 
+@pytest.mark.slow
 async def test_later_rules_restate_unless_the_log_has_lost_its_start(
     workers, released_topology, monkeypatch
 ):
@@ -270,19 +286,15 @@ async def test_the_state_is_taken_over_though_its_days_end_at_other_instants(
 async def test_two_units_behind_the_horizon_go_on_as_one_series(
     workers, released_topology, released
 ):
-    def send(number, index, unit):
-        fields = {"meter": "two-units", "at": day(number).isoformat(), "index": index, "unit": unit}
-        topic, home = workers.topics[Role.READINGS], partition_of("two-units", PARTITIONS)
-        producer = Producer(client_options(released_topology.address))
-        producer.produce(topic, json.dumps(fields), "two-units", home)
-        assert producer.flush(LIMIT_S) == 0
-
+    send = partial(send_reading, released_topology, "two-units")
     send(90, 150, "m3")  # the horizon passes day 35, when the litres ended
     worker = released.start(f"worker {WORKER_SETTINGS} --state old --no-ticks")
     await workers.until(lambda p: any(s.closed_ms > epoch_ms(day(88)) for s in p.statuses.values()))
     worker.stop(10)
     is_ours = pl.col("meter") == "two-units"
-    was = (await old_figures(workers)).results().consumption.filter(is_ours)
+    was = (
+        (await old_figures(workers)).results().consumption.filter(is_ours)[:-1]
+    )  # the last is partial
     released_topology.delete_readings(before=day(60))
     send(91, 150_500, "l")
     send(94, 152, "m3")
