@@ -33,10 +33,11 @@ def compiled_modules():
 def environment(tmp_path):
     tools = tmp_path / "tools"
     tools.mkdir()
-    for name in ("git", "java", "uv"):
+    for name in ("uv", "java", "git", "basename", "sed", "uname", "tr", "cat"):  # git's scripts too
         if found := shutil.which(name):
             (tools / name).symlink_to(found)
-    return os.environ | {"PATH": str(tools), "CC": "false", "CXX": "false", "LDSHARED": "false"}
+    no_compiler = dict.fromkeys(("CC", "CXX", "LDSHARED"), "false") | {"PATH": str(tools)}
+    return os.environ | no_compiler | {"UV_PYTHON": sys.executable, "UV_PYTHON_DOWNLOADS": "never"}
 
 
 def contents(folder):
@@ -59,7 +60,7 @@ def test_the_demo_works_where_it_is_installed(way, tmp_path, connection, environ
     else:  # the same build, but it need not compile again what this checkout has compiled
         environment["METERSTREAM_BUILD_CACHE"] = str(ROOT / "build" / "compiled")
         package = f"git+{ROOT.as_uri()}"
-    run("uv", "venv", "--quiet", "--python", sys.executable, "elsewhere")
+    run("uv", "venv", "--quiet", "elsewhere")
     run("uv", "pip", "install", "--quiet", "--python", "elsewhere", package)
 
     # Root may write anywhere, so we also look that nothing was written. Python's own bytecode,
