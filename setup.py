@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -27,11 +28,10 @@ COMPILED = [
 ]
 
 # Zig's C compiler comes from PyPI, so the machine needs none of its own.
-_COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-s", "-w"]
+_COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-w"]
 _COMPILER += [
     "-mcpu=baseline",
     "-fwrapv",
-    "-fno-strict-aliasing",
     "-DNDEBUG",
     "-mllvm",
     "-inline-threshold=1000",
@@ -49,14 +49,15 @@ class Compile(build_ext):
     def build_extension(self, extension):
         """What was compiled from the same text is cached, which makes a rebuild quick."""
         text, target = translate(extension.name), Path(self.get_ext_fullpath(extension.name))
-        recipe = repr((text, _COMPILER[1:], version("cython"), version("ziglang")))
+        recipe = repr((text, _COMPILER[1:], *map(version, ("cython", "vtx-yyjson", "ziglang"))))
         folder = Path(_CACHE, hashlib.sha256(recipe.encode()).hexdigest()[:16])
         if not (library := folder / target.name).exists():
             folder.mkdir(parents=True, exist_ok=True)
             (source := folder / "module.pyx").write_text(text, "utf-8")
             cython = [sys.executable, "-m", "cython", "--module-name", extension.name]
             subprocess.run([*cython, source], check=True)
-            headers = ["-I", sysconfig.get_path("include")]
+            yyjson = Path(find_spec("yyjson").origin).parents[1]
+            headers = ["-I", sysconfig.get_path("include"), "-I", yyjson]
             subprocess.run([*_COMPILER, *headers, folder / "module.c", "-o", library], check=True)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(library, target)

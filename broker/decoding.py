@@ -25,9 +25,6 @@ from meterstream.metering.watermark import Tick
 LOGGED_READINGS = pl.Schema(READINGS | {"offset": pl.Int64(), "timestamp_ms": pl.Int64()})
 LOGGED_REJECTED = pl.Schema(REJECTED | {"offset": pl.Int64()})
 
-_TIMES = pl.Schema(
-    dict.fromkeys(("at", "period", "received_at"), pl.String()) | {"timestamp_ms": pl.Int64()}
-)
 _NOTHING_SET_ASIDE = LOGGED_REJECTED.to_frame()
 
 
@@ -66,19 +63,17 @@ class Decoder:
     def __init__(self, partition: int, calendar: Calendar, texts: TextNumbers) -> None:
         self._partition, self._calendar, self._texts = partition, calendar, texts
         self._parser = Parser()
-        self._kinds: list[tuple[str, str, int]] = []  # register, canonical unit, and region
-        self._kind_of_name: list[int] = []
         self._regions = np.zeros(0, np.int64)  # for each name. -1 where its unit is blank
 
     @property
     def names(self) -> int:
         """How many it has seen."""
-        return len(self._kind_of_name)
+        return len(self._regions)
 
     def name(self, number: int) -> tuple[str, str, str]:
         """A meter, a register and a canonical unit."""
-        register, unit, _ = self._kinds[self._kind_of_name[number]]
-        return self._parser.meters[number], register, unit
+        meter, register, unit, _ = self._parser.name(number)
+        return meter, register, canonical(unit)
 
     def sort_out(self, records: Sequence[Record]) -> Sorted:
         parser, others = self._parser, Others(self._partition, self._calendar)
@@ -122,15 +117,16 @@ class Decoder:
         if not len(readings):
             return readings, np.zeros(0, np.int64), _NOTHING_SET_ASIDE
         self._note_new_names()
-        times, places = self._times(), readings["at_ms"].copy()
+        texts = pl.Series(self._parser.texts(), dtype=pl.String)
+        times, places = self._times(texts), readings["at_ms"].copy()
         readings["at_ms"] = times["at_ms"].fill_null(0).to_numpy()[places]
         readings["received_ms"] = times["received_ms"].fill_null(BEGINNING_MS).to_numpy()[places]
         readings["region"] = regions = self._regions[readings["series"]]
-        self._fill_origins(readings)
+        self._fill_origins(readings, texts)
         is_bad = times["reason"].is_not_null().to_numpy()[places] | (regions < 0)
         indexes = None
-        if self._parser.index_texts:
-            indexes = self._exact_indexes()
+        if len(self._parser.odd_indexes()):
+            indexes = self._exact_indexes(texts)
             rows = readings["offset"].searchsorted(indexes["offset"].to_numpy())
             micro = indexes["index_micro"].cast(pl.Int64, strict=False).fill_null(-1)
             readings["index_micro"][rows] = micro.to_numpy()
@@ -138,52 +134,55 @@ class Decoder:
         timestamps_ms = times["timestamp_ms"].to_numpy()[places]
         if not is_bad.any():
             return readings, timestamps_ms, _NOTHING_SET_ASIDE
-        refused = self._refused(readings.compress(is_bad), times[places[is_bad]], indexes, records)
+        times = times[places[is_bad]]
+        times = times.with_columns(at=texts.gather(times["at"]))
+        refused = self._refused(readings.compress(is_bad), times, indexes, records)
         return readings.compress(~is_bad), timestamps_ms[~is_bad], refused
 
     def _note_new_names(self) -> None:
-        for register, unit, region in self._parser.kinds[len(self._kinds) :]:
-            number = self._texts.number(region or None) if canonical(unit) else -1
-            self._kinds.append((register or "", canonical(unit), number))
-        if kinds := self._parser.kinds_of(len(self._kind_of_name)):
-            self._kind_of_name += kinds
-            self._regions = np.append(self._regions, [self._kinds[kind][2] for kind in kinds])
+        names = map(self._parser.name, range(self.names, self._parser.names()))
+        regions = [
+            self._texts.number(r or None) if canonical(unit) else -1 for _, _, unit, r in names
+        ]
+        if regions:
+            self._regions = np.append(self._regions, regions)
 
-    def _times(self) -> pl.DataFrame:
+    def _times(self, texts: pl.Series) -> pl.DataFrame:
         """The parser's times with their instants, and a `reason` where they cannot be used."""
-        times = pl.DataFrame(self._parser.times, _TIMES, orient="col")
-        at_ms, at_reasons = read_instants(times["at"], self._calendar)
-        received_ms, received_reasons = read_instants(times["received_at"], self._calendar)
-        times = times.with_columns(at_ms=at_ms, received_ms=received_ms)
-        is_undated = pl.col("at").is_null() & pl.col("period").is_null()
-        unread = pl.coalesce(
-            pl.when(is_undated).then(pl.lit(Reason.MISSING_FIELD.value)),
-            *(
-                pl.col(name).replace_strict(reasons, default=None, return_dtype=pl.String)
-                for name, reasons in (("at", at_reasons), ("received_at", received_reasons))
-                if reasons
-            ),
-        )
+        stated = self._parser.times()
+        columns = {"timestamp_ms": pl.Series(stated["timestamp_ms"].copy())}
+        columns["period"] = texts.gather(stated["period"].copy())
+        for name, instant in (("at", "at_ms"), ("received_at", "received_ms")):
+            places, is_used = stated[name].copy(), np.zeros(len(texts), np.bool_)
+            is_used[places] = True
+            spelt, places = texts.filter(is_used), pl.Series((is_used.cumsum() - 1)[places])
+            instants_ms, reasons = read_instants(spelt, self._calendar)
+            unread = spelt.replace_strict(reasons, default=None, return_dtype=pl.String)
+            columns |= {
+                instant: instants_ms.gather(places),
+                f"{name}_unread": unread.gather(places),
+            }
+        times = pl.DataFrame(columns).with_columns(at=stated["at"].copy())
+        is_undated = (pl.col("at") == 0) & pl.col("period").is_null()
+        missing = pl.when(is_undated).then(pl.lit(Reason.MISSING_FIELD.value))
+        problem = pl.coalesce(missing, "at_unread", "received_at_unread")
         dated = with_date_problems(times, self._calendar, pl.col("timestamp_ms"))
-        return dated.with_columns(unread=unread, reason=pl.coalesce(unread, "reason"))
+        return dated.with_columns(unread=problem, reason=pl.coalesce(problem, "reason"))
 
-    def _fill_origins(self, readings: Transposed) -> None:
-        """An origin that is stated is split into a text and a number. Else it is the offset."""
-        places, prefix = readings["origin_prefix"].copy(), place_prefix(self._partition)
-        readings["origin_prefix"] = self._texts.number(prefix)
-        readings["origin_number"] = readings["offset"]
-        if len(self._parser.origins) > 1:
-            stated, rows = pl.Series(self._parser.origins[1:]), np.flatnonzero(places)
-            digits = stated.str.extract(r"(0|[1-9][0-9]{0,17})$")
-            prefixes = stated.str.strip_suffix(digits.fill_null(""))
-            readings["origin_prefix"][rows] = self._texts.numbers(prefixes)
-            readings["origin_number"][rows] = digits.cast(pl.Int64).fill_null(NO_NUMBER).to_numpy()
+    def _fill_origins(self, readings: Transposed, texts: pl.Series) -> None:
+        """A reading that states no origin has its partition and offset for one."""
+        places, numbers = readings["origin_prefix"], np.zeros(len(texts), np.int64)
+        np.copyto(readings["origin_number"], readings["offset"], where=places == 0)
+        for place in np.flatnonzero(np.bincount(places)).tolist():
+            numbers[place] = self._texts.number(
+                texts[place] if place else place_prefix(self._partition)
+            )
+        readings["origin_prefix"] = numbers[places]
 
-    def _exact_indexes(self) -> pl.DataFrame:
-        texts = self._parser.index_texts
-        indexes = pl.DataFrame({"offset": list(texts), "text": list(texts.values())})
-        micro = micro_from_text(pl.col("text"))
-        return indexes.select("offset", index_micro=micro, problem=index_problem(micro))
+    def _exact_indexes(self, texts: pl.Series) -> pl.DataFrame:
+        offsets, places = self._parser.odd_indexes().T.copy()
+        micro = micro_from_text(pl.lit(texts.gather(places)))
+        return pl.select(offset=pl.Series(offsets), index_micro=micro, problem=index_problem(micro))
 
     def _refused(
         self,

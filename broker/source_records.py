@@ -21,6 +21,7 @@ from meterstream.metering.inputs import (
 )
 
 RECORD_LIMIT_BYTES = 64 << 10
+PARSE_FAILURES = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError, TypeError)
 
 FormatVersion = Literal[1, 2]
 Name = Annotated[str, Meta(min_length=1, max_length=NAME_LIMIT)]
@@ -116,6 +117,22 @@ _FIELDS = dict.fromkeys(
     for name in kind.__struct_fields__
 )
 _Spelt = msgspec.defstruct("_Spelt", [(name, msgspec.Raw, msgspec.Raw()) for name in _FIELDS])
+_SpeltReading = msgspec.defstruct(
+    "_SpeltReading",
+    [(name, msgspec.Raw, msgspec.Raw()) for name in ReadingRecord.__struct_fields__],
+)
+_decode_reading = msgspec.json.Decoder(ReadingRecord).decode
+
+
+def plain_reading(value: bytes) -> bytes | None:
+    """A reading's own fields and nothing else, or None if the record is no well-formed reading."""
+    if len(value) > RECORD_LIMIT_BYTES:
+        return None
+    try:
+        _decode_reading(value)
+        return msgspec.json.encode(_decode_spelt(value, _SpeltReading))
+    except PARSE_FAILURES:
+        return None
 
 
 def meter_key(value: bytes) -> bytes:
@@ -123,8 +140,8 @@ def meter_key(value: bytes) -> bytes:
     return msgspec.json.decode(_decode_spelt(value)["meter"], type=str).encode()
 
 
-def _decode_spelt(value: bytes) -> dict[str, Any]:
-    spelt = msgspec.structs.asdict(msgspec.json.decode(value, type=_Spelt))
+def _decode_spelt(value: bytes, kind: Any = _Spelt) -> dict[str, Any]:
+    spelt = msgspec.structs.asdict(msgspec.json.decode(value, type=kind))
     return {name: raw for name, raw in spelt.items() if len(raw)}
 
 

@@ -3,7 +3,8 @@
 @cython.final
 cdef class {array}:
     cdef {item}* items
-    cdef long size, capacity  # a capacity of 0 means that the items belong to `viewed`
+    # Not `long`, as the items are, so the compiler knows that writing one leaves these alone.
+    cdef long long size, capacity  # a capacity of 0 means that the items belong to `viewed`
     cdef object dtype
     cdef Py_buffer viewed
 

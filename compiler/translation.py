@@ -12,7 +12,7 @@ from pathlib import Path
 from textwrap import indent
 
 _HERE = Path(__file__).parent
-_BUILT_IN = ("Wide", "Bytes", "Slot")  # see the two .pxi files
+_BUILT_IN = ("Wide", "Bytes")  # see the two .pxi files
 _SCALARS = {
     "int": "long",
     "bool": "bint",
@@ -35,6 +35,11 @@ class _Module:
 
 def source_of(name: str) -> Path:
     return _HERE.parent.joinpath(*name.split(".")[1:]).with_suffix(".py")
+
+
+def _binding(name: str) -> Path:
+    """Where the module is a C library, the Cython that declares it."""
+    return _HERE.parent.joinpath(*name.split(".")[1:]).with_suffix(".pxi")
 
 
 @cache
@@ -88,7 +93,9 @@ def translate(name: str) -> str:
     for module in modules:
         writer.constants = module.constants
         for node in module.tree.body:
-            if isinstance(node, ast.ImportFrom):
+            if isinstance(node, ast.ImportFrom) and (binding := _binding(node.module)).exists():
+                parts.append(binding.read_text("utf-8"))
+            elif isinstance(node, ast.ImportFrom):
                 names = [a for a in node.names if a.name not in {*writer.compiled, *_BUILT_IN}]
                 parts += [ast.unparse(ast.ImportFrom(node.module, names, 0))] if names else []
             elif _marked(node) or module is modules[-1] or isinstance(node, ast.Import):
@@ -216,7 +223,7 @@ class _Writer(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         match node:
             case ast.Call(ast.Name("len"), [array]) if self._holds_array(array):
-                return ast.Attribute(array, "size")
+                return ast.Call(ast.Name("<long>"), [ast.Attribute(array, "size")], [])
             case ast.Call(ast.Name("int" | "Wide" as name)):
                 node.func = ast.Name(f"<{_SCALARS[name]}>")
             case ast.Call(ast.Name("Array"), [ast.Name(kind), *items]):

@@ -147,13 +147,3 @@ class Bytes(Array[int]):
 
     def eight_at(self, place: int) -> int:
         return int.from_bytes(self.between(place, place + 8), "little", signed=True)
-
-
-class Slot:
-    """Reads one attribute of a class that has slots. Compiled, it looks nothing up by name."""
-
-    def __init__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def of(self, instance: object) -> Any:
-        return getattr(instance, self._name)

@@ -7,8 +7,8 @@ import msgspec
 import polars as pl
 
 from meterstream.broker.fetched import Record
-from meterstream.broker.records.parsing import PARSE_FAILURES
 from meterstream.broker.source_records import (
+    PARSE_FAILURES,
     RECORD_LIMIT_BYTES,
     CorrectionRecord,
     FactsRecord,
@@ -96,7 +96,7 @@ class Others:
                 ruling = {"register": parsed.register, "by": parsed.by, "why": parsed.why}
                 ruling |= {"fact": Fact.RULING.value, "value": parsed.ruling.value}
                 self._state(record, parsed.meter, self._instant(parsed.at), END_MS, [ruling])
-            case ReadingRecord():  # reading its index exactly took one level of nesting too many
+            case ReadingRecord():  # the parser got less deep, from further down the stack
                 raise _RefusalError(Reason.TOO_LONG, "the record is nested too deeply")
             case FactsRecord():
                 stated = [

@@ -1,0 +1,125 @@
+"""The compiled parser must give each record the verdict and the values that msgspec gives it."""
+
+import random
+import re
+from decimal import Decimal
+
+import msgspec
+import pytest
+
+from meterstream.broker.records.parsing import Noted, Parser, Stated
+from meterstream.broker.source_records import PARSE_FAILURES, ReadingRecord
+from meterstream.metering.core.records import NO_NUMBER, Event, Reading
+from tests.agents.partition import Record
+
+USUAL = {b"meter": b'"007"', b"at": b'"2025-05-01T00:00:00Z"', b"index": b"12.5", b"unit": b'"m3"'}
+NAMES = [
+    *(name.encode() for name in ReadingRecord.__struct_fields__),
+    b"note",
+    b"m\\u0065ter",
+    b"\xe9",
+]
+VALUES = [
+    *b'null true false [] {} [1,{"a":[]}] NaN 01 1. .5 +1 - 0 -0 -0.0 1 2 2.0 3 -1'.split(),
+    *b"0.000001 0.0000005 0.0000015 999999999999.999999 1000000000000 2e+05 1E3 1e-400 1e99".split(),
+    *(b"1e308", b"1e309", b"1e0000001", b"9" * 101, b"9" * 400, b"[" * 600 + b"]" * 600),
+    *b'"" "reading" "facts" "removed" "installed" "r" "1" "a:007" "a:10" "00" "\\u0000" "\\n"'.split(),
+    *(
+        b'"\\ud83d\\ude00"',
+        b'"\\ud83d"',
+        b'"\\x"',
+        b'"\t"',
+        b'"\xff"',
+        b'"\xc0\x80"',
+        b'"\xed\xa0\x80"',
+    ),
+    *(b'"%s"' % (text * n).encode() for text in ("m", "é", "1") for n in (7, 8, 9, 256, 257, 277)),
+]
+
+
+def random_value(draw):
+    members = [
+        *USUAL.items(),
+        *((draw.choice(NAMES), draw.choice(VALUES)) for _ in range(draw.randrange(3))),
+    ]
+    members = draw.sample(members, len(members) - (draw.random() < 0.05))
+    space = draw.choice([b"", b"", b" ", b"\r\n  "])
+    value = bytearray(
+        b"{%s%s}" % (space, b",".join(b'"%s":%s%s' % (n, space, v) for n, v in members))
+    )
+    for _ in range(draw.choice([0, 0, 0, 1, 2])):
+        place = draw.randrange(len(value) + 1)
+        value[place : place + draw.randrange(2)] = draw.choice(
+            [b"", draw.randbytes(1), b"\0", b","]
+        )
+    return bytes(value)
+
+
+class Exact(msgspec.Struct):
+    index: msgspec.Raw
+
+
+def by_msgspec(value):
+    try:
+        found = msgspec.json.decode(value, type=ReadingRecord)
+    except PARSE_FAILURES:
+        return None
+    index = Decimal(bytes(msgspec.json.decode(value, type=Exact).index).decode())
+    name = [found.meter, found.register or "", found.unit, found.region or ""]
+    event = Event[(found.event or "none").upper()]
+    origin = found.origin is not None and re.fullmatch(
+        r"(?s)(.*?)([1-9][0-9]{0,17})?", found.origin
+    )
+    split = origin and (origin[1], int(origin[2] or NO_NUMBER))
+    return (
+        name,
+        index,
+        (found.at, found.period, found.received_at),
+        bool(found.estimated),
+        event,
+        split,
+    )
+
+
+def by_parser(values):
+    parser = Parser()
+    readings, _ = parser.parse([[Record(n, value) for n, value in enumerate(values)]])
+    texts, times, odd = parser.texts(), parser.times(), dict(parser.odd_indexes().tolist())
+    found = {}
+    for row in readings.records():
+        offset, prefix = row["offset"], texts[row["origin_prefix"]]
+        index = (
+            Decimal(texts[odd[offset]])
+            if offset in odd
+            else Decimal(int(row["index_micro"])) / 10**6
+        )
+        stated = tuple(texts[place] for place in times[row["at_ms"]].tolist()[:3])
+        origin = prefix is not None and (prefix, row["origin_number"])
+        found[offset] = (
+            parser.name(row["series"]),
+            index,
+            stated,
+            row["estimated"],
+            row["event"],
+            origin,
+        )
+    assert sorted([*found, *parser.others]) == list(range(len(values)))
+    return [found.get(offset) for offset in range(len(values))]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mangled_records_are_read_as_msgspec_reads_each_alone(seed):
+    draw = random.Random(seed)
+    values = [random_value(draw) for _ in range(15_000)]
+
+    found = by_parser(values)
+
+    assert [v for v, ours in zip(values, found, strict=True) if ours != by_msgspec(v)][:3] == []
+    assert 0.25 < found.count(None) / len(values) < 0.75
+
+
+def test_the_places_of_the_fields_are_those_of_the_records():
+    for places, names in ((Stated, ReadingRecord.__struct_fields__), (Noted, Reading.dtype.names)):
+        assert [names[place] for place in places] == [place.name.lower() for place in places]
+    required = [field.name for field in msgspec.structs.fields(ReadingRecord) if field.required]
+    assert required == list(ReadingRecord.__struct_fields__[: Stated.UNIT + 1])
