@@ -29,13 +29,8 @@ COMPILED = [
 
 # Zig's C compiler comes from PyPI, so the machine needs none of its own.
 _COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-w"]
-_COMPILER += [
-    "-mcpu=baseline",
-    "-fwrapv",
-    "-DNDEBUG",
-    "-mllvm",
-    "-inline-threshold=1000",
-]
+_COMPILER += ["-mcpu=baseline", "-fwrapv", "-DNDEBUG"]
+_COMPILER += ["-fomit-frame-pointer", "-fno-stack-protector"]
 _COMPILER += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
 # Builds in temporary folders, as from a git URL, can share one cache through this variable.
 _CACHE = os.environ.get("METERSTREAM_BUILD_CACHE", "build/compiled")

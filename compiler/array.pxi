@@ -27,45 +27,45 @@ cdef class {array}:
     def numpy(self):
         return _numpy.frombuffer(self, self.dtype) if self.size else _numpy.empty(0, self.dtype)
 
-    cdef int grow(self, long needed) except -1 nogil:
+    cdef void grow(self, long needed) noexcept nogil:
         cdef long capacity = max(2 * self.size, needed, 64)
         cdef {item}* items = <{item}*>realloc(
             self.items if self.capacity else NULL, capacity * sizeof({item})
         )
         if items == NULL:
-            _fail_to_allocate()
+            fail(NO_MEMORY)
         if not self.capacity and self.size:
             memcpy(items, self.items, self.size * sizeof({item}))
         self.items, self.capacity = items, capacity
 
-    cdef inline {item}* at(self, long place) except NULL nogil:
+    cdef inline {item}* at(self, long place) noexcept nogil:
         if <unsigned long>place >= <unsigned long>self.size:
-            _fail_to_index(place)
+            fail(BAD_INDEX)
         return self.items + place
 
-    cdef inline {value} get(self, long place) except {failed} nogil:
+    cdef inline {value} get(self, long place) noexcept nogil:
         return self.at(place){read}
 
-    cdef inline int put(self, long place, {value} item) except -1 nogil:
+    cdef inline void put(self, long place, {value} item) noexcept nogil:
         self.at(place)[0] = item{stored}
 
-    cdef inline int append(self, {value} item) except -1 nogil:
+    cdef inline void append(self, {value} item) noexcept nogil:
         cdef {item} copy = item{stored}  # it may be one of ours, which growing would move
         if self.size >= self.capacity:
             self.grow(self.size + 1)
         self.items[self.size] = copy
         self.size += 1
 
-    cdef inline {item}* add(self) except NULL nogil:
+    cdef inline {item}* add(self) noexcept nogil:
         if self.size >= self.capacity:
             self.grow(self.size + 1)
         memset(self.items + self.size, 0, sizeof({item}))
         self.size += 1
         return self.items + self.size - 1
 
-    cdef inline int extend(self, {array} other, long start, long stop) except -1 nogil:
+    cdef inline void extend(self, {array} other, long start, long stop) noexcept nogil:
         if start >= stop:
-            return 0
+            return
         other.at(start)
         other.at(stop - 1)
         if self.size + stop - start > self.capacity:
@@ -73,41 +73,41 @@ cdef class {array}:
         memcpy(self.items + self.size, other.items + start, (stop - start) * sizeof({item}))
         self.size += stop - start
 
-    cdef inline int resize(self, long length) except -1 nogil:
+    cdef inline void resize(self, long length) noexcept nogil:
         if length < 0:
-            _fail_to_index(length)
+            fail(BAD_INDEX)
         if length > self.size:
             if length > self.capacity:
                 self.grow(length)
             memset(self.items + self.size, 0, (length - self.size) * sizeof({item}))
         self.size = length
 
-    cdef inline bint equal(self, long place, {array} other, long other_place) except -1 nogil:
+    cdef inline bint equal(self, long place, {array} other, long other_place) noexcept nogil:
         return memcmp(self.at(place), other.at(other_place), sizeof({item})) == 0
 
-    cdef inline bytes between(self, long start, long stop):
-        if start >= stop:
-            return b""
-        self.at(stop - 1)
-        return PyBytes_FromStringAndSize(<char*>self.at(start), (stop - start) * sizeof({item}))
-
-    cdef inline int append_number(self, long number, long size) except -1 nogil:
+    cdef inline void append_number(self, long number, long size) noexcept nogil:
         if <unsigned long>size > 8:
-            _fail_to_index(size)
+            fail(BAD_INDEX)
         if self.size + 8 > self.capacity:
             self.grow(self.size + 8)
         memcpy(self.items + self.size, &number, 8)
         self.size += size
 
-    cdef inline long eight_at(self, long place) except? -9223372036854775807L nogil:
+    cdef inline long eight_at(self, long place) noexcept nogil:
         cdef long number
-        self.at(place + 7)
-        memcpy(&number, self.at(place), 8)
+        if place < 0 or place > self.size - 8:
+            fail(BAD_INDEX)
+        memcpy(&number, self.items + place, 8)
         return number
+
+    cdef inline bytes between(self, long start, long stop):
+        if start >= stop:
+            return b""
+        if start < 0 or stop > self.size:
+            raise IndexError
+        return PyBytes_FromStringAndSize(<char*>(self.items + start), (stop - start) * sizeof({item}))
 
     cdef inline int write(self, bytes content) except -1:
         cdef long start = self.size, count = len(content) // sizeof({item})
-        if start + count > self.capacity:
-            self.grow(start + count)
-        self.size += count
+        self.guarded_resize(start + count)
         memcpy(self.items + start, <char*>content, count * sizeof({item}))

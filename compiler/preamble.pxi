@@ -11,9 +11,35 @@ import numpy as _numpy
 cdef extern from *:
     ctypedef long long Wide "__int128"
 
-cdef int _fail_to_index(long place) except -1 with gil:
-    raise IndexError(place)
+# A kernel holds nothing that needs cleaning up, so when one fails it jumps straight back to where
+# other code called it. Passing an error up through each call would halve the kernels' speed.
+cdef extern from * nogil:
+    """
+    #include <setjmp.h>
+    static _Thread_local jmp_buf guard;
+    static _Thread_local int failure;
+    #define has_failed() _setjmp(guard)
+    __attribute__((noreturn, cold, noinline)) static void fail(int why) {
+        failure = why;
+        _longjmp(guard, 1);
+    }
+    """
+    int failure
+    bint has_failed()
+    void fail(int why) noexcept
 
-cdef int _fail_to_allocate() except -1 with gil:
-    raise MemoryError
+cdef enum:
+    BAD_INDEX, NO_MEMORY, ZERO_DIVISOR
+
+cdef int raise_failure() except -1 with gil:
+    raise (IndexError, MemoryError, ZeroDivisionError)[failure]
+
+ctypedef fused Divisor:
+    long
+    Wide
+
+cdef inline Divisor nonzero(Divisor divisor) noexcept nogil:
+    if divisor == 0:
+        fail(ZERO_DIVISOR)
+    return divisor
 

@@ -5,6 +5,7 @@ inline across modules. So this supplies the declarations, from the annotations t
 """
 
 import ast
+import re
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,9 +20,10 @@ _SCALARS = {
     "float": "double",
 }
 _SCALARS |= {name: name for name in _BUILT_IN}
+_NEED_GIL = {"between", "numpy", "write"}  # an array's methods that are no kernels
 _OBJECTS = {"bytes", "dict", "list", "str", "tuple"}
 # What a function returns to say that it has raised. With a `?`, the caller checks that it has.
-_FAILED = {"int": "-1", "bint": "-1", "long": "? -9223372036854775807L", "double": "? -1"}
+_FAILED = {"void": "-1", "int": "-1", "bint": "-1", "long": "? -9223372036854775807L", "double": "? -1"}
 _FAILED["Wide"] = _FAILED["long"]
 
 
@@ -102,7 +104,28 @@ def translate(name: str) -> str:
                 parts.append(writer.spelt(node))
             elif _is_record(node):
                 parts.append(f"from {module.name} import {node.name}")
-    return "\n".join(parts) + "\n"
+    return _with_guards("\n".join(parts) + "\n")
+
+
+def _with_guards(text: str) -> str:
+    """Give each kernel that other code calls a twin, which turns its failure into an exception."""
+
+    def twin(kernel: re.Match[str]) -> str:
+        margin, result, name, parameters = kernel.groups()
+        if f"guarded_{name}(" not in text:
+            return kernel[0]
+        arguments = [each.split()[-1] for each in parameters.split(",")]
+        call = f"self.{name}({', '.join(arguments[1:])})" if margin else f"{name}({', '.join(arguments)})"
+        lines = [
+            f"cdef {result} guarded_{name}({parameters}) except {_FAILED.get(result, 'NULL')} nogil:",
+            "    if has_failed():",
+            "        raise_failure()",
+            f"    {call}" if result == "void" else f"    return {call}",
+        ]
+        head = indent("\n".join(lines).replace("cdef void", "cdef int"), margin)
+        return f"{head}\n{kernel[0]}"
+
+    return re.sub(r"(?m)^( *)cdef inline (\S+) (\w+)\((.*)\) noexcept nogil:", twin, text)
 
 
 class _Writer(ast.NodeTransformer):
@@ -110,6 +133,9 @@ class _Writer(ast.NodeTransformer):
         self.constants: dict[str, int] = {}
         self.compiled = {node.name for node in nodes if _marked(node)}
         self._records = {node.name: node for node in nodes if _is_record(node)}
+        self._kernels = {
+            each.name for node in nodes for each in ast.walk(node) if _marked(each) == "kernel"
+        }
         self._arrays: set[str] = set()  # the function's variables that hold an Array or Bytes
         self._array_attributes = {
             each.target.id
@@ -121,7 +147,7 @@ class _Writer(ast.NodeTransformer):
 
     def declarations(self) -> list[str]:
         template, parts = (_HERE / "array.pxi").read_text(), []
-        plain = {"value": "long", "failed": _FAILED["long"], "read": "[0]", "stored": ""}
+        plain = {"value": "long", "read": "[0]", "stored": ""}
         parts.append(template.format(array="Array_int", item="long", **plain))
         parts.append(template.format(array="Bytes", item="unsigned char", **plain))
         for name, node in self._records.items():
@@ -129,7 +155,7 @@ class _Writer(ast.NodeTransformer):
             parts.append(f"cdef packed struct {name}_t:\n    " + "\n    ".join(fields))
             parts.append(f"ctypedef {name}_t* {name}_p")
             kinds = {"array": f"Array_{name}", "item": f"{name}_t", "value": f"{name}_p"}
-            parts.append(template.format(**kinds, failed="NULL", read="", stored="[0]"))
+            parts.append(template.format(**kinds, read="", stored="[0]"))
         return parts
 
     def _field(self, node: ast.AnnAssign) -> str:
@@ -163,7 +189,8 @@ class _Writer(ast.NodeTransformer):
 
     def _function(self, node: ast.FunctionDef) -> str:
         self._arrays = {each.arg for each in node.args.args if _is_array(each.annotation)}
-        self._returns_nothing = bool(_marked(node)) and ast.unparse(node.returns) == "None"
+        self._guard = "" if _marked(node) == "kernel" else "guarded_"
+        self._returns_nothing = _marked(node) == "compiled" and ast.unparse(node.returns) == "None"
         defaults = [f"={ast.unparse(each)}" for each in node.args.defaults]
         defaults = [""] * (len(node.args.args) - len(defaults)) + defaults
         parameters = ", ".join(
@@ -171,11 +198,14 @@ class _Writer(ast.NodeTransformer):
             for each, default in zip(node.args.args, defaults, strict=True)
         )
         head = f"def {node.name}({parameters})"
-        if mark := _marked(node):
+        if _marked(node) == "kernel":
+            result = "void" if ast.unparse(node.returns) == "None" else self._type(node.returns)
+            head = f"cdef inline {result} {node.name}({parameters}) noexcept nogil"
+        elif _marked(node):
             result = "int" if self._returns_nothing else self._type(node.returns)
             failed = "NULL" if result.endswith("_p") else _FAILED.get(result)
             head = f"cdef inline {result} {node.name}({parameters})"
-            head += (f" except {failed}" if failed else "") + (" nogil" if mark == "kernel" else "")
+            head += f" except {failed}" if failed else ""
         body = [ast.unparse(ast.fix_missing_locations(self.visit(deepcopy(s)))) for s in node.body]
         flags = [f"cdef bint {name}" for name in _flags(node)]  # Cython would make them objects
         return f"{head}:\n" + indent("\n".join([*flags, *body]), "    ")
@@ -186,7 +216,8 @@ class _Writer(ast.NodeTransformer):
         return isinstance(node, ast.Name) and node.id in self._arrays
 
     def _method(self, array: ast.expr, name: str, *arguments: ast.expr) -> ast.Call:
-        return ast.Call(ast.Attribute(array, name), [self.visit(each) for each in arguments], [])
+        method = ast.Attribute(array, self._guard + name)
+        return ast.Call(method, [self.visit(each) for each in arguments], [])
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.expr:
         value = self.constants.get(ast.unparse(node))
@@ -213,7 +244,7 @@ class _Writer(ast.NodeTransformer):
         if isinstance(node.target, ast.Subscript) and self._holds_array(node.target.value):
             value = ast.BinOp(deepcopy(node.target), node.op, node.value)
             return self.visit(ast.Assign([node.target], value))
-        return self.generic_visit(node)
+        return self.visit_BinOp(node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         kind = self._type(node.annotation)
@@ -231,8 +262,22 @@ class _Writer(ast.NodeTransformer):
                 node = ast.Call(ast.Name(f"Array_{kind}"), [ast.Name(dtype), *items], [])
             case ast.Call(ast.Name("Bytes")):
                 node.args.insert(0, ast.Name("_numpy.dtype('u1')"))
+            case ast.Call(ast.Name(name)) if name in self._kernels:
+                node.func.id = self._guard + name
+            case ast.Call(ast.Attribute(ast.Name("self"), name)) if name in self._kernels:
+                node.func.attr = self._guard + name
+            case ast.Call(ast.Attribute(array, name)) if self._holds_array(array):
+                node.func.attr = name if name in _NEED_GIL else self._guard + name
             case ast.Call(ast.Name("gil_released")):
                 return ast.Name("nogil")
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp | ast.AugAssign) -> ast.AST:
+        side = "right" if isinstance(node, ast.BinOp) else "value"
+        divisor = getattr(node, side)
+        is_fixed = isinstance(divisor, ast.Constant) or ast.unparse(divisor) in self.constants
+        if isinstance(node.op, ast.FloorDiv | ast.Mod) and not is_fixed and not self._guard:
+            setattr(node, side, ast.Call(ast.Name("nonzero"), [divisor], []))
         return self.generic_visit(node)
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:

@@ -122,6 +122,10 @@ class Array(Generic[T]):
         """Whether two records agree in every field."""
         return vars(self[place]) == vars(other[other_place])
 
+    def between(self, start: int, stop: int) -> bytes:
+        """The bytes that some items are stored in."""
+        return self.numpy()[start:stop].tobytes()
+
     def numpy(self) -> NDArray[Any]:
         """The items, which must not be changed through this array any more."""
         if issubclass(self._kind, Record):
@@ -134,9 +138,6 @@ class Bytes(Array[int]):
 
     def __init__(self, items: Any = None) -> None:
         super().__init__(bytes, items)  # type: ignore[arg-type]
-
-    def between(self, start: int, stop: int) -> bytes:
-        return bytes(self[place] for place in range(start, stop))
 
     def write(self, content: bytes) -> None:
         self._items += content

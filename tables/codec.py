@@ -47,10 +47,7 @@ def pack(records: Transposed, texts: TextNumbers) -> tuple[Any, ...]:
     numbers = Array(int, np.ascontiguousarray(records.numbers))
     content = Bytes()
     with gil_released():
-        for field in range(len(numbers) // max(rows, 1)):
-            for first in range(field * rows, (field + 1) * rows, _BLOCK_ROWS):
-                _pack_block(numbers, first, min(first + _BLOCK_ROWS, (field + 1) * rows), content)
-        content.append_number(0, 8)  # so that eight bytes can be read at any number
+        _pack_fields(numbers, rows, content)
     used = np.flatnonzero(np.bincount(records.numbers[_text_fields(records.dtype)].ravel()))
     spelt = {number: texts.texts[number] for number in used.tolist()}
     return rows, len(records.numbers), spelt, content.between(0, len(content))
@@ -67,13 +64,9 @@ def unpack(packed: tuple[Any, ...], dtype: np.dtype[np.void], texts: TextNumbers
     if width < 1 or not 0 <= rows <= len(content) // (9 * width) * _BLOCK_ROWS:
         raise MeterstreamError(_DAMAGED)
     numbers = Array(int, np.empty(rows * dtype.itemsize // 8, np.int64))
-    place = 0
     try:
         with gil_released():
-            for field in range(width):
-                for first in range(field * rows, (field + 1) * rows, _BLOCK_ROWS):
-                    stop = min(first + _BLOCK_ROWS, (field + 1) * rows)
-                    place = _unpack_block(content, place, numbers, first, stop)
+            place = _unpack_fields(content, width, rows, numbers)
     except IndexError:
         raise MeterstreamError(_DAMAGED) from None
     if place + 8 != len(content):
@@ -90,6 +83,26 @@ def unpack(packed: tuple[Any, ...], dtype: np.dtype[np.void], texts: TextNumbers
 
 def _text_fields(dtype: Any) -> list[int]:
     return [dtype.fields[name][1] // 8 for name in _TEXT_FIELDS if name in dtype.fields]
+
+
+@kernel
+def _pack_fields(numbers: Array[int], rows: int, content: Bytes) -> None:
+    first = 0
+    while first < len(numbers):
+        stop = min(first + _BLOCK_ROWS, (first // rows + 1) * rows)
+        _pack_block(numbers, first, stop, content)
+        first = stop
+    content.append_number(0, 8)  # so that eight bytes can be read at any number
+
+
+@kernel
+def _unpack_fields(content: Bytes, width: int, rows: int, numbers: Array[int]) -> int:
+    """Return where the last block ends."""
+    first = place = 0
+    while first < width * rows:
+        stop = min(first + _BLOCK_ROWS, (first // rows + 1) * rows)
+        place, first = _unpack_block(content, place, numbers, first, stop), stop
+    return place
 
 
 @kernel

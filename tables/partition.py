@@ -43,7 +43,7 @@ class PartitionState:
         self._tables, self._windows = tables, tables[Role.WINDOWS_CHANGELOG]
         last_index = tables[Role.LAST_INDEX_CHANGELOG]
         self.head = stored_head(self._windows) or Head(
-            status=blank, bucket_size=256 if calendar.window == "month" else 2048
+            status=blank, bucket_size=250 if calendar.window == "month" else 2000
         )
         self.texts, bucket_size = TextNumbers(), self.head.bucket_size
         self.series, self.facts = SeriesStore(self._windows, bucket_size), FactStore(last_index)

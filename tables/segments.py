@@ -78,8 +78,8 @@ class Segments:
                     loaded = sum(map(len, parts))
         if not parts:
             return count, Reading.none()
-        readings = Transposed.joined(parts)
-        return count, readings.records(order_by(readings["series"]))
+        order = order_by(np.concatenate([part["series"] for part in parts]))
+        return count, Transposed.as_records(parts).take(order)
 
     def expire(self, bucket: int, until_ms: int) -> None:
         for _, values in self._filing.cuts(bucket, BEGINNING_MS, until_ms):

@@ -14,7 +14,6 @@ from meterstream.metering.native import (
     Bytes,
     Numbers,
     Record,
-    Wide,
     compiled,
     gil_released,
     kernel,
@@ -25,6 +24,7 @@ _BATCH_BYTES = 700_000
 _RECORD_OVERHEAD_BYTES = 40
 NO_BYTES = -1
 _DAMAGED = -2
+_ALL_BUT_SIGN = 2**63 - 1
 
 
 class Value(Record):
@@ -46,14 +46,13 @@ class Cursor(Record):
 
 @kernel
 def _read_varint(body: Bytes, cursor: Cursor) -> int:
-    bits, shift = Wide(0), 0
-    while cursor.place < cursor.end and shift < 64:
-        byte = body[cursor.place]
-        cursor.place += 1
-        bits |= Wide(byte & 127) << shift
+    bits = 0
+    for place in range(cursor.place, min(cursor.end, cursor.place + 10)):
+        byte = body[place]
+        bits |= (byte & 127) << 7 * (place - cursor.place)
         if byte < 128:
-            return int((bits >> 1) ^ -(bits & 1))
-        shift += 7
+            cursor.place = place + 1
+            return (bits >> 1 & _ALL_BUT_SIGN) ^ -(bits & 1)
     cursor.place = cursor.end + 1  # so that no length fits any more
     return _DAMAGED
 
@@ -173,39 +172,59 @@ def header_bytes(headers: list[tuple[str, bytes]]) -> bytes:
     return spelt.between(0, len(spelt))
 
 
+@compiled
+class _Writer:
+    _keys: Bytes
+    _values: Bytes
+    _key_lengths: Array[int]
+    _value_lengths: Array[int]
+    _times_ms: Array[int]
+    _headers: Bytes
+    _key_start: int
+    _value_start: int
+
+    def __init__(self, keys: Strings, values: Strings, times_ms: Numbers, headers: bytes) -> None:
+        self._keys, self._key_lengths = Bytes(keys.content), Array(int, keys.lengths)
+        self._values, self._value_lengths = Bytes(values.content), Array(int, values.lengths)
+        self._times_ms, self._headers = Array(int, times_ms), Bytes(headers)
+        self._key_start = self._value_start = 0
+
+    def write(self, body: Bytes, first: int) -> int:
+        """Write the next records until the batch is full, and return where they end."""
+        with gil_released():
+            end = self._fill(body, first)
+        return end
+
+    @kernel
+    def _fill(self, body: Bytes, first: int) -> int:
+        for number in range(first, len(self._times_ms)):
+            key_length, value_length = self._key_lengths[number], self._value_lengths[number]
+            size = max(key_length, 0) + max(value_length, 0) + len(self._headers)
+            if number > first and len(body) + size + _RECORD_OVERHEAD_BYTES > _BATCH_BYTES:
+                return number
+            delta_ms = self._times_ms[number] - self._times_ms[first]
+            size += 1 + _varint_size(delta_ms) + _varint_size(number - first)
+            _write_varint(body, size + _varint_size(key_length) + _varint_size(value_length))
+            body.append(0)
+            _write_varint(body, delta_ms)
+            _write_varint(body, number - first)
+            self._key_start = _write_string(body, self._keys, self._key_start, key_length)
+            self._value_start = _write_string(body, self._values, self._value_start, value_length)
+            body.extend(self._headers, 0, len(self._headers))
+        return len(self._times_ms)
+
+
 def bodies(keys: Strings, values: Strings, timestamps_ms: Numbers, headers: bytes) -> list[Body]:
     """Records, cut into as few batches as will fit. All have the same `header_bytes`."""
-    key_bytes = Bytes(keys.content)
-    value_bytes = Bytes(values.content)
-    key_lengths = Array(int, keys.lengths)
-    value_lengths = Array(int, values.lengths)
-    times_ms = Array(int, timestamps_ms)
-    ending = Bytes(headers)
-    body = Bytes()
-    found = []
-    number = key_start = value_start = 0
-    while number < len(times_ms):
-        first = number
-        body.resize(0)
-        with gil_released():
-            while number < len(times_ms):
-                key_length, value_length = key_lengths[number], value_lengths[number]
-                size = max(key_length, 0) + max(value_length, 0) + len(ending)
-                if number > first and len(body) + size + _RECORD_OVERHEAD_BYTES > _BATCH_BYTES:
-                    break
-                delta_ms = times_ms[number] - times_ms[first]
-                size += 1 + _varint_size(delta_ms) + _varint_size(number - first)
-                _write_varint(body, size + _varint_size(key_length) + _varint_size(value_length))
-                body.append(0)
-                _write_varint(body, delta_ms)
-                _write_varint(body, number - first)
-                key_start = _write_string(body, key_bytes, key_start, key_length)
-                value_start = _write_string(body, value_bytes, value_start, value_length)
-                body.extend(ending, 0, len(ending))
-                number += 1
+    writer, found = _Writer(keys, values, timestamps_ms, headers), []
+    first = 0
+    while first < len(timestamps_ms):
+        body = Bytes()
+        end = writer.write(body, first)
         compressed = bytes(cramjam.zstd.compress(body.numpy().data, level=1))
-        last_ms = timestamps_ms[first:number].max().item()
-        found.append(Body(number - first, times_ms[first], last_ms, compressed))
+        times_ms = timestamps_ms[first:end]
+        found.append(Body(end - first, times_ms[0].item(), times_ms.max().item(), compressed))
+        first = end
     return found
 
 
@@ -219,16 +238,16 @@ def _write_string(body: Bytes, content: Bytes, start: int, length: int) -> int:
 
 @kernel
 def _write_varint(body: Bytes, number: int) -> None:
-    bits = (Wide(number) << 1) ^ (number >> 63)
-    while bits >= 128:
-        body.append(int(bits) & 127 | 128)
-        bits >>= 7
-    body.append(int(bits))
+    bits = (number << 1) ^ (number >> 63)
+    while bits & -128:
+        body.append(bits & 127 | 128)
+        bits = (bits >> 1 & _ALL_BUT_SIGN) >> 6
+    body.append(bits)
 
 
 @kernel
 def _varint_size(number: int) -> int:
-    bits, size = (Wide(number) << 1) ^ (number >> 63), 1
-    while bits >= 128:
-        bits, size = bits >> 7, size + 1
+    bits, size = (number << 1) ^ (number >> 63), 1
+    while bits & -128:
+        bits, size = (bits >> 1 & _ALL_BUT_SIGN) >> 6, size + 1
     return size

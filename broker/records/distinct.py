@@ -1,4 +1,4 @@
-"""Numbers distinct byte strings, as a dict would, but without the GIL or an object for each."""
+"""Numbers distinct keys, as a dict would, but without the GIL or an object for each."""
 
 import secrets
 
@@ -11,49 +11,60 @@ _ONE = 1
 
 @compiled
 class Distinct:
-    """A string is given as a stretch of `text`, which must go on for eight bytes after it."""
+    """A key is some byte strings. Give each to `spell`, and then call `number` or `find`."""
 
-    _content: Bytes
+    # Keys lie end to end, the one in hand last. Each string is its length and its bytes, by eights.
+    _words: Array[int]
     _ends: Array[int]
     _hashes: Array[int]
-    _slots: Array[int]  # each string's number plus 1, at or after its hash. Over half are 0
+    _slots: Array[int]  # each key's number plus 1, at or after its hash. Over half are 0
     _seed: int
 
     def __init__(self) -> None:
-        self._content, self._ends, self._hashes = Bytes(), Array(int), Array(int)
+        self._words, self._ends, self._hashes = Array(int), Array(int), Array(int)
         self._slots, self._seed = Array(int), secrets.randbits(62)
-        self._content.resize(8)
         self._ends.append(0)
         self._slots.resize(64)
 
     def count(self) -> int:
         return len(self._hashes)
 
-    def strings(self) -> list[bytes]:
-        return [self.string(number) for number in range(len(self._hashes))]
+    def strings(self, number: int) -> list[bytes]:
+        found, place = [], self._ends[number]
+        while place < self._ends[number + 1]:
+            length, start = self._words[place], place + 1
+            place = start + (length + 7) // 8
+            found.append(self._words.between(start, place)[:length])
+        return found
 
-    def string(self, number: int) -> bytes:
-        return self._content.between(self._ends[number], self._ends[number + 1])
-
-    def add(self, string: bytes) -> int:
-        return self.number(Bytes(string + bytes(8)), 0, len(string))
+    def add(self, strings: list[bytes]) -> int:
+        for string in strings:
+            self.spell(Bytes(string + bytes(8)), 0, len(string))
+        return self.number()
 
     @kernel
-    def find(self, text: Bytes, start: int, length: int) -> int:
-        """The string's number, or ABSENT."""
-        return self._slots[self._slot(self._hash(text, start, length), text, start, length)] - 1
+    def spell(self, text: Bytes, start: int, length: int) -> None:
+        """`text` must go on for eight bytes after the string."""
+        self._words.append(length)
+        for done in range(0, length, 8):
+            self._words.append(first_bytes(text, start + done, length - done))
 
     @kernel
-    def number(self, text: Bytes, start: int, length: int) -> int:
-        """A string that is new gets the next number, from 0."""
-        digest = self._hash(text, start, length)
-        slot = self._slot(digest, text, start, length)
+    def find(self) -> int:
+        """The key's number, or ABSENT."""
+        number = self._slots[self._slot(self._hash())] - 1
+        self._words.resize(self._ends[len(self._hashes)])
+        return number
+
+    @kernel
+    def number(self) -> int:
+        """A key that is new gets the next number, from 0."""
+        digest = self._hash()
+        slot = self._slot(digest)
         if self._slots[slot]:
+            self._words.resize(self._ends[len(self._hashes)])
             return self._slots[slot] - 1
-        self._content.resize(self._ends[len(self._hashes)])
-        self._content.extend(text, start, start + length)
-        self._ends.append(len(self._content))
-        self._content.append_number(0, 8)
+        self._ends.append(len(self._words))
         self._hashes.append(digest)
         self._slots[slot] = len(self._hashes)
         if 2 * len(self._hashes) >= len(self._slots):
@@ -61,29 +72,27 @@ class Distinct:
         return len(self._hashes) - 1
 
     @kernel
-    def _hash(self, text: Bytes, start: int, length: int) -> int:
-        digest = self._seed + length
-        for place in range(0, length, 8):
-            digest = (digest ^ _word(text, start + place, length - place)) * _MIXER
-            digest ^= digest >> 32
-        return digest * _MIXER >> 24
+    def _hash(self) -> int:
+        digest = self._seed
+        for place in range(self._ends[len(self._hashes)], len(self._words)):
+            digest = (digest ^ digest >> 32 ^ self._words[place]) * _MIXER
+        return (digest ^ digest >> 32) * _MIXER >> 32
 
     @kernel
-    def _slot(self, digest: int, text: Bytes, start: int, length: int) -> int:
-        """The slot that holds the string, or else the free one where it belongs."""
+    def _slot(self, digest: int) -> int:
+        """The slot that holds the key in hand, or else the free one where it belongs."""
         slot = digest & len(self._slots) - 1
-        while self._slots[slot] and not self._equals(self._slots[slot] - 1, text, start, length):
+        while self._slots[slot] and not self._is_in_hand(self._slots[slot] - 1):
             slot = slot + 1 & len(self._slots) - 1
         return slot
 
     @kernel
-    def _equals(self, number: int, text: Bytes, start: int, length: int) -> bool:
-        own = self._ends[number]
-        if self._ends[number + 1] - own != length:
+    def _is_in_hand(self, number: int) -> bool:
+        known, start = self._ends[number], self._ends[len(self._hashes)]
+        if self._ends[number + 1] - known != len(self._words) - start:
             return False
-        for place in range(0, length, 8):
-            left = length - place
-            if _word(self._content, own + place, left) != _word(text, start + place, left):
+        for place in range(len(self._words) - start):
+            if self._words[known + place] != self._words[start + place]:
                 return False
         return True
 
@@ -100,6 +109,6 @@ class Distinct:
 
 
 @kernel
-def _word(text: Bytes, place: int, left: int) -> int:
-    """Eight bytes as a number, or as many as are left."""
-    return text.eight_at(place) if left >= 8 else text.eight_at(place) & (_ONE << 8 * left) - 1
+def first_bytes(text: Bytes, start: int, length: int) -> int:
+    """Up to eight bytes of a string, as a number."""
+    return text.eight_at(start) & (-1 if length >= 8 else (_ONE << 8 * length) - 1)

@@ -94,14 +94,20 @@ class JsonRows:
         content = Bytes()
         lengths = Array(int)
         with gil_released():
-            for row in range(start, min(stop, self._height)):
-                first = len(content)
-                for number in range(len(chosen)):
-                    self._spell_field(self._fields[chosen[number]], row, content)
-                content[first] = _OPEN  # in place of the first field's comma
-                content.extend(last_piece, 0, len(last_piece))
-                lengths.append(len(content) - first)
+            self._spell_rows(chosen, start, stop, last_piece, content, lengths)
         return Strings(content.numpy(), lengths.numpy())
+
+    @kernel
+    def _spell_rows(
+        self, chosen: Array[int], start: int, stop: int, ending: Bytes, content: Bytes, lengths: Array[int]
+    ) -> None:
+        for row in range(start, min(stop, self._height)):
+            first = len(content)
+            for number in range(len(chosen)):
+                self._spell_field(self._fields[chosen[number]], row, content)
+            content[first] = _OPEN  # in place of the first field's comma
+            content.extend(ending, 0, len(ending))
+            lengths.append(len(content) - first)
 
     @kernel
     def _spell_field(self, field: Field, row: int, content: Bytes) -> None:

@@ -4,6 +4,7 @@ yyjson parses the JSON, and `ReadingRecord` says what each field may hold. A rec
 plainly fit is put to msgspec, which has the last word on whether it is a reading.
 """
 
+import struct
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -14,10 +15,9 @@ from aiokafka.errors import CorruptRecordException
 
 from meterstream.broker.fetched import PackedBatch
 from meterstream.broker.records.batches import Cursor, Value, find_values
-from meterstream.broker.records.distinct import ABSENT, Distinct
+from meterstream.broker.records.distinct import ABSENT, Distinct, first_bytes
 from meterstream.broker.records.yyjson import read_members
 from meterstream.broker.source_records import RECORD_LIMIT_BYTES, ReadingRecord, plain_reading
-from meterstream.metering.amounts import MICRO
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
 from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.native import (
@@ -33,7 +33,7 @@ from meterstream.metering.native import (
 # msgspec refuses a record that is nested about a thousand deep, or a number beyond a float.
 _MOST_VALUES = 500
 _LONGEST_NUMBER = 100
-_SEPARATOR = 0xFF  # between the parts of a name. UTF-8 never has this byte
+_FIELDS = 13  # of `ReadingRecord`
 _ZERO = ord("0")
 _POINT = ord(".")
 _FIRST_OF_REMOVED = ord("r")
@@ -63,6 +63,9 @@ class Member(Record):
 class Rule(Record):
     """What a field of `ReadingRecord` may hold."""
 
+    name_length: int
+    name_head: int  # its first eight bytes
+    name_tail: int  # and the rest
     kinds: int  # a bit for each Kind
     shortest: int
     longest: int
@@ -116,9 +119,8 @@ class Parser:
 
     others: list[int]  # the places of the records that are no well-formed readings
 
-    _fields: Distinct
     _rules: Array[Rule]
-    _literals: Distinct  # each after its field's place and its kind
+    _literals: Distinct  # each with its field's name
     _names: Distinct
     _texts: Distinct
     _times: Array[Times]
@@ -127,23 +129,28 @@ class Parser:
     _room: int
     _count: int
     _offsets: Array[int]
-    _values: Array[Value]
+    _values: Array[Value]  # of the batch in hand
+    _first_offset: int
+    _first_ms: int
+    _has_own_times: bool
     _cursor: Array[Cursor]
     _text: Bytes  # the record in hand
     _members: Array[Member]
-    _stated: Array[Member]  # in the order of `ReadingRecord`
+    _places: Array[int]  # for each field, the member that states it
+    _index_micro: int
     _memory: Bytes
-    _key: Bytes
+    _timestamp_ms: int
 
     def __init__(self) -> None:
-        self._fields, self._literals, self._names = Distinct(), Distinct(), Distinct()
-        self._rules, self._members, self._stated = Array(Rule), Array(Member), Array(Member)
-        self._text, self._memory, self._key = Bytes(), Bytes(), Bytes()
+        self._literals, self._names = Distinct(), Distinct()
+        self._rules, self._members, self._places = Array(Rule), Array(Member), Array(int)
+        self._places.resize(_FIELDS)
+        self._text, self._memory = Bytes(), Bytes()
         self._values, self._cursor = Array(Value), Array(Cursor)
         self._cursor.resize(1)
         described: Any = msgspec.inspect.type_info(ReadingRecord)
         for field in described.fields:
-            self._add_rule(self._fields.add(field.name.encode()), field)
+            self._add_rule(field)
 
     def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Numbers]:
         """The readings, and every record's offset. A batch is packed, or a list of records."""
@@ -161,20 +168,20 @@ class Parser:
                     if not self._take(
                         Bytes(content), 0, len(content), record.offset, record.timestamp
                     ):
-                        self._reconsider(content, record.offset, record.timestamp)
+                        self._reconsider(content)
         numbers, offsets = self._readings.numpy().reshape(width, -1), self._offsets.numpy()
         self._readings, self._offsets = Array(int), Array(int)
         return Transposed(Reading.dtype, numbers[:, : self._count]), offsets
 
     def name(self, number: int) -> list[str]:
         """A meter, a register, a unit and a region. One that is not stated is empty."""
-        return [part.decode() for part in self._names.string(number).split(b"\xff")]
+        return [part.decode() for part in self._names.strings(number)]
 
     def names(self) -> int:
         return self._names.count()
 
     def texts(self) -> list[str | None]:
-        return [None, *(text.decode() for text in self._texts.strings())]
+        return [None, *[self._texts.strings(n)[0].decode() for n in range(self._texts.count())]]
 
     def times(self) -> Any:
         return self._times.numpy()
@@ -184,8 +191,11 @@ class Parser:
         return self._odd_indexes.numpy().reshape(-1, 2)
 
     @compiled
-    def _add_rule(self, place: int, field: Any) -> None:
+    def _add_rule(self, field: Any) -> None:
         rule, inspect = self._rules.add(), msgspec.inspect
+        name = field.name.encode()
+        rule.name_length = len(name)
+        rule.name_head, rule.name_tail = struct.unpack("<qq", name.ljust(16, b"\0"))
         kinds = {inspect.FloatType: Kind.NUMBER, inspect.NoneType: Kind.NONE}
         kinds |= {inspect.BoolType: Kind.BOOLEAN, inspect.StrType: Kind.TEXT}
         for option in getattr(field.type, "types", [field.type]):
@@ -197,7 +207,7 @@ class Parser:
                 for value in option.values:
                     kind = Kind.TEXT if isinstance(value, str) else Kind.NUMBER
                     rule.kinds |= 1 << kind
-                    self._literals.add(bytes([place, kind]) + str(value).encode())
+                    self._literals.add([name, str(value).encode()])
             else:
                 rule.kinds |= 1 << kinds[type(option)]
 
@@ -206,62 +216,83 @@ class Parser:
         body = Bytes(batch.body())
         if not find_values(body, len(batch), self._cursor[0], self._values):
             raise CorruptRecordException(f"the batch at offset {batch.first_offset} is damaged")
-        first_offset: int = batch.first_offset
-        first_ms: int = batch.first_timestamp_ms
-        has_own_times: bool = batch.has_own_timestamps
-        number = offset = timestamp_ms = 0
-        while number < len(self._values):
-            is_taken = True
+        self._first_offset, self._first_ms = batch.first_offset, batch.first_timestamp_ms
+        self._has_own_times, number = batch.has_own_timestamps, 0
+        while True:
             with gil_released():
-                while is_taken and number < len(self._values):
-                    value, number = self._values[number], number + 1
-                    offset = first_offset + value.offset_delta
-                    timestamp_ms = (
-                        first_ms + value.timestamp_delta_ms if has_own_times else first_ms
-                    )
-                    is_taken = self._take(body, value.start, value.length, offset, timestamp_ms) > 0
-            if not is_taken:
-                self._reconsider(
-                    body.between(value.start, value.start + value.length), offset, timestamp_ms
-                )
+                number = self._take_from(body, number)
+            if number == len(self._values):
+                return
+            value, number = self._values[number], number + 1
+            self._reconsider(body.between(value.start, value.start + value.length))
+
+    @kernel
+    def _take_from(self, body: Bytes, first: int) -> int:
+        """Return the first record that is not plainly a reading, or else the count."""
+        for number in range(first, len(self._values)):
+            value = self._values[number]
+            timestamp_ms = self._first_ms + value.timestamp_delta_ms * self._has_own_times
+            offset = self._first_offset + value.offset_delta
+            if not self._take(body, value.start, value.length, offset, timestamp_ms):
+                return number
+        return len(self._values)
 
     @compiled
-    def _reconsider(self, content: bytes, offset: int, timestamp_ms: int) -> None:
+    def _reconsider(self, content: bytes) -> None:
         plain = plain_reading(content)
         if plain is None:
             self.others.append(len(self._offsets) - 1)
             return
         self._read(Bytes(plain), 0, len(plain))
-        assert len(self._members), "yyjson refuses what msgspec has written"
-        self._note_reading(offset, timestamp_ms)
+        assert len(self._members) > 1, "yyjson refuses what msgspec has written"
+        self._note_reading()
 
     @kernel
     def _take(self, body: Bytes, start: int, length: int, offset: int, timestamp_ms: int) -> bool:
         """Note a record that is plainly a reading."""
         self._offsets.append(offset)
+        self._timestamp_ms = timestamp_ms
         if length > RECORD_LIMIT_BYTES or not self._read(body, start, length):
             return False
-        self._note_reading(offset, timestamp_ms)
+        self._note_reading()
         return True
 
     @kernel
     def _read(self, body: Bytes, start: int, length: int) -> bool:
-        """Fill `_stated`, and return whether every field is as it should be."""
+        """Find the record's fields, and return whether every field is as it should be."""
         self._text.resize(0)
         self._text.extend(body, start, start + length)
         fits = 0 < read_members(self._text, self._members, self._memory) <= _MOST_VALUES
         self._text.append_number(0, 8)
-        self._stated.resize(0)
-        self._stated.resize(len(self._rules))
+        for field in range(_FIELDS):
+            self._places[field] = len(self._members)
         for number in range(len(self._members)):
-            member = self._members[number]
-            field = self._fields.find(self._text, member.name_start, member.name_length)
+            field = self._field_of(self._members[number])
             if field != ABSENT:
-                self._stated[field] = member
-                fits = fits and self._fits(field, member)
+                is_first = self._places[field] == len(self._members)
+                fits = fits and is_first and self._fits(field, self._members[number])
+                self._places[field] = number
+        self._members.add()  # it stands for every field that is absent
         for field in range(Stated.UNIT + 1):  # these are required
-            fits = fits and self._stated[field].kind != Kind.ABSENT
-        return fits
+            fits = fits and self._stated(field).kind != Kind.ABSENT
+        index = self._stated(Stated.INDEX)
+        self._index_micro = _plain_micro(self._text, index) if index.kind == Kind.NUMBER else -1
+        return fits and (self._index_micro >= 0 or _surely_fits_a_float(self._text, index))
+
+    @kernel
+    def _stated(self, field: int) -> Member:
+        return self._members[self._places[field]]
+
+    @kernel
+    def _field_of(self, member: Member) -> int:
+        head = first_bytes(self._text, member.name_start, member.name_length)
+        for field in range(_FIELDS):
+            rule = self._rules[field]
+            if rule.name_head == head and rule.name_length == member.name_length:
+                rest = member.name_length - 8
+                if rest <= 0 or rule.name_tail == first_bytes(self._text, member.name_start + 8, rest):
+                    return field
+        return ABSENT
 
     @kernel
     def _fits(self, field: int, member: Member) -> bool:
@@ -271,28 +302,25 @@ class Parser:
         if member.kind not in (Kind.TEXT, Kind.NUMBER):
             return True
         if rule.is_literal:
-            self._key.resize(0)
-            self._key.append_number(field + 256 * member.kind, 2)
-            self._key.extend(self._text, member.start, member.start + member.length)
-            self._key.append_number(0, 8)
-            return self._literals.find(self._key, 0, member.length + 2) != ABSENT
-        if member.kind == Kind.TEXT:  # a text with more bytes may still have few enough characters
-            return rule.shortest <= member.length <= rule.longest
-        return member.length <= _LONGEST_NUMBER and _exponent_length(self._text, member) <= 3
+            self._literals.spell(self._text, member.name_start, member.name_length)
+            self._literals.spell(self._text, member.start, member.length)
+            return self._literals.find() != ABSENT
+        # A text with more bytes may still have few enough characters.
+        return member.kind == Kind.NUMBER or rule.shortest <= member.length <= rule.longest
 
     @kernel
-    def _note_reading(self, offset: int, timestamp_ms: int) -> None:
+    def _note_reading(self) -> None:
+        offset = self._offsets[len(self._offsets) - 1]
         self._note(Noted.OFFSET, offset)
         self._note(Noted.SERIES, self._name())
-        self._note(Noted.AT_MS, self._time(timestamp_ms))
-        micro = _plain_micro(self._text, self._stated[Stated.INDEX])
-        if micro < 0:
+        self._note(Noted.AT_MS, self._time())
+        if self._index_micro < 0:
             self._odd_indexes.append(offset)
             self._odd_indexes.append(self._text_of(Stated.INDEX))
-        self._note(Noted.INDEX_MICRO, micro)
-        if self._stated[Stated.ESTIMATED].is_true:
+        self._note(Noted.INDEX_MICRO, self._index_micro)
+        if self._stated(Stated.ESTIMATED).is_true:
             self._note(Noted.ESTIMATED, 1)
-        event, origin = self._stated[Stated.EVENT], self._stated[Stated.ORIGIN]
+        event, origin = self._stated(Stated.EVENT), self._stated(Stated.ORIGIN)
         if event.kind == Kind.TEXT and event.length:
             is_removal = self._text[event.start] == _FIRST_OF_REMOVED
             self._note(Noted.EVENT, Event.REMOVED if is_removal else Event.INSTALLED)
@@ -307,16 +335,17 @@ class Parser:
 
     @kernel
     def _text_of(self, field: int) -> int:
-        member = self._stated[field]
+        member = self._stated(field)
         if member.kind not in (Kind.TEXT, Kind.NUMBER):
             return 0
-        return self._texts.number(self._text, member.start, member.length) + 1
+        self._texts.spell(self._text, member.start, member.length)
+        return self._texts.number() + 1
 
     @kernel
-    def _time(self, timestamp_ms: int) -> int:
+    def _time(self) -> int:
         times = self._times.add()
         times.at, times.period = self._text_of(Stated.AT), self._text_of(Stated.PERIOD)
-        times.received_at, times.timestamp_ms = self._text_of(Stated.RECEIVED_AT), timestamp_ms
+        times.received_at, times.timestamp_ms = self._text_of(Stated.RECEIVED_AT), self._timestamp_ms
         last = len(self._times) - 1
         if last and self._times.equal(last, self._times, last - 1):
             self._times.resize(last)
@@ -324,46 +353,44 @@ class Parser:
 
     @kernel
     def _name(self) -> int:
-        self._key.resize(0)
         self._add_to_name(Stated.METER)
         self._add_to_name(Stated.REGISTER)
         self._add_to_name(Stated.UNIT)
         self._add_to_name(Stated.REGION)
-        length = len(self._key) - 1
-        self._key.append_number(0, 8)
-        return self._names.number(self._key, 0, length)
+        return self._names.number()
 
     @kernel
     def _add_to_name(self, field: int) -> None:
-        member = self._stated[field]
-        for place in range(0, member.length if member.kind == Kind.TEXT else 0, 8):
-            word = self._text.eight_at(member.start + place)
-            self._key.append_number(word, min(8, member.length - place))
-        self._key.append(_SEPARATOR)
+        member = self._stated(field)
+        self._names.spell(self._text, member.start, member.length if member.kind == Kind.TEXT else 0)
 
 
 @kernel
-def _exponent_length(text: Bytes, number: Member) -> int:
-    """With its letter: 3 for 1e99, and 0 for 12.5."""
-    for place in range(number.length):
+def _surely_fits_a_float(text: Bytes, number: Member) -> bool:
+    """It is not very long, and has at most two characters after an `e`."""
+    for place in range(number.length - 3):
         if text[number.start + place] > _ZERO + 9:
-            return number.length - place
-    return 0
+            return False
+    return number.length <= _LONGEST_NUMBER
 
 
 @kernel
 def _plain_micro(text: Bytes, number: Member) -> int:
     """The millionths of a number such as 1234.5: up to 12 digits and 6 decimals. Otherwise -1."""
-    micro, scale, point = 0, MICRO, number.length
-    for place in range(number.length):
-        digit = text[number.start + place] - _ZERO
-        if digit + _ZERO == _POINT:
-            point = place
-        elif not 0 <= digit <= 9 or place >= (12 if place < point else point + 7):
-            return -1
+    micro, decimals = 0, -1
+    for place in range(number.start, number.start + number.length):
+        digit = text[place] - _ZERO
+        if 0 <= digit <= 9:
+            micro = 10 * micro + digit
+        elif digit == _POINT - _ZERO:
+            decimals = number.start + number.length - place - 1
         else:
-            micro, scale = 10 * micro + digit, scale // 10 if place > point else scale
-    return micro * scale
+            return -1
+    if decimals > 6 or number.length - decimals - 1 > 12:
+        return -1
+    for _ in range(6 - max(decimals, 0)):
+        micro *= 10
+    return micro
 
 
 @kernel

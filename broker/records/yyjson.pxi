@@ -27,7 +27,7 @@ cdef extern from * nogil:
     int unsafe_yyjson_get_type(yyjson_val*)
     bint unsafe_yyjson_is_true(yyjson_val*)
 
-cdef inline long read_members(Bytes text, Array_Member members, Bytes memory) except -1 nogil:
+cdef inline long read_members(Bytes text, Array_Member members, Bytes memory) noexcept nogil:
     cdef long length = text.size, number
     cdef int flags = YYJSON_READ_INSITU | YYJSON_READ_NUMBER_AS_RAW
     text.append_number(0, YYJSON_PADDING_SIZE)

@@ -19,7 +19,7 @@ from meterstream.metering.core.records import Alert, FactKind, Verdict
 from meterstream.metering.core.run import UNLIMITED, Cut, Known, Run, Work, outcome_of, reading_of
 from meterstream.metering.core.snapshot import Snapshots, State
 from meterstream.metering.core.validate import judge
-from meterstream.metering.core.witnesses import WITNESSES
+from meterstream.metering.core.witnesses import WITNESSES, list_actual_readings
 from meterstream.metering.native import Array, Numbers, Records, gil_released, kernel
 
 
@@ -75,6 +75,7 @@ def _advance_all(run: Run, series: Array[int], most_rows: int) -> None:
         outcome.series, outcome.reaches_back_ms = run.series, END_MS
         find_facts(run)
         line_up(run, run.state[0], first, end, pending)
+        list_actual_readings(run)
         _advance_series(run)
 
 

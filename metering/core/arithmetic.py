@@ -26,7 +26,9 @@ def speed(step_micro: int, span_ms: int) -> int:
 @kernel
 def covers(speed_micro_per_hour: int, span_ms: int) -> Wide:
     """The inverse of `speed`."""
-    return divide(Wide(speed_micro_per_hour) * max(span_ms, HOUR_MS), HOUR_MS)
+    if span_ms <= HOUR_MS:
+        return speed_micro_per_hour
+    return divide(Wide(speed_micro_per_hour) * span_ms, HOUR_MS)
 
 
 @kernel

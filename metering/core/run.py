@@ -46,6 +46,8 @@ class Entry(Record):
     on_new_register: bool
     starts_afresh: bool  # it follows a silence of over three years
     is_struck: bool  # a later reading has shown that the step to this one was false
+    actual_so_far: int  # how many of the entries up to this one are no estimates
+    last_witness: int  # the last entry that can speak of this one
     place: int  # in `readings`, or counted back from -1 in `pending`
 
 
@@ -86,6 +88,7 @@ class Run:
     order: Array[int]
     sorting: Array[int]
     entries: Array[Entry]
+    actual: Array[Witness]
     witnesses: Array[Witness]
     cuts: Array[Cut]
     state: Array[State]  # as it is, and as it was at the start
@@ -126,7 +129,7 @@ class Run:
         self.order, self.sorting = Array(int), Array(int)
         self.entries, self.witnesses, self.cuts = Array(Entry), Array(Witness), Array(Cut)
         self.state, self.rows, self.findings = Array(State), Array(Row), Array(Finding)
-        self.outcomes = Array(Outcome)
+        self.outcomes, self.actual = Array(Outcome), Array(Witness)
         self.new_states, self.new_pending = Array(State), Array(Reading)
         self.first_fact = self.end_fact = self.boundary = self.zone_change = 0
 

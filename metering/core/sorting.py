@@ -1,10 +1,8 @@
-"""Reorders records in linear time: by series or another small number, and by row or by field."""
+"""Groups records by series, or by any other small number, in linear time."""
 
 import numpy as np
 
 from meterstream.metering.native import Array, Numbers, Records, gil_released, kernel
-
-_BLOCK_ROWS = 64  # so many records stay in the processor's first cache
 
 
 def order_by(keys: Numbers) -> Numbers:
@@ -19,36 +17,6 @@ def order_by(keys: Numbers) -> Numbers:
 
 def by_series(records: Records) -> Records:
     return records.take(order_by(records["series"]))
-
-
-def gather_columns(records: Records, places: Numbers) -> Numbers:
-    """The records at some places, as a row of numbers for each of their fields."""
-    width: int = records.itemsize // 8
-    source = Array(int, records.view(np.int64))
-    order = Array(int, places)
-    found = np.empty((width, len(order)), np.int64)
-    target = Array(int, found)
-    with gil_released():
-        for first in range(0, len(order), _BLOCK_ROWS):
-            for field in range(width):
-                for row in range(first, min(first + _BLOCK_ROWS, len(order))):
-                    target[field * len(order) + row] = source[order[row] * width + field]
-    return target.numpy().reshape(found.shape)
-
-
-def gather_rows(fields: Numbers, places: Numbers) -> Numbers:
-    """The inverse of `gather_columns`, as one run of numbers."""
-    width: int = fields.shape[0]
-    height: int = fields.shape[1]
-    source = Array(int, fields)
-    order = Array(int, places)
-    target = Array(int, np.empty(width * len(order), np.int64))
-    with gil_released():
-        for first in range(0, len(order), _BLOCK_ROWS):
-            for field in range(width):
-                for row in range(first, min(first + _BLOCK_ROWS, len(order))):
-                    target[row * width + field] = source[field * height + order[row]]
-    return target.numpy()
 
 
 @kernel

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from meterstream.metering.core.sorting import gather_columns, gather_rows
 from meterstream.metering.native import Numbers, Records
 
 
@@ -18,7 +17,8 @@ class Transposed:
 
     @classmethod
     def of(cls, records: Records, places: Numbers) -> Self:
-        return cls(records.dtype, gather_columns(records, places))
+        rows = records.take(places).view(np.int64).reshape(-1, records.itemsize // 8)
+        return cls(records.dtype, rows.T.copy())
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
@@ -46,6 +46,12 @@ class Transposed:
     def compress(self, is_wanted: Any) -> Self:
         return self if is_wanted.all() else self.take(np.flatnonzero(is_wanted))
 
-    def records(self, places: Numbers | None = None) -> Records:
-        places = np.arange(len(self)) if places is None else places
-        return gather_rows(np.ascontiguousarray(self.numbers), places).view(self.dtype)
+    def records(self) -> Records:
+        return self.as_records([self])
+
+    @staticmethod
+    def as_records(parts: list["Transposed"]) -> Records:
+        """The records of all parts, which are at least one."""
+        rows = np.empty((sum(map(len, parts)), len(parts[0].numbers)), np.int64)
+        np.concatenate([part.numbers.T for part in parts], out=rows)
+        return rows.reshape(-1).view(parts[0].dtype)

@@ -11,18 +11,34 @@ WITNESSES = 12
 
 
 @kernel
-def call_witnesses(run: Run, number: int) -> None:
-    """Fill `witnesses` with an entry, and then the actual readings among the 12 after it."""
-    judged = run.entries[number]
-    run.witnesses.resize(1)
-    run.witnesses[0].at_ms, run.witnesses[0].index_micro = judged.at_ms, judged.index_micro
-    for later in range(number + 1, min(number + 1 + WITNESSES, len(run.entries))):
-        entry = run.entries[later]
-        if entry.on_new_register or entry.starts_afresh or entry.ruling == RulingCode.BASELINE:
-            break
-        if not entry.estimated and entry.at_ms > judged.at_ms:
-            witness = run.witnesses.add()
+def list_actual_readings(run: Run) -> None:
+    """Once a series is lined up: fill `actual`, of which each entry's witnesses are a stretch."""
+    run.actual.resize(0)
+    for number in range(len(run.entries)):
+        entry = run.entries[number]
+        if not entry.estimated:
+            witness = run.actual.add()
             witness.at_ms, witness.index_micro = entry.at_ms, entry.index_micro
+        entry.actual_so_far = len(run.actual)
+    last = len(run.entries) - 1
+    for number in range(len(run.entries) - 1, -1, -1):
+        entry = run.entries[number]
+        entry.last_witness = min(last, number + WITNESSES)
+        if entry.on_new_register or entry.starts_afresh or entry.ruling == RulingCode.BASELINE:
+            last = number - 1
+
+
+@kernel
+def call_witnesses(run: Run, number: int) -> None:
+    """Fill `witnesses` with an entry, and then the later actual readings among the next 12."""
+    judged = run.entries[number]
+    run.witnesses.resize(0)
+    first = run.witnesses.add()
+    first.at_ms, first.index_micro = judged.at_ms, judged.index_micro
+    start, stop = judged.actual_so_far, run.entries[judged.last_witness].actual_so_far
+    while start < stop and run.actual[start].at_ms == judged.at_ms:
+        start += 1
+    run.witnesses.extend(run.actual, start, stop)
 
 
 @kernel
