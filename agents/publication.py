@@ -2,20 +2,17 @@
 
 import msgspec
 import numpy as np
-import polars as pl
 
+from meterstream.agents.growth import growth_of
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Figures, Subtotal, TotalKey
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
-from meterstream.metering.columns import as_frame
 from meterstream.metering.core.records import Finding, Row, Table
 from meterstream.metering.core.revise import Revision
 from meterstream.metering.core.snapshot import join
-from meterstream.metering.derived.totals import totals_of
 from meterstream.metering.native import Records
 from meterstream.metering.outputs import FINDING_TABLES, Outputs
-from meterstream.metering.results import KEYS, QUALITIES, schemas
 from meterstream.metering.settings import Settings
 from meterstream.tables.partition import PartitionState
 
@@ -48,7 +45,7 @@ class Publication:
         self._outputs = Outputs(state.series.names, state.texts, settings.calendar)
         self._waiting: list[Revision] = []
         self._records: list[Outgoing] = []
-        self._growth: list[pl.DataFrame] = []
+        self._growth: dict[TotalKey, Figures] = {}
         self.rows = self._spelt_rows = 0
 
     def add(self, revision: Revision) -> None:
@@ -62,8 +59,7 @@ class Publication:
         """The rows' records, and the keys and values for `subtotals`."""
         self._spell()
         subtotals, is_bounded = {}, self._settings.retention is not None
-        for row in self._summed_growth().iter_rows() if self._growth else ():
-            total, growth = TotalKey(*row[:5]), Figures(*row[5:])
+        for total, growth in self._growth.items():
             if any(growth):
                 figures = self._state.grow_subtotal(total, growth)
                 # Compaction may drop a whole subtotal for a later one, but never a mere growth.
@@ -95,25 +91,16 @@ class Publication:
                 )
 
     def _grow(self, rows: Records, sign: int) -> None:
-        if len(rows):
-            schema = schemas(self._settings.calendar.timezone)["consumption"]
-            needed = {name: schema[name] for name in (*KEYS["totals"], "consumption", "quality")}
-            totals = totals_of(as_frame(self._outputs.consumption(rows), needed))
-            figures = pl.col("consumption", *QUALITIES).to_physical() * sign
-            self._growth.append(totals.select(pl.col(KEYS["totals"]).to_physical(), figures))
-            if len(self._growth) > 4:
-                self._growth = [self._summed_growth()]
-
-    def _summed_growth(self) -> pl.DataFrame:
-        if len(self._growth) == 1:
-            return self._growth[0]
-        return pl.concat(self._growth).group_by(KEYS["totals"]).sum()
+        for total, growth in growth_of(self._outputs.consumption(rows), sign) if len(rows) else ():
+            so_far = self._growth.get(total)
+            self._growth[total] = growth.plus(so_far) if so_far else growth
 
 
 def _withdrawn(old: Records, new: Records, key: tuple[str, ...]) -> Records:
     """Those of the old that nothing new takes the place of."""
     if not len(old) or not len(new):
         return old
-    was, now = (pl.DataFrame({name: some[name].copy() for name in key}) for some in (old, new))
-    places = was.with_row_index().join(now, on=key, how="anti", maintain_order="left")["index"]
-    return old.take(places.to_numpy().astype(np.int64))
+    new = new.compress(np.isin(new["series"], old["series"], kind="table"))
+    was, now = (zip(*(some[name].tolist() for name in key), strict=True) for some in (old, new))
+    replaced = set(now)
+    return old.compress([each not in replaced for each in was])

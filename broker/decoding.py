@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from meterstream.broker.fetched import Fetched, Record, record_at
+from meterstream.broker.records.dating import fill_dates
 from meterstream.broker.records.others import Others, place_prefix, quoted
 from meterstream.broker.records.parsing import Parser
-from meterstream.broker.times import read_instants
+from meterstream.broker.source_records import stated_time
 from meterstream.metering.amounts import micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.columns import Texts
@@ -18,7 +19,7 @@ from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Reason, conform
 from meterstream.metering.native import Numbers
 from meterstream.metering.numbering import TextNumbers
-from meterstream.metering.screening import as_rejected, index_problem, with_date_problems
+from meterstream.metering.screening import as_rejected, date_problems, index_problem, reason_texts
 from meterstream.metering.units import canonical
 from meterstream.metering.watermark import Tick
 
@@ -78,11 +79,11 @@ class Decoder:
     def sort_out(self, records: Sequence[Record]) -> Sorted:
         parser, others = self._parser, Others(self._partition, self._calendar)
         batches = records.batches if isinstance(records, Fetched) else [records]
-        readings, offsets = parser.parse(batches)
+        readings, times, offsets = parser.parse(batches)
         for place in parser.others:
             others.sort_out(records[place])
         facts, set_aside = others.checked_facts(), _NOTHING_SET_ASIDE
-        readings, timestamps_ms, refused = self._screened(readings, records)
+        readings, timestamps_ms, refused = self._screened(readings, times, records)
         if others.set_aside or len(refused):
             unparsed = pl.DataFrame(others.set_aside, LOGGED_REJECTED)
             set_aside = pl.concat([unparsed, refused]).sort("offset")
@@ -111,32 +112,34 @@ class Decoder:
         )
 
     def _screened(
-        self, readings: Transposed, records: Sequence[Record]
+        self, readings: Transposed, times: Transposed, records: Sequence[Record]
     ) -> tuple[Transposed, Numbers, pl.DataFrame]:
         """Fill in what the parser left as places, and take out the readings that cannot be used."""
         if not len(readings):
             return readings, np.zeros(0, np.int64), _NOTHING_SET_ASIDE
         self._note_new_names()
-        texts = pl.Series(self._parser.texts(), dtype=pl.String)
-        times, places = self._times(texts), readings["at_ms"].copy()
-        readings["at_ms"] = times["at_ms"].fill_null(0).to_numpy()[places]
-        readings["received_ms"] = times["received_ms"].fill_null(BEGINNING_MS).to_numpy()[places]
+        texts, timestamps_ms = self._parser.texts(), times["timestamp_ms"]
+        start_ms, unread = fill_dates(readings, times, texts, self._calendar)
+        problems = date_problems(
+            start_ms, readings["at_ms"], readings["received_ms"], timestamps_ms
+        )
         readings["region"] = regions = self._regions[readings["series"]]
         self._fill_origins(readings, texts)
-        is_bad = times["reason"].is_not_null().to_numpy()[places] | (regions < 0)
-        indexes = None
+        is_bad, indexes = (unread > 0) | (problems > 0) | (regions < 0), None
         if len(self._parser.odd_indexes()):
             indexes = self._exact_indexes(texts)
-            rows = readings["offset"].searchsorted(indexes["offset"].to_numpy())
+            odd = readings["offset"].searchsorted(indexes["offset"].to_numpy())
             micro = indexes["index_micro"].cast(pl.Int64, strict=False).fill_null(-1)
-            readings["index_micro"][rows] = micro.to_numpy()
-            is_bad[rows] |= indexes["problem"].is_not_null().to_numpy()
-        timestamps_ms = times["timestamp_ms"].to_numpy()[places]
+            readings["index_micro"][odd] = micro.to_numpy()
+            is_bad[odd] |= indexes["problem"].is_not_null().to_numpy()
         if not is_bad.any():
             return readings, timestamps_ms, _NOTHING_SET_ASIDE
-        times = times[places[is_bad]]
-        times = times.with_columns(at=texts.gather(times["at"]))
-        refused = self._refused(readings.compress(is_bad), times, indexes, records)
+        rows = self.frame(readings.compress(is_bad)).with_columns(
+            pl.col("at_ms").replace(BEGINNING_MS, None),
+            unread=reason_texts(unread[is_bad]),
+            reason=reason_texts(problems[is_bad]),
+        )
+        refused = self._refused(rows, indexes, records)
         return readings.compress(~is_bad), timestamps_ms[~is_bad], refused
 
     def _note_new_names(self) -> None:
@@ -147,68 +150,39 @@ class Decoder:
         if regions:
             self._regions = np.append(self._regions, regions)
 
-    def _times(self, texts: pl.Series) -> pl.DataFrame:
-        """The parser's times with their instants, and a `reason` where they cannot be used."""
-        stated = self._parser.times()
-        columns = {"timestamp_ms": pl.Series(stated["timestamp_ms"].copy())}
-        columns["period"] = texts.gather(stated["period"].copy())
-        for name, instant in (("at", "at_ms"), ("received_at", "received_ms")):
-            places, is_used = stated[name].copy(), np.zeros(len(texts), np.bool_)
-            is_used[places] = True
-            spelt, places = texts.filter(is_used), pl.Series((is_used.cumsum() - 1)[places])
-            instants_ms, reasons = read_instants(spelt, self._calendar)
-            unread = spelt.replace_strict(reasons, default=None, return_dtype=pl.String)
-            columns |= {
-                instant: instants_ms.gather(places),
-                f"{name}_unread": unread.gather(places),
-            }
-        times = pl.DataFrame(columns).with_columns(at=stated["at"].copy())
-        is_undated = (pl.col("at") == 0) & pl.col("period").is_null()
-        missing = pl.when(is_undated).then(pl.lit(Reason.MISSING_FIELD.value))
-        problem = pl.coalesce(missing, "at_unread", "received_at_unread")
-        dated = with_date_problems(times, self._calendar, pl.col("timestamp_ms"))
-        return dated.with_columns(unread=problem, reason=pl.coalesce(problem, "reason"))
-
-    def _fill_origins(self, readings: Transposed, texts: pl.Series) -> None:
+    def _fill_origins(self, readings: Transposed, texts: list[str | None]) -> None:
         """A reading that states no origin has its partition and offset for one."""
         places, numbers = readings["origin_prefix"], np.zeros(len(texts), np.int64)
         np.copyto(readings["origin_number"], readings["offset"], where=places == 0)
-        for place in np.flatnonzero(np.bincount(places)).tolist():
+        for place in np.flatnonzero(np.bincount(places)).tolist() if places.any() else [0]:
             numbers[place] = self._texts.number(
                 texts[place] if place else place_prefix(self._partition)
             )
         readings["origin_prefix"] = numbers[places]
 
-    def _exact_indexes(self, texts: pl.Series) -> pl.DataFrame:
+    def _exact_indexes(self, texts: list[str | None]) -> pl.DataFrame:
         offsets, places = self._parser.odd_indexes().T.copy()
-        micro = micro_from_text(pl.lit(texts.gather(places)))
+        micro = micro_from_text(pl.lit(Texts(places, texts).series()))
         return pl.select(offset=pl.Series(offsets), index_micro=micro, problem=index_problem(micro))
 
     def _refused(
-        self,
-        readings: Transposed,
-        times: pl.DataFrame,
-        indexes: pl.DataFrame | None,
-        records: Sequence[Record],
+        self, rows: pl.DataFrame, indexes: pl.DataFrame | None, records: Sequence[Record]
     ) -> pl.DataFrame:
-        rows = self.frame(readings).with_columns(
-            *times.select("at_ms", "at", "period", "unread", "reason"),
-            pl.col("index_micro").cast(pl.Int128),
-        )
+        rows = rows.cast({"index_micro": pl.Int128})
         if indexes is not None:
             rows = rows.update(indexes.drop("problem"), on="offset", include_nulls=True)
         is_blank = pl.when(pl.col("unit") == "").then(pl.lit(Reason.MISSING_FIELD.value))
         rows = rows.with_columns(
             reason=pl.coalesce(is_blank, "unread", index_problem(pl.col("index_micro")), "reason")
         )
-        stated_at = rows.select(pl.coalesce("at", "period").str.head(NAME_LIMIT)).to_series()
+        values = [record_at(records, offset).value or b"" for offset in rows["offset"]]
+        stated_at = pl.Series(map(stated_time, values), dtype=pl.String).str.head(NAME_LIMIT)
         lacks_field = pl.col("reason") == Reason.MISSING_FIELD.value
-        quotes = [quoted(record_at(records, offset).value) for offset in rows["offset"]]
         return as_rejected(rows, self._calendar).with_columns(
             at=pl.col("at").fill_null(stated_at),
             detail=pl.when(lacks_field).then(
                 pl.lit("a reading needs `unit`, and `at` or `period`")
             ),
-            record=pl.Series(quotes),
+            record=pl.Series(map(quoted, values)),
             offset=rows["offset"],
         )

@@ -1,5 +1,6 @@
 """What the agents tell each other, and readers, about how far the figures have come."""
 
+from operator import add
 from typing import Literal, NamedTuple, Self
 
 import msgspec
@@ -93,7 +94,7 @@ class Figures(NamedTuple):
     doubtful: int = 0
 
     def plus(self, other: "Figures") -> "Figures":
-        return Figures(*(a + b for a, b in zip(self, other, strict=True)))
+        return Figures(*map(add, self, other))
 
 
 class Subtotal(Struct, tag="subtotal", tag_field="record"):

@@ -135,6 +135,12 @@ def plain_reading(value: bytes) -> bytes | None:
         return None
 
 
+def stated_time(value: bytes) -> str | None:
+    """A well-formed reading's `at` or `period`, as it is spelt there."""
+    reading = _decode_reading(value)
+    return reading.period if reading.at is None else reading.at
+
+
 def meter_key(value: bytes) -> bytes:
     """The key for a usable record. The one that it came with may be too long to send again."""
     return msgspec.json.decode(_decode_spelt(value)["meter"], type=str).encode()

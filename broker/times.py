@@ -1,12 +1,14 @@
 """Times as records spell them."""
 
 from datetime import date, datetime
-from functools import partial
 
+import numpy as np
 import polars as pl
 
-from meterstream.metering.calendar import Calendar, epoch_ms
+from meterstream.metering.calendar import BEGINNING_MS, Calendar, epoch_ms
 from meterstream.metering.inputs import Reason
+from meterstream.metering.native import Numbers
+from meterstream.metering.screening import REASONS
 
 _FIRST_MS, _LAST_MS = -62_000_000_000_000, 253_402_300_799_999  # about the years 1 to 9999
 
@@ -29,28 +31,16 @@ def read_instant(text: str, calendar: Calendar) -> int | Reason:
         return Reason.UNREADABLE
 
 
-def read_instants(texts: pl.Series, calendar: Calendar) -> tuple[pl.Series, dict[str, str]]:
-    """The instants, null where there is none, and the reason for each text that gives none."""
-    if texts.null_count() == len(texts):
-        return texts.cast(pl.Int64), {}
-    found = _zoned_ms(texts)
-    found = found.set(~found.is_between(_FIRST_MS, _LAST_MS), None)
-    if found.null_count() == texts.null_count():
-        return found, {}
-    others = {
-        t: read_instant(t, calendar) for t in texts.filter(found.is_null()).drop_nulls().unique()
-    }
-    instants = {text: at_ms for text, at_ms in others.items() if isinstance(at_ms, int)}
-    reasons = {text: reason.value for text, reason in others.items() if isinstance(reason, Reason)}
-    rest = texts.replace_strict(instants, default=None, return_dtype=pl.Int64)
-    return found.fill_null(rest), reasons
-
-
-def _zoned_ms(texts: pl.Series) -> pl.Series:
-    """The commonest spelling has a parser that agrees with the general one, in half the time."""
-    parse = partial(texts.str.to_datetime, time_unit="ms", strict=False)
-    if (texts.str.len_bytes() == len("2026-07-14T00:00:00Z")).all():
-        found = parse("%Y-%m-%dT%H:%M:%SZ")
-        if found.null_count() == texts.null_count():
-            return found.to_physical()
-    return parse("%+", time_zone="UTC").to_physical()
+def read_instants(texts: list[str], calendar: Calendar) -> tuple[Numbers, Numbers]:
+    """The instants, or BEGINNING_MS with a place in `REASONS` for a text that gives none."""
+    zoned = pl.Series(texts, dtype=pl.String).str.to_datetime(
+        "%+", time_unit="ms", time_zone="UTC", strict=False, cache=False
+    )
+    instants_ms = zoned.to_numpy(writable=True).view(np.int64)
+    problems = np.zeros(len(texts), np.int64)
+    for place in np.flatnonzero((instants_ms < _FIRST_MS) | (instants_ms > _LAST_MS)).tolist():
+        at_ms = read_instant(texts[place], calendar)
+        if isinstance(at_ms, Reason):
+            at_ms, problems[place] = BEGINNING_MS, REASONS.index(at_ms)
+        instants_ms[place] = at_ms
+    return instants_ms, problems

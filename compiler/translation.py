@@ -23,7 +23,13 @@ _SCALARS |= {name: name for name in _BUILT_IN}
 _NEED_GIL = {"between", "numpy", "write"}  # an array's methods that are no kernels
 _OBJECTS = {"bytes", "dict", "list", "str", "tuple"}
 # What a function returns to say that it has raised. With a `?`, the caller checks that it has.
-_FAILED = {"void": "-1", "int": "-1", "bint": "-1", "long": "? -9223372036854775807L", "double": "? -1"}
+_FAILED = {
+    "void": "-1",
+    "int": "-1",
+    "bint": "-1",
+    "long": "? -9223372036854775807L",
+    "double": "? -1",
+}
 _FAILED["Wide"] = _FAILED["long"]
 
 
@@ -115,7 +121,11 @@ def _with_guards(text: str) -> str:
         if f"guarded_{name}(" not in text:
             return kernel[0]
         arguments = [each.split()[-1] for each in parameters.split(",")]
-        call = f"self.{name}({', '.join(arguments[1:])})" if margin else f"{name}({', '.join(arguments)})"
+        call = (
+            f"self.{name}({', '.join(arguments[1:])})"
+            if margin
+            else f"{name}({', '.join(arguments)})"
+        )
         lines = [
             f"cdef {result} guarded_{name}({parameters}) except {_FAILED.get(result, 'NULL')} nogil:",
             "    if has_failed():",

@@ -133,7 +133,7 @@ def screened_rows(
     rows = rows.with_columns(
         pl.lit(None, dtype).alias(name) for name, dtype in absent.items() if name not in rows
     )
-    rows = with_date_problems(rows, calendar, pl.lit(now_ms)).with_columns(
+    rows = with_date_problems(rows, calendar, now_ms).with_columns(
         origin_prefix=pl.lit(sheet.origin_prefix)
     )
 

@@ -7,7 +7,6 @@ from meterstream.lake.snapshots import snapshot_rows, snapshots_of, thin_out
 from meterstream.lake.table import Appender
 from meterstream.lake.workspace import Workspace
 from meterstream.metering.core.snapshot import Snapshots
-from meterstream.metering.core.sorting import by_series
 from meterstream.metering.evaluation import reading_records
 from meterstream.metering.native import Numbers, Records
 from meterstream.metering.numbering import TextNumbers
@@ -68,7 +67,7 @@ class LakeHistory:
         # These are whole dates, so the checks need not read them again.
         sightings = sightings_of(rows).filter(pl.col("build") >= self._first_new)
         self._sightings.add(sightings.with_columns(build=self._workspace.build))
-        return count, by_series(reading_records(rows.rename({"build": "offset"}), self.texts))
+        return count, reading_records(rows.rename({"build": "offset"}), self.texts)
 
     def snapshots(self, series: Numbers, until_ms: Numbers) -> Snapshots:
         until = self._dates.numbers_ending(pl.Series(until_ms.copy()))

@@ -12,6 +12,7 @@ from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
 from meterstream.metering.core.run import Work
 from meterstream.metering.core.snapshot import Snapshots
+from meterstream.metering.core.sorting import order_by
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.native import Numbers, Records
 from meterstream.metering.numbering import SERIES_NAMES, TextNumbers
@@ -98,7 +99,6 @@ def reading_records(readings: pl.DataFrame, texts: TextNumbers) -> Records:
 def work_on(
     series: Numbers, snapshots: Snapshots, readings: Records, texts: TextNumbers, method: Method
 ) -> Work:
-    """`readings` must be in order of series."""
     good_ms = snapshots.states["good_ms"]
     instants = (readings["at_ms"], snapshots.pending["at_ms"], good_ms[good_ms > 0])
     known = [instants_ms for instants_ms in instants if len(instants_ms)]
@@ -108,6 +108,7 @@ def work_on(
         series,
         snapshots,
         readings,
+        order_by(readings["series"]),
         method.calendar.boundaries_ms(from_ms, to_ms),
         *method.calendar.zone.offsets(from_ms, to_ms),
         texts.ranks(),

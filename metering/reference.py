@@ -11,7 +11,7 @@ from meterstream.metering.calendar import END_MS
 from meterstream.metering.core.advance import Advanced, advance
 from meterstream.metering.core.run import Known
 from meterstream.metering.core.snapshot import Snapshots
-from meterstream.metering.core.sorting import by_series, order_by
+from meterstream.metering.core.sorting import order_by
 from meterstream.metering.derived.totals import totals_of
 from meterstream.metering.evaluation import Method, Tally, number_series, reading_records, work_on
 from meterstream.metering.facts import series_facts
@@ -89,7 +89,7 @@ def _advance(
 ) -> tuple[Advanced, Outputs]:
     """The series' numbers must follow on each other. Here they are counted from 0."""
     from_zero, texts = pl.col("series") - (series["series"].first() or 0), TextNumbers()
-    records = by_series(reading_records(readings.with_columns(from_zero), texts))
+    records = reading_records(readings.with_columns(from_zero), texts)
     known = Known(series_facts(facts, series.with_columns(from_zero), texts), until_ms=until_ms)
     work = work_on(np.arange(len(series)), Snapshots(), records, texts, method)
     numbers = SeriesNumbers(series.select(*SERIES_NAMES).iter_rows())

@@ -88,7 +88,7 @@ class History(Protocol):
     def readings(
         self, series: Numbers, after_ms: Numbers, until_ms: Numbers
     ) -> tuple[int, Records]:
-        """How many of the series fit in memory, at least one, and their readings by series.
+        """How many of the series fit in memory, at least one, and their readings.
 
         Those are all that lie after `after_ms`. None lies after `until_ms`.
         """

@@ -1,11 +1,14 @@
 """The checks that need only the reading itself. Files and topics share them."""
 
+import numpy as np
 import polars as pl
 
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, amount_from_micro, amount_text
-from meterstream.metering.calendar import DAY_MS, Calendar, moment_text
+from meterstream.metering.calendar import BEGINNING_MS, DAY_MS, Calendar, moment_text
 from meterstream.metering.inputs import REJECTED, Reason, conform, origin_text
+from meterstream.metering.native import Numbers
 
+REASONS = (None, *Reason)
 EARLIEST_MS = 315_532_800_000  # 1980-01-01: a reset clock shows 1970
 LATEST_MS = 7_258_118_400_000  # 2200-01-01, in case the time of receipt is wrong as well
 
@@ -22,12 +25,10 @@ def index_problem(index_micro: pl.Expr) -> pl.Expr:
     )
 
 
-def with_date_problems(
-    readings: pl.DataFrame, calendar: Calendar, receipt_ms: pl.Expr
-) -> pl.DataFrame:
+def with_date_problems(readings: pl.DataFrame, calendar: Calendar, receipt_ms: int) -> pl.DataFrame:
     """Date each period at its end, and add a `reason` that is null where the date is credible.
 
-    `receipt_ms` is when we got the reading: now for a file, the Kafka timestamp for a record.
+    `receipt_ms` is when we got the readings.
     """
     at_ms = earliest_ms = pl.col("at_ms")
     if readings["period"].null_count() < len(readings):
@@ -43,15 +44,29 @@ def with_date_problems(
             )
             for edge in (0, 1)
         )
-    return readings.with_columns(
-        at_ms=at_ms,
-        reason=pl.when(at_ms.is_null())
-        .then(pl.lit(Reason.UNREADABLE.value))
-        .when(at_ms < EARLIEST_MS)
-        .then(pl.lit(Reason.TOO_OLD.value))
-        .when(earliest_ms > pl.min_horizontal("received_ms", receipt_ms, LATEST_MS) + DAY_MS)
-        .then(pl.lit(Reason.FUTURE.value)),
+    dates = readings.select(start=earliest_ms, at=at_ms, received="received_ms")
+    problems = date_problems(*(ms.fill_null(BEGINNING_MS).to_numpy() for ms in dates), receipt_ms)
+    return readings.with_columns(at_ms=dates["at"], reason=reason_texts(problems))
+
+
+def date_problems(
+    start_ms: Numbers, at_ms: Numbers, received_ms: Numbers, receipt_ms: Numbers | int
+) -> Numbers:
+    """A place in `REASONS` for each reading. A period counts as future by its `start_ms`.
+
+    An instant that is unknown is BEGINNING_MS.
+    """
+    latest_ms = np.where(received_ms == BEGINNING_MS, LATEST_MS, np.minimum(received_ms, LATEST_MS))
+    problems = (start_ms - DAY_MS > np.minimum(latest_ms, receipt_ms)) * REASONS.index(
+        Reason.FUTURE
     )
+    problems[at_ms < EARLIEST_MS] = REASONS.index(Reason.TOO_OLD)
+    problems[at_ms == BEGINNING_MS] = REASONS.index(Reason.UNREADABLE)
+    return problems  # type: ignore[no-any-return]
+
+
+def reason_texts(problems: Numbers) -> pl.Series:
+    return pl.Series([reason and reason.value for reason in REASONS]).gather(problems)
 
 
 def as_rejected(readings: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:

@@ -68,7 +68,7 @@ class Network:
         if self.span is None:
             raise BadInputError("only `publish` can take an endless network")
         readings = pl.concat(self.periods(calendar), rechunk=True)
-        now_ms = pl.lit(time.time_ns() // 1_000_000)
+        now_ms = time.time_ns() // 1_000_000
         if with_date_problems(readings.tail(1), calendar, now_ms)["reason"].item():
             raise BadInputError("this network reaches into the future: give an earlier --start")
         return Inputs(readings)

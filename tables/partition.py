@@ -85,4 +85,5 @@ class PartitionState:
 
     def flush(self) -> None:
         self.series.save_names()
+        self.segments.forget_fresh()
         self._windows.put(_HEAD, msgspec.json.encode(self.head))

@@ -28,6 +28,7 @@ class Segments:
     ) -> None:
         self._filing, self._days = Filing(table, b"r"), segment_calendar(calendar)
         self._bucket_size, self._texts = bucket_size, texts
+        self._fresh: dict[bytes, Transposed] = {}  # what this step has packed, to save unpacking it
 
     def add(self, readings: Transposed) -> set[int]:
         """Store some readings, at least one, and return the cuts that they are filed under."""
@@ -44,10 +45,7 @@ class Segments:
     def between(self, bucket: int, first_ms: int, last_ms: int) -> Iterator[Transposed]:
         """A bucket's segments under the cuts between two, both included."""
         for cut_ms, values in self._filing.cuts(bucket, first_ms, last_ms):
-            segments = {
-                key: codec.unpack(codec.load(value, Packed), Reading.dtype, self._texts)
-                for key, value in values.items()
-            }
+            segments = {key: self._unpacked(value) for key, value in values.items()}
             small = {key: value for key, value in values.items() if len(value) < _SMALL_BYTES}
             if len(small) >= MOST_VALUES:
                 self._filing.delete(small)
@@ -78,20 +76,28 @@ class Segments:
                     loaded = sum(map(len, parts))
         if not parts:
             return count, Reading.none()
-        order = order_by(np.concatenate([part["series"] for part in parts]))
-        return count, Transposed.as_records(parts).take(order)
+        return count, Transposed.as_records(parts)
 
     def expire(self, bucket: int, until_ms: int) -> None:
         for _, values in self._filing.cuts(bucket, BEGINNING_MS, until_ms):
             self._filing.delete(values)
 
-    def _put(self, bucket: int, cut_ms: int, readings: Transposed, order: Numbers) -> None:
-        def content(part: slice) -> object:
-            return codec.pack(readings.take(order[part]), self._texts)
+    def forget_fresh(self) -> None:
+        self._fresh.clear()
 
-        for start, value in in_parts(len(order), content):
-            offset = int(readings["offset"][order[start]])
-            self._filing.table.put(self._filing.key(bucket, cut_ms, offset), value)
+    def _unpacked(self, value: bytes) -> Transposed:
+        if (fresh := self._fresh.get(value)) is not None:
+            return fresh
+        return codec.unpack(codec.load(value, Packed), Reading.dtype, self._texts)
+
+    def _put(self, bucket: int, cut_ms: int, readings: Transposed, order: Numbers) -> None:
+        segment = readings.take(order)
+        parts = list(in_parts(len(order), lambda part: codec.pack(segment.part(part), self._texts)))
+        for (start, value), (stop, _) in pairwise([*parts, (len(order), b"")]):
+            self._fresh[value] = segment.part(slice(start, stop))
+            self._filing.table.put(
+                self._filing.key(bucket, cut_ms, int(segment["offset"][start])), value
+            )
 
     def _spans(self, after_ms: Numbers, until_ms: Numbers) -> list[tuple[int, int]]:
         """The cuts that some series needs. One meter in the year 2000 must not load all since."""

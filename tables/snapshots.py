@@ -34,11 +34,9 @@ class SnapshotStore:
             cut_ms, values = next(cuts, (None, {}))
             if cut_ms is None:
                 break
-            stored = self._read(values)
+            found.append(self._read(values, series[until_ms >= cut_ms]))
             if len(values) >= MOST_VALUES:
-                self._replace(cut_ms, values, stored)
-            is_wanted = np.isin(stored.states["series"], series[until_ms >= cut_ms], kind="table")
-            found.append(stored.take(np.flatnonzero(is_wanted)))
+                self._replace(cut_ms, values, self._read(values))
             is_left = ~np.isin(series, found[-1].states["series"], kind="table")
             series, until_ms = series[is_left], np.minimum(until_ms[is_left], cut_ms - 1)
         return Snapshots.joined(found).newest()
@@ -57,15 +55,21 @@ class SnapshotStore:
     def first_cut_ms(self, bucket: int, after_ms: int, until_ms: int) -> int | None:
         return next(self._filing.cuts(bucket, after_ms + 1, until_ms), (None,))[0]
 
-    def _read(self, values: dict[bytes, bytes]) -> Snapshots:
-        parts = [
-            Snapshots(
-                codec.unpack(states, State.dtype, self._texts).records(),
-                codec.unpack(pending, Reading.dtype, self._texts).records(),
-            )
-            for states, pending in (codec.load(v, tuple[Packed, Packed]) for v in values.values())
-        ]
-        return Snapshots.joined(parts).newest()
+    def _read(self, values: dict[bytes, bytes], series: Numbers | None = None) -> Snapshots:
+        """The snapshots that hold, of some series or of all."""
+        is_wanted, parts = np.full(self._bucket_size, series is None), []
+        if series is not None:
+            is_wanted[series % self._bucket_size] = True
+        for value in reversed(values.values()):
+            packed_states, packed_pending = codec.load(value, tuple[Packed, Packed])
+            states = codec.unpack(packed_states, State.dtype, self._texts)
+            places = states["series"] % self._bucket_size
+            if (is_taken := is_wanted[places]).any():
+                pending = codec.unpack(packed_pending, Reading.dtype, self._texts)
+                pending = pending.compress(is_taken.repeat(states["pending"]))
+                parts.append(Snapshots(states.compress(is_taken).records(), pending.records()))
+                is_wanted[places] = False
+        return Snapshots.joined(parts)
 
     def _replace(self, cut_ms: int, values: dict[bytes, bytes], snapshots: Snapshots) -> None:
         self._filing.delete(values)

@@ -99,7 +99,13 @@ class JsonRows:
 
     @kernel
     def _spell_rows(
-        self, chosen: Array[int], start: int, stop: int, ending: Bytes, content: Bytes, lengths: Array[int]
+        self,
+        chosen: Array[int],
+        start: int,
+        stop: int,
+        ending: Bytes,
+        content: Bytes,
+        lengths: Array[int],
     ) -> None:
         for row in range(start, min(stop, self._height)):
             first = len(content)

@@ -15,6 +15,13 @@ from aiokafka.errors import CorruptRecordException
 
 from meterstream.broker.fetched import PackedBatch
 from meterstream.broker.records.batches import Cursor, Value, find_values
+from meterstream.broker.records.digits import (
+    cut_to_the_hour,
+    digits,
+    fits_a_float,
+    length_before_number,
+    plain_micro,
+)
 from meterstream.broker.records.distinct import ABSENT, Distinct, first_bytes
 from meterstream.broker.records.yyjson import read_members
 from meterstream.broker.source_records import RECORD_LIMIT_BYTES, ReadingRecord, plain_reading
@@ -30,12 +37,9 @@ from meterstream.metering.native import (
     kernel,
 )
 
-# msgspec refuses a record that is nested about a thousand deep, or a number beyond a float.
+# msgspec refuses a record that is nested about a thousand deep.
 _MOST_VALUES = 500
-_LONGEST_NUMBER = 100
 _FIELDS = 13  # of `ReadingRecord`
-_ZERO = ord("0")
-_POINT = ord(".")
 _FIRST_OF_REMOVED = ord("r")
 
 
@@ -89,20 +93,25 @@ class Stated(IntEnum):
 
 
 class Noted(IntEnum):
-    """The places of `Reading`'s fields."""
+    """The places of `Reading`'s fields, and then of those of `Times`."""
 
     SERIES = 0
     AT_MS = 1
     INDEX_MICRO = 2
+    RECEIVED_MS = 4
     ESTIMATED = 5
     EVENT = 6
     ORIGIN_PREFIX = 8
     ORIGIN_NUMBER = 9
     OFFSET = 10
+    AT = 11
+    PERIOD = 12
+    RECEIVED_AT = 13
+    TIMESTAMP_MS = 14
 
 
 class Times(Record):
-    """When some readings in a row say that they were read and received, as places in `texts`."""
+    """When a reading says that it was read and received, as places in `texts`."""
 
     at: int
     period: int
@@ -114,7 +123,8 @@ class Times(Record):
 class Parser:
     """After `parse`, some fields of the readings are places, and not yet values.
 
-    `series` numbers a name, `at_ms` is a place in `times`, and `origin_prefix` one in `texts`.
+    `series` numbers a name, and `origin_prefix` is a place in `texts`. `at_ms` and `received_ms`
+    hold what must be added to the instants that their `Times` spell.
     """
 
     others: list[int]  # the places of the records that are no well-formed readings
@@ -123,7 +133,6 @@ class Parser:
     _literals: Distinct  # each with its field's name
     _names: Distinct
     _texts: Distinct
-    _times: Array[Times]
     _odd_indexes: Array[int]  # an offset and a place in `texts`, in turn
     _readings: Array[int]  # transposed, with room for every record
     _room: int
@@ -152,12 +161,12 @@ class Parser:
         for field in described.fields:
             self._add_rule(field)
 
-    def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Numbers]:
-        """The readings, and every record's offset. A batch is packed, or a list of records."""
+    def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Transposed, Numbers]:
+        """The readings, their `Times`, and every offset. A batch is packed, or a list."""
         self._room, self._count, self.others = sum(map(len, batches)), 0, []
         width: int = Reading.dtype.itemsize // 8
-        self._readings = Array(int, np.zeros(width * self._room, np.int64))
-        self._offsets, self._odd_indexes, self._times = Array(int), Array(int), Array(Times)
+        self._readings = Array(int, np.zeros((Noted.TIMESTAMP_MS + 1) * self._room, np.int64))
+        self._offsets, self._odd_indexes = Array(int), Array(int)
         self._texts = Distinct()
         for batch in batches:
             if isinstance(batch, PackedBatch):
@@ -169,9 +178,13 @@ class Parser:
                         Bytes(content), 0, len(content), record.offset, record.timestamp
                     ):
                         self._reconsider(content)
-        numbers, offsets = self._readings.numpy().reshape(width, -1), self._offsets.numpy()
+        numbers, offsets = (
+            self._readings.numpy().reshape(Noted.TIMESTAMP_MS + 1, -1),
+            self._offsets.numpy(),
+        )
         self._readings, self._offsets = Array(int), Array(int)
-        return Transposed(Reading.dtype, numbers[:, : self._count]), offsets
+        readings, times = numbers[:width, : self._count], numbers[width:, : self._count]
+        return Transposed(Reading.dtype, readings), Transposed(Times.dtype, times), offsets
 
     def name(self, number: int) -> list[str]:
         """A meter, a register, a unit and a region. One that is not stated is empty."""
@@ -182,9 +195,6 @@ class Parser:
 
     def texts(self) -> list[str | None]:
         return [None, *[self._texts.strings(n)[0].decode() for n in range(self._texts.count())]]
-
-    def times(self) -> Any:
-        return self._times.numpy()
 
     def odd_indexes(self) -> Numbers:
         """The offset and the text of each index that is not plain digits that fit."""
@@ -276,8 +286,12 @@ class Parser:
         for field in range(Stated.UNIT + 1):  # these are required
             fits = fits and self._stated(field).kind != Kind.ABSENT
         index = self._stated(Stated.INDEX)
-        self._index_micro = _plain_micro(self._text, index) if index.kind == Kind.NUMBER else -1
-        return fits and (self._index_micro >= 0 or _surely_fits_a_float(self._text, index))
+        self._index_micro = (
+            plain_micro(self._text, index.start, index.length) if index.kind == Kind.NUMBER else -1
+        )
+        return fits and (
+            self._index_micro >= 0 or fits_a_float(self._text, index.start, index.length)
+        )
 
     @kernel
     def _stated(self, field: int) -> Member:
@@ -290,7 +304,9 @@ class Parser:
             rule = self._rules[field]
             if rule.name_head == head and rule.name_length == member.name_length:
                 rest = member.name_length - 8
-                if rest <= 0 or rule.name_tail == first_bytes(self._text, member.name_start + 8, rest):
+                if rest <= 0 or rule.name_tail == first_bytes(
+                    self._text, member.name_start + 8, rest
+                ):
                     return field
         return ABSENT
 
@@ -313,7 +329,11 @@ class Parser:
         offset = self._offsets[len(self._offsets) - 1]
         self._note(Noted.OFFSET, offset)
         self._note(Noted.SERIES, self._name())
-        self._note(Noted.AT_MS, self._time())
+        self._note(Noted.TIMESTAMP_MS, self._timestamp_ms)
+        self._note_time(Stated.AT, Noted.AT, Noted.AT_MS)
+        self._note_time(Stated.RECEIVED_AT, Noted.RECEIVED_AT, Noted.RECEIVED_MS)
+        if self._stated(Stated.PERIOD).kind == Kind.TEXT:
+            self._note(Noted.PERIOD, self._text_of(Stated.PERIOD))
         if self._index_micro < 0:
             self._odd_indexes.append(offset)
             self._odd_indexes.append(self._text_of(Stated.INDEX))
@@ -325,7 +345,12 @@ class Parser:
             is_removal = self._text[event.start] == _FIRST_OF_REMOVED
             self._note(Noted.EVENT, Event.REMOVED if is_removal else Event.INSTALLED)
         if origin.kind == Kind.TEXT:
-            self._note(Noted.ORIGIN_NUMBER, _cut_number_off(self._text, origin))
+            end, origin.length = (
+                origin.length,
+                length_before_number(self._text, origin.start, origin.length),
+            )
+            number = digits(self._text, origin.start + origin.length, origin.start + end)
+            self._note(Noted.ORIGIN_NUMBER, number if end > origin.length else NO_NUMBER)
             self._note(Noted.ORIGIN_PREFIX, self._text_of(Stated.ORIGIN))
         self._count += 1
 
@@ -342,14 +367,11 @@ class Parser:
         return self._texts.number() + 1
 
     @kernel
-    def _time(self) -> int:
-        times = self._times.add()
-        times.at, times.period = self._text_of(Stated.AT), self._text_of(Stated.PERIOD)
-        times.received_at, times.timestamp_ms = self._text_of(Stated.RECEIVED_AT), self._timestamp_ms
-        last = len(self._times) - 1
-        if last and self._times.equal(last, self._times, last - 1):
-            self._times.resize(last)
-        return len(self._times) - 1
+    def _note_time(self, field: int, text_field: int, instant_field: int) -> None:
+        member = self._stated(field)
+        if member.kind == Kind.TEXT:
+            self._note(instant_field, cut_to_the_hour(self._text, member.start, member.length))
+            self._note(text_field, self._text_of(field))
 
     @kernel
     def _name(self) -> int:
@@ -362,48 +384,6 @@ class Parser:
     @kernel
     def _add_to_name(self, field: int) -> None:
         member = self._stated(field)
-        self._names.spell(self._text, member.start, member.length if member.kind == Kind.TEXT else 0)
-
-
-@kernel
-def _surely_fits_a_float(text: Bytes, number: Member) -> bool:
-    """It is not very long, and has at most two characters after an `e`."""
-    for place in range(number.length - 3):
-        if text[number.start + place] > _ZERO + 9:
-            return False
-    return number.length <= _LONGEST_NUMBER
-
-
-@kernel
-def _plain_micro(text: Bytes, number: Member) -> int:
-    """The millionths of a number such as 1234.5: up to 12 digits and 6 decimals. Otherwise -1."""
-    micro, decimals = 0, -1
-    for place in range(number.start, number.start + number.length):
-        digit = text[place] - _ZERO
-        if 0 <= digit <= 9:
-            micro = 10 * micro + digit
-        elif digit == _POINT - _ZERO:
-            decimals = number.start + number.length - place - 1
-        else:
-            return -1
-    if decimals > 6 or number.length - decimals - 1 > 12:
-        return -1
-    for _ in range(6 - max(decimals, 0)):
-        micro *= 10
-    return micro
-
-
-@kernel
-def _cut_number_off(text: Bytes, origin: Member) -> int:
-    """Shorten `may.csv:17` to `may.csv:`, and return 17. Leading zeros stay with the text."""
-    number, end, power = NO_NUMBER, origin.length, 1
-    total = 0
-    for place in range(origin.length - 1, max(origin.length - 19, -1), -1):
-        digit = text[origin.start + place] - _ZERO
-        if not 0 <= digit <= 9:
-            break
-        total, power = total + digit * power, 10 * power
-        if digit:
-            number, end = total, place
-    origin.length = end
-    return number
+        self._names.spell(
+            self._text, member.start, member.length if member.kind == Kind.TEXT else 0
+        )

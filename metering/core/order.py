@@ -14,7 +14,7 @@ LONGEST_SPAN_MS = 1096 * DAY_MS
 
 @kernel
 def line_up(run: Run, s: State, first: int, end: int, first_pending: int) -> None:
-    """Fill `entries` from the pending readings and then `readings[first:end]`, and fill `cuts`."""
+    """Fill `entries` from the pending readings and then `places[first:end]`, and fill `cuts`."""
     run.entries.resize(0)
     run.cuts.resize(0)
     for place in range(first_pending, first_pending + s.pending):
@@ -22,9 +22,9 @@ def line_up(run: Run, s: State, first: int, end: int, first_pending: int) -> Non
         ruling = stated_at(run, FactKind.RULING, pending.at_ms)
         _enter(run, s, pending, pending.index_micro, ruling, -1 - place)
     run.order.resize(0)
-    for place in range(first, end):
-        if run.readings[place].offset < run.below_offset:
-            run.order.append(place)
+    for number in range(first, end):
+        if run.readings[run.places[number]].offset < run.below_offset:
+            run.order.append(run.places[number])
     _sort(run, s, 0, len(run.order), False)
     _choose_unit(run, s)
     start, cut_ms, cut = 0, BEGINNING_MS, -1

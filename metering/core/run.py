@@ -12,11 +12,12 @@ UNLIMITED = 2**62
 
 @dataclass(frozen=True)
 class Work:
-    """Some series, with their readings. Every array is in order of series."""
+    """Some series, with their readings. `series` and `snapshots` ascend."""
 
     series: Numbers
     snapshots: Snapshots  # at most one for each series
-    readings: Records  # those after the snapshots. Within a series, in any order
+    readings: Records  # those after the snapshots, in any order
+    places: Numbers  # of the readings, in order of series
     # These reach from before the oldest reading, also of the snapshots, to after the newest.
     boundaries_ms: Numbers
     zone_starts_ms: Numbers  # from each of these instants on, local time is ahead by ...
@@ -69,6 +70,7 @@ class Cut(Record):
 @compiled
 class Run:
     readings: Array[Reading]
+    places: Array[int]
     states: Array[State]
     pending: Array[Reading]
     facts: Array[SeriesFact]
@@ -115,7 +117,7 @@ class Run:
     new_pending: Array[Reading]
 
     def __init__(self, work: Work, known: Known, cuts_ms: Numbers, lists_kept: bool) -> None:
-        self.readings = Array(Reading, work.readings)
+        self.readings, self.places = Array(Reading, work.readings), Array(int, work.places)
         self.states = Array(State, work.snapshots.states)
         self.pending = Array(Reading, work.snapshots.pending)
         self.facts = Array(SeriesFact, known.facts)

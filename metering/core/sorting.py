@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from meterstream.metering.native import Array, Numbers, Records, gil_released, kernel
+from meterstream.metering.native import Array, Numbers, gil_released, kernel
 
 
 def order_by(keys: Numbers) -> Numbers:
@@ -13,10 +13,6 @@ def order_by(keys: Numbers) -> Numbers:
     with gil_released():
         _count_and_place(unsorted, starts, order)
     return order.numpy()
-
-
-def by_series(records: Records) -> Records:
-    return records.take(order_by(records["series"]))
 
 
 @kernel

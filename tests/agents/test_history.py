@@ -10,7 +10,7 @@ from meterstream.agents import emit
 from meterstream.broker.source_records import tick_value
 from meterstream.broker.topics import Role
 from meterstream.jobs.outcome import Outcome
-from meterstream.metering import replay
+from meterstream.metering import evaluation, replay
 from meterstream.metering.core.sorting import order_by
 from meterstream.tables import codec, segments
 from tests.agents.partition import at, reading
@@ -199,7 +199,7 @@ def test_a_restatement_loads_only_so_many_readings_at_a_time(start, monkeypatch)
     partition.feed(*(reading(hours, meter=m) for hours in range(0, 24 * 25, 6) for m in meters))
     monkeypatch.setattr(segments, "_MOST_READINGS_LOADED", 250)
     monkeypatch.setattr(
-        segments, "order_by", lambda keys: loaded.append(len(keys)) or order_by(keys)
+        evaluation, "order_by", lambda keys: loaded.append(len(keys)) or order_by(keys)
     )
     partition.feed(*(stated(meter=meter, multiplier=2) for meter in meters), tick_value())
 

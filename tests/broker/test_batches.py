@@ -48,8 +48,8 @@ def fields_of(records):
 
 def parsed(batch):
     parser = Parser()
-    readings, offsets = parser.parse([batch])
-    return readings.numbers.tolist(), offsets.tolist(), parser.times().tolist(), parser.others
+    readings, times, offsets = parser.parse([batch])
+    return readings.numbers.tolist(), offsets.tolist(), times.numbers.tolist(), parser.others
 
 
 @pytest.mark.parametrize("is_stamped_by_broker", [False, True])

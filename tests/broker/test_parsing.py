@@ -7,8 +7,11 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from meterstream.broker.records.parsing import Noted, Parser, Stated
+from meterstream.broker.records.dating import fill_dates
+from meterstream.broker.records.parsing import Noted, Parser, Stated, Times
 from meterstream.broker.source_records import PARSE_FAILURES, ReadingRecord
+from meterstream.broker.times import read_instants
+from meterstream.metering.calendar import Calendar
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
 from tests.agents.partition import Record
 
@@ -59,6 +62,11 @@ class Exact(msgspec.Struct):
     index: msgspec.Raw
 
 
+def to_the_hour(*times):
+    """The next test looks at the rest."""
+    return [text and text[:13] for text in times]
+
+
 def by_msgspec(value):
     try:
         found = msgspec.json.decode(value, type=ReadingRecord)
@@ -68,13 +76,13 @@ def by_msgspec(value):
     name = [found.meter, found.register or "", found.unit, found.region or ""]
     event = Event[(found.event or "none").upper()]
     origin = found.origin is not None and re.fullmatch(
-        r"(?s)(.*?)([1-9][0-9]{0,17})?", found.origin
+        r"(?s)(.*?)([1-9][0-9]{0,17}|0)?", found.origin
     )
     split = origin and (origin[1], int(origin[2] or NO_NUMBER))
     return (
         name,
         index,
-        (found.at, found.period, found.received_at),
+        to_the_hour(found.at, found.period, found.received_at),
         bool(found.estimated),
         event,
         split,
@@ -83,17 +91,17 @@ def by_msgspec(value):
 
 def by_parser(values):
     parser = Parser()
-    readings, _ = parser.parse([[Record(n, value) for n, value in enumerate(values)]])
-    texts, times, odd = parser.texts(), parser.times(), dict(parser.odd_indexes().tolist())
+    readings, times, _ = parser.parse([[Record(n, value) for n, value in enumerate(values)]])
+    texts, odd = parser.texts(), dict(parser.odd_indexes().tolist())
     found = {}
-    for row in readings.records():
+    for row, places in zip(readings.records(), times.records(), strict=True):
         offset, prefix = row["offset"], texts[row["origin_prefix"]]
         index = (
             Decimal(texts[odd[offset]])
             if offset in odd
             else Decimal(int(row["index_micro"])) / 10**6
         )
-        stated = tuple(texts[place] for place in times[row["at_ms"]].tolist()[:3])
+        stated = to_the_hour(*(texts[place] for place in places.tolist()[:3]))
         origin = prefix is not None and (prefix, row["origin_number"])
         found[offset] = (
             parser.name(row["series"]),
@@ -118,8 +126,36 @@ def test_mangled_records_are_read_as_msgspec_reads_each_alone(seed):
     assert 0.25 < found.count(None) / len(values) < 0.75
 
 
+def test_a_time_that_is_cut_to_its_hour_is_read_as_the_whole_text_is():
+    draw, calendar = random.Random(1), Calendar("day", "Australia/Lord_Howe")
+    endings = ["Z", "z", "", "+05:45", "-00:30", "+0545", "+5", " UTC", "+24:00", "-1:00Z"]
+    texts = []
+    for _ in range(20_000):
+        fraction = draw.choice(
+            ["", "", ".", ",5", f".{draw.randrange(10**12):012}"[: draw.randrange(14)]]
+        )
+        day = draw.choice(["2025-04-06T01", "2025-10-05 02", "2025-02-30T00", "2024-12-31T24"])
+        text = (
+            f"{day}:{draw.randrange(62):02}:{draw.randrange(62):02}{fraction}{draw.choice(endings)}"
+        )
+        place = draw.randrange(4 * len(text))
+        texts.append(text[:place] + draw.choice("0:x-") * (place < len(text)) + text[place + 1 :])
+    values = (b'{"meter":"m","index":1,"unit":"l","at":"%s"}' % text.encode() for text in texts)
+    parser = Parser()
+    readings, times, _ = parser.parse([[Record(n, value) for n, value in enumerate(values)]])
+
+    assert readings["at_ms"].astype(bool).mean() > 0.1
+    _, problems = fill_dates(readings, times, parser.texts(), calendar)
+
+    expected = read_instants(texts, calendar)
+    assert [readings["at_ms"].tolist(), problems.tolist()] == [each.tolist() for each in expected]
+
+
 def test_the_places_of_the_fields_are_those_of_the_records():
-    for places, names in ((Stated, ReadingRecord.__struct_fields__), (Noted, Reading.dtype.names)):
+    for places, names in (
+        (Stated, ReadingRecord.__struct_fields__),
+        (Noted, Reading.dtype.names + Times.dtype.names),
+    ):
         assert [names[place] for place in places] == [place.name.lower() for place in places]
     required = [field.name for field in msgspec.structs.fields(ReadingRecord) if field.required]
     assert required == list(ReadingRecord.__struct_fields__[: Stated.UNIT + 1])

@@ -16,7 +16,6 @@ from meterstream.metering.core.advance import advance
 from meterstream.metering.core.records import Reading, SeriesFact, Table
 from meterstream.metering.core.run import Known
 from meterstream.metering.core.snapshot import Snapshots
-from meterstream.metering.core.sorting import by_series
 from meterstream.metering.evaluation import Method, number_series, reading_records, work_on
 from meterstream.metering.facts import series_facts, stated_in_order
 from meterstream.metering.inputs import SERIES
@@ -35,7 +34,7 @@ def prepared(readings, facts):
     """The model's readings and facts as the core takes them."""
     inputs, texts = as_inputs(readings, facts), TextNumbers()
     names = number_series(inputs.readings.select(SERIES).unique())
-    records = by_series(reading_records(inputs.readings.join(names, on=SERIES), texts))
+    records = reading_records(inputs.readings.join(names, on=SERIES), texts)
     series = names.unique("series", maintain_order=True)
     known = Known(series_facts(stated_in_order(inputs.facts), series, texts))
     return work_on(np.arange(len(series)), Snapshots(), records, texts, METHOD), known

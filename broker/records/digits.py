@@ -1,0 +1,93 @@
+"""The digits in a reading's fields. Each function is given a stretch of the record's text."""
+
+from meterstream.metering.calendar import MINUTE_MS, SECOND_MS
+from meterstream.metering.native import Bytes, kernel
+
+_ZERO = ord("0")
+_NINE = ord("9")
+_POINT = ord(".")
+_COLON = ord(":")
+_PLUS = ord("+")
+_MINUS = ord("-")
+_UTC = ord("Z")
+_LONGEST_NUMBER = 100
+
+
+@kernel
+def digits(text: Bytes, start: int, stop: int) -> int:
+    """Their number, or -1 if there is anything else among them."""
+    number = 0
+    for place in range(start, stop):
+        if not _ZERO <= text[place] <= _NINE:
+            return -1
+        number = 10 * number + text[place] - _ZERO
+    return number
+
+
+@kernel
+def plain_micro(text: Bytes, start: int, length: int) -> int:
+    """The millionths of a number such as 1234.5: up to 12 digits and 6 decimals. Otherwise -1."""
+    point = start
+    while point < start + length and text[point] != _POINT:
+        point += 1
+    decimals = max(start + length - point - 1, 0)
+    if point - start > 12 or decimals > 6:
+        return -1
+    whole, fraction = digits(text, start, point), digits(text, point + 1, start + length)
+    for _ in range(6 - decimals):
+        fraction *= 10
+    return whole * 1_000_000 + fraction if min(whole, fraction) >= 0 else -1
+
+
+@kernel
+def fits_a_float(text: Bytes, start: int, length: int) -> bool:
+    """Whether a number surely does: it is not very long, and has two characters after any `e`."""
+    for place in range(start, start + length - 3):
+        if text[place] > _NINE:
+            return False
+    return length <= _LONGEST_NUMBER
+
+
+@kernel
+def length_before_number(text: Bytes, start: int, length: int) -> int:
+    """8 for `may.csv:17`. Leading zeros count as text, and so do all but the last 18 digits."""
+    found = length
+    for place in range(length - 1, max(length - 19, -1), -1):
+        if not _ZERO <= text[start + place] <= _NINE:
+            break
+        if text[start + place] != _ZERO or place == length - 1:
+            found = place
+    return found
+
+
+@kernel
+def cut_to_the_hour(text: Bytes, start: int, length: int) -> int:
+    """Turn `2026-07-14T09:23:45.6Z` into `2026-07-14T09:00:00.0Z`, and return the difference.
+
+    Readings at any second then share a few texts, and only those need to be read. A time with no
+    offset stays as it is, since the clocks can change within its hour.
+    """
+    stop = start + length
+    if length < 20 or text[start + 13] != _COLON or text[start + 16] != _COLON:
+        return 0
+    if text[stop - 1] == _UTC:
+        stop -= 1
+    elif text[stop - 6] in (_PLUS, _MINUS):
+        stop -= 6
+    else:
+        return 0
+    minutes, seconds = digits(text, start + 14, start + 16), digits(text, start + 17, start + 19)
+    decimals = stop - start - 20
+    fraction = digits(text, start + 20, stop) if 0 < decimals <= 9 else 0
+    has_fraction = 0 < decimals <= 9 and text[start + 19] == _POINT and fraction >= 0
+    if not (0 <= minutes < 60 and 0 <= seconds < 60 and (decimals == -1 or has_fraction)):
+        return 0
+    for _ in range(decimals, 9):
+        fraction *= 10
+    text[start + 14] = _ZERO
+    text[start + 15] = _ZERO
+    text[start + 17] = _ZERO
+    text[start + 18] = _ZERO
+    for place in range(start + 20, stop):
+        text[place] = _ZERO
+    return minutes * MINUTE_MS + seconds * SECOND_MS + fraction // 1_000_000
