@@ -28,7 +28,7 @@ COMPILED = [
 ]
 
 # Zig's C compiler comes from PyPI, so the machine needs none of its own.
-_COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-w"]
+_COMPILER = [sys.executable, "-m", "ziglang", "cc", "-O2", "-shared", "-fPIC", "-w", "-s"]
 _COMPILER += ["-mcpu=baseline", "-fwrapv", "-DNDEBUG"]
 _COMPILER += ["-fomit-frame-pointer", "-fno-stack-protector"]
 _COMPILER += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []

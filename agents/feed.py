@@ -1,8 +1,10 @@
 """How a partition's records get from Faust's consumer thread to its task, a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
+
+from aiokafka import TopicPartition
 
 from meterstream.broker.fetched import Record
 
@@ -26,3 +28,14 @@ class Batch:
 
     request: Request
     records: Sequence[Record] | None = field(repr=False)  # None: the source has no such offset
+
+
+class Requests(dict[TopicPartition, Request]):
+    """Each partition's open request. A new one wakes the consumer thread."""
+
+    def __init__(self) -> None:
+        self.on_request: Callable[[], object] = lambda: None
+
+    def __setitem__(self, partition: TopicPartition, request: Request) -> None:
+        super().__setitem__(partition, request)
+        self.on_request()

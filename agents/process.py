@@ -1,8 +1,10 @@
 """A worker as a whole process. Run as a module, it takes its options from its parent."""
 
 import asyncio
+import ctypes
 import logging
 import os
+import platform
 import sys
 from typing import NoReturn
 
@@ -14,9 +16,14 @@ from meterstream.tables.claim import Claim
 
 logger = logging.getLogger("meterstream.agents.process")
 
+_M_ARENA_MAX = -8
+
 
 def run_worker(options: WorkerOptions, claim: type[Claim] = Claim) -> NoReturn:
     log_in_lines()
+    if platform.libc_ver()[0] == "glibc":
+        # With a heap for each thread, what one has freed is of no use to the next: 100 MB more.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     status = 0
     try:
         asyncio.new_event_loop().run_until_complete(serve(options, claim))

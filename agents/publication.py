@@ -1,5 +1,7 @@
 """Revisions as records for the output topics, and as growth in the partition's subtotals."""
 
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 
@@ -10,7 +12,7 @@ from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
 from meterstream.metering.core.records import Finding, Row, Table
 from meterstream.metering.core.revise import Revision
-from meterstream.metering.core.snapshot import join
+from meterstream.metering.core.snapshot import Snapshots, join
 from meterstream.metering.native import Records
 from meterstream.metering.outputs import FINDING_TABLES, Outputs
 from meterstream.metering.settings import Settings
@@ -49,7 +51,7 @@ class Publication:
         self.rows = self._spelt_rows = 0
 
     def add(self, revision: Revision) -> None:
-        self._waiting.append(revision)
+        self._waiting.append(replace(revision, snapshots=Snapshots()))  # those are large
         self.rows += len(revision.old_rows) + len(revision.new_rows)
         self.rows += len(revision.old_findings) + len(revision.new_findings)
         if self.rows - self._spelt_rows >= _ROWS_AT_A_TIME:

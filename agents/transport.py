@@ -26,7 +26,7 @@ from faust.tables.recovery import Recovery
 from faust.transport.drivers import aiokafka as stock
 from rocksdict import Rdict
 
-from meterstream.agents.feed import Batch, Request
+from meterstream.agents.feed import Batch, Request, Requests
 from meterstream.broker.connection import Connection
 from meterstream.broker.internals import take_batches_whole, unwrap
 
@@ -35,7 +35,7 @@ logger = logging.getLogger("meterstream.tables")
 
 _REQUEST_TIMEOUT_S = 12.0
 _FETCH_BYTES = 4 << 20
-_BUSY_POLL_MS, _IDLE_POLL_MS = 5, 100
+_POLL_MS, _RETRY_S = 100, 0.005
 
 
 class BatchingApp(faust.App):
@@ -63,7 +63,7 @@ class BatchingApp(faust.App):
             **settings,
         )
         self.connection, self.session_s = connection, session_s
-        self.requests: dict[TopicPartition, Request] = {}
+        self.requests = Requests()
 
     def end_offset(self, partition: TopicPartition) -> int | None:
         """Where the partition ended at its last fetch."""
@@ -154,12 +154,15 @@ class _Thread(stock.AIOKafkaConsumerThread):
             auto_offset_reset="none",  # any other policy skips lost records silently
             max_partition_fetch_bytes=_FETCH_BYTES,
             fetch_max_wait_ms=50,
-            consumer_timeout_ms=5,
+            consumer_timeout_ms=50,
         )
 
     async def on_start(self) -> None:
         await super().on_start()
         take_batches_whole(self._ensure_consumer())
+        self._requested = asyncio.Event()
+        wake = asyncio.get_running_loop().call_soon_threadsafe
+        self._app.requests.on_request = lambda: wake(self._requested.set)
 
     async def _highwaters(self, partitions: Any) -> Mapping[Any, int]:
         return {}
@@ -172,7 +175,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
             batches = await self._answer_requests(consumer)
         except (IllegalStateError, NoOffsetForPartitionError):  # the assignment changed under us
             self._serving.clear()
-            await asyncio.sleep(_BUSY_POLL_MS / 1000)
+            await asyncio.sleep(_RETRY_S)
             return {}
         # Faust drops an event with a lower offset than the last, which a seek back would have.
         return {
@@ -183,6 +186,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
     async def _answer_requests(self, consumer: AIOKafkaConsumer) -> dict[TopicPartition, Batch]:
         if consumer._closed:
             raise ConsumerStoppedError
+        self._requested.clear()
         assigned, requests = consumer.assignment(), dict(self._app.requests)
         for partition in assigned - requests.keys() - consumer.paused():
             consumer.seek(partition, 0)  # or it would look for a committed offset
@@ -194,15 +198,27 @@ class _Thread(stock.AIOKafkaConsumerThread):
                 if not request.is_continuation:
                     consumer.seek(partition, request.offset)
                     consumer.resume(partition)
-        if not waiting or not self.consumer.flow_active:
-            await asyncio.sleep((_BUSY_POLL_MS if requests else _IDLE_POLL_MS) / 1000)
-            return {}
         try:
-            wait_ms = _BUSY_POLL_MS if len(waiting) < len(requests) else _IDLE_POLL_MS
-            fetched = await consumer.getmany(*waiting, timeout_ms=wait_ms)
+            fetched = await self._fetch(
+                consumer, list(waiting) if self.consumer.flow_active else []
+            )
         except OffsetOutOfRangeError as error:
             return {p: waiting[p].answer(None) for p in error.args[0] if p in waiting}
         return {p: waiting[p].answer(unwrap(got, waiting[p].offset)) for p, got in fetched.items()}
+
+    async def _fetch(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition]) -> Any:
+        """Their records, or none as soon as there is a new request."""
+        waits = [asyncio.create_task(self._requested.wait())]
+        if partitions:
+            waits.append(
+                asyncio.create_task(consumer.getmany(*partitions, timeout_ms=2 * _POLL_MS))
+            )
+        try:
+            await asyncio.wait(waits, timeout=_POLL_MS / 1000, return_when=asyncio.FIRST_COMPLETED)
+            return waits[1].result() if partitions and waits[1].done() else {}
+        finally:
+            for wait in waits:
+                wait.cancel()  # records that have come stay with the consumer
 
 
 class _Consumer(stock.Consumer):

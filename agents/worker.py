@@ -56,8 +56,8 @@ async def _live(
     # A batch makes tens of thousands of objects that form no cycles.
     gc.freeze()
     gc.set_threshold(500_000)
-    # After each of a step's many calls to polars, a thread waits this long for one that parses.
-    sys.setswitchinterval(0.0001)
+    # After each call that releases the GIL, a thread waits this long for one that holds it.
+    sys.setswitchinterval(0.001)
     try:
         await _work(topology)
     finally:

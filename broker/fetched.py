@@ -5,8 +5,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from operator import attrgetter
-from typing import Protocol, cast, overload
+from typing import Any, Protocol, cast, overload
 
+import cramjam
 from aiokafka import codec
 from aiokafka.errors import CorruptRecordException
 
@@ -42,7 +43,13 @@ def count_before(records: Sequence[Record], offset: int) -> int:
 # attributes, its last offset less the first, its first and its greatest timestamp, the producer's
 # id, epoch and sequence number, and its count of records.
 BATCH_HEADER = struct.Struct(">qiibIhiqqqhii")
-_CODECS = (bytes, codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode)
+_CODECS = (
+    bytes,
+    cramjam.gzip.decompress,
+    codec.snappy_decode,
+    cramjam.lz4.decompress,
+    cramjam.zstd.decompress,
+)
 _CODEC_BITS, _BROKER_TIME_BIT = 0b111, 0b1000
 _SMALLEST_RECORD_BYTES = 7
 
@@ -76,13 +83,13 @@ class PackedBatch:
             raise self._damage()
         return iter(records)
 
-    def body(self) -> bytes:
-        """The records, uncompressed."""
+    def body(self) -> Any:
+        """The records, uncompressed, in a buffer."""
         if len(self._content) == BATCH_HEADER.size:
             return b""
         try:
             decompress = _CODECS[self._attributes & _CODEC_BITS]
-            return cast(bytes, decompress(self._content[BATCH_HEADER.size :]))
+            return decompress(self._content[BATCH_HEADER.size :])
         except Exception as error:  # each codec has errors of its own
             raise self._damage() from error
 

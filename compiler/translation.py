@@ -126,8 +126,9 @@ def _with_guards(text: str) -> str:
             if margin
             else f"{name}({', '.join(arguments)})"
         )
+        failed = _FAILED.get(result, "NULL")
         lines = [
-            f"cdef {result} guarded_{name}({parameters}) except {_FAILED.get(result, 'NULL')} nogil:",
+            f"cdef {result} guarded_{name}({parameters}) except {failed} nogil:",
             "    if has_failed():",
             "        raise_failure()",
             f"    {call}" if result == "void" else f"    return {call}",

@@ -45,7 +45,8 @@ def with_date_problems(readings: pl.DataFrame, calendar: Calendar, receipt_ms: i
             for edge in (0, 1)
         )
     dates = readings.select(start=earliest_ms, at=at_ms, received="received_ms")
-    problems = date_problems(*(ms.fill_null(BEGINNING_MS).to_numpy() for ms in dates), receipt_ms)
+    start_ms, end_ms, received_ms = (ms.fill_null(BEGINNING_MS).to_numpy() for ms in dates)
+    problems = date_problems(start_ms, end_ms, received_ms, receipt_ms)
     return readings.with_columns(at_ms=dates["at"], reason=reason_texts(problems))
 
 
@@ -62,7 +63,7 @@ def date_problems(
     )
     problems[at_ms < EARLIEST_MS] = REASONS.index(Reason.TOO_OLD)
     problems[at_ms == BEGINNING_MS] = REASONS.index(Reason.UNREADABLE)
-    return problems  # type: ignore[no-any-return]
+    return problems
 
 
 def reason_texts(problems: Numbers) -> pl.Series:

@@ -93,7 +93,7 @@ class Unpacked(msgspec.Struct, gc=False):
 
 
 def unpack(
-    content: bytes, count: int, first_offset: int, first_ms: int, has_own_times: bool
+    content: Any, count: int, first_offset: int, first_ms: int, has_own_times: bool
 ) -> list[Unpacked] | None:
     """An object for each record of an uncompressed batch. None if the batch is damaged.
 
@@ -193,7 +193,7 @@ class _Writer:
         """Write the next records until the batch is full, and return where they end."""
         with gil_released():
             end = self._fill(body, first)
-        return end
+        return end  # noqa: RET504 - The result becomes a Python number, which needs the GIL.
 
     @kernel
     def _fill(self, body: Bytes, first: int) -> int:

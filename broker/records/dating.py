@@ -39,5 +39,6 @@ def fill_dates(
 
 def _used(places: Numbers) -> list[int]:
     """Place 0 is no text."""
-    counts = np.bincount(places)[1:] if places.any() else []
-    return [place + 1 for place in np.flatnonzero(counts).tolist()]
+    if not places.any():
+        return []
+    return [place + 1 for place in np.flatnonzero(np.bincount(places)[1:]).tolist()]

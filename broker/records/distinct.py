@@ -13,25 +13,26 @@ _ONE = 1
 class Distinct:
     """A key is some byte strings. Give each to `spell`, and then call `number` or `find`."""
 
-    # Keys lie end to end, the one in hand last. Each string is its length and its bytes, by eights.
+    # Each key's number and then its strings, the key in hand last. A string is its length and its
+    # bytes, by eights. All keys have as many strings, so none is the start of another.
     _words: Array[int]
-    _ends: Array[int]
-    _hashes: Array[int]
-    _slots: Array[int]  # each key's number plus 1, at or after its hash. Over half are 0
+    _starts: Array[int]  # of each key in `words`, and of the one in hand
+    _slots: Array[int]  # each key's start, at or after its hash. Over half are 0
     _seed: int
 
     def __init__(self) -> None:
-        self._words, self._ends, self._hashes = Array(int), Array(int), Array(int)
-        self._slots, self._seed = Array(int), secrets.randbits(62)
-        self._ends.append(0)
+        self._words, self._starts, self._slots = Array(int), Array(int), Array(int)
+        self._seed = secrets.randbits(62)
+        self._words.append(0)
+        self._starts.append(1)
         self._slots.resize(64)
 
     def count(self) -> int:
-        return len(self._hashes)
+        return len(self._starts) - 1
 
     def strings(self, number: int) -> list[bytes]:
-        found, place = [], self._ends[number]
-        while place < self._ends[number + 1]:
+        found, place = [], self._starts[number]
+        while place < self._starts[number + 1] - 1:
             length, start = self._words[place], place + 1
             place = start + (length + 7) // 8
             found.append(self._words.between(start, place)[:length])
@@ -52,46 +53,40 @@ class Distinct:
     @kernel
     def find(self) -> int:
         """The key's number, or ABSENT."""
-        number = self._slots[self._slot(self._hash())] - 1
-        self._words.resize(self._ends[len(self._hashes)])
-        return number
+        start = self._starts[len(self._starts) - 1]
+        known = self._slots[self._slot(start, len(self._words))]
+        self._words.resize(start)
+        return self._words[known - 1] if known else ABSENT
 
     @kernel
     def number(self) -> int:
         """A key that is new gets the next number, from 0."""
-        digest = self._hash()
-        slot = self._slot(digest)
+        start, count = self._starts[len(self._starts) - 1], len(self._starts)
+        slot = self._slot(start, len(self._words))
         if self._slots[slot]:
-            self._words.resize(self._ends[len(self._hashes)])
-            return self._slots[slot] - 1
-        self._ends.append(len(self._words))
-        self._hashes.append(digest)
-        self._slots[slot] = len(self._hashes)
-        if 2 * len(self._hashes) >= len(self._slots):
+            self._words.resize(start)
+            return self._words[self._slots[slot] - 1]
+        self._slots[slot] = start
+        self._words.append(count)
+        self._starts.append(len(self._words))
+        if 2 * count >= len(self._slots):
             self._grow()
-        return len(self._hashes) - 1
+        return count - 1
 
     @kernel
-    def _hash(self) -> int:
+    def _slot(self, start: int, stop: int) -> int:
+        """The slot that holds a key, or else the free one where it belongs."""
         digest = self._seed
-        for place in range(self._ends[len(self._hashes)], len(self._words)):
+        for place in range(start, stop):
             digest = (digest ^ digest >> 32 ^ self._words[place]) * _MIXER
-        return (digest ^ digest >> 32) * _MIXER >> 32
-
-    @kernel
-    def _slot(self, digest: int) -> int:
-        """The slot that holds the key in hand, or else the free one where it belongs."""
-        slot = digest & len(self._slots) - 1
-        while self._slots[slot] and not self._is_in_hand(self._slots[slot] - 1):
+        slot = (digest ^ digest >> 32) * _MIXER >> 32 & len(self._slots) - 1
+        while self._slots[slot] and not self._is_at(self._slots[slot], start, stop):
             slot = slot + 1 & len(self._slots) - 1
         return slot
 
     @kernel
-    def _is_in_hand(self, number: int) -> bool:
-        known, start = self._ends[number], self._ends[len(self._hashes)]
-        if self._ends[number + 1] - known != len(self._words) - start:
-            return False
-        for place in range(len(self._words) - start):
+    def _is_at(self, known: int, start: int, stop: int) -> bool:
+        for place in range(stop - start):
             if self._words[known + place] != self._words[start + place]:
                 return False
         return True
@@ -101,11 +96,9 @@ class Distinct:
         size = 4 * len(self._slots)
         self._slots.resize(0)
         self._slots.resize(size)
-        for number in range(len(self._hashes)):
-            slot = self._hashes[number] & size - 1
-            while self._slots[slot]:
-                slot = slot + 1 & size - 1
-            self._slots[slot] = number + 1
+        for number in range(len(self._starts) - 1):
+            start = self._starts[number]
+            self._slots[self._slot(start, self._starts[number + 1] - 1)] = start
 
 
 @kernel

@@ -206,7 +206,7 @@ class Parser:
         name = field.name.encode()
         rule.name_length = len(name)
         rule.name_head, rule.name_tail = struct.unpack("<qq", name.ljust(16, b"\0"))
-        kinds = {inspect.FloatType: Kind.NUMBER, inspect.NoneType: Kind.NONE}
+        kinds: dict[type, Kind] = {inspect.FloatType: Kind.NUMBER, inspect.NoneType: Kind.NONE}
         kinds |= {inspect.BoolType: Kind.BOOLEAN, inspect.StrType: Kind.TEXT}
         for option in getattr(field.type, "types", [field.type]):
             if isinstance(option, inspect.StrType):

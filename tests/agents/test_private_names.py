@@ -19,7 +19,7 @@ OVERRIDING = [
     transport._Tables,
     transport._NoRecovery,
 ]
-OUR_OWN = {"_answer_requests"}
+OUR_OWN = {"_answer_requests", "_fetch"}
 
 
 @pytest.mark.parametrize("ours", OVERRIDING)
