@@ -1,4 +1,4 @@
-"""`batch` against plain polars on ten million rows, `publish` against a worker, and `--help`."""
+"""`batch` against plain polars and on ten rows, `publish` against a worker, and `--help`."""
 
 import os
 import shlex
@@ -60,9 +60,11 @@ def main(rounds: int) -> None:
     feed = Feed(meters=20_000, days=21)
     with TemporaryDirectory() as folder:
         _save(feed, file := Path(folder, "readings.csv"))
+        _save(Feed(meters=2, days=0), ten_rows := Path(folder, "ten.csv"))
         commands = {
             "plain polars": shlex.join([sys.executable, "-c", _PLAIN, str(file)]),
             "batch": f"{PROGRAM} batch {file} --out {folder}/out",
+            "ten rows": f"{PROGRAM} batch {ten_rows} --out {folder}/ten",
             "--help": f"{PROGRAM} --help",
         }
         turns = [[_run(command) for command in commands.values()] for _ in range(rounds)]

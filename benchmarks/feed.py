@@ -12,6 +12,7 @@ START_MS = int(datetime(2025, 5, 1, tzinfo=UTC).timestamp()) * 1000
 PARTITIONS = 4
 
 _EXTRA_HOURS = 4  # past the last day's grace
+_EXTRA_FIELDS = ',"battery":87,"rssi":-101.5,"gateway":{"id":"gw-0412","flags":["ok","mains"]}'
 _NUMBER = pl.col("number")
 
 
@@ -30,6 +31,9 @@ class Feed:
     days: int = 15
     rough: bool = False
     every_hours: int = 1
+    id_length: int = 8
+    extra_fields: bool = False
+    small_batches: bool = False
 
     @property
     def hours(self) -> range:
@@ -42,7 +46,7 @@ class Feed:
     def rounds(self) -> Iterator[pl.DataFrame]:
         """Each round's readings, with the true index in thousandths."""
         meters = pl.select(number=pl.int_range(self.meters)).with_columns(
-            meter="M" + (_NUMBER + 1).cast(pl.String).str.zfill(7),
+            meter="M" + (_NUMBER + 1).cast(pl.String).str.zfill(self.id_length - 1),
             region="r" + _draw(8, 1).cast(pl.String),
             milli=_draw(5_000_000, 2),
             drift_ms=_draw(3600, 3) * 1000 * self.rough,
@@ -78,12 +82,13 @@ class Feed:
                     pl.when(fault == 0).then(0).when(fault == 1).then(milli * 10).otherwise(milli)
                 )
             value = pl.format(
-                '{{"meter":"{}","at":"{}","index":{}.{},"unit":"m3","region":"{}"}}',
+                '{{"meter":"{}","at":"{}","index":{}.{},"unit":"m3","region":"{}"{}}}',
                 "meter",
                 pl.col("at_ms").cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
                 milli // 1000,
                 (milli % 1000).cast(pl.String).str.zfill(3),
                 "region",
+                pl.lit(_EXTRA_FIELDS * self.extra_fields),
             )
             for (late,), some in rows.select("meter", value=value, late=delay).group_by("late"):
                 held.setdefault(number + late, []).insert(0, some)
@@ -94,6 +99,8 @@ class Feed:
     def publish(self, broker: str, topic: str) -> None:
         settings = {"partitioner": "murmur2_random", "compression.type": "lz4", "linger.ms": 50}
         settings |= {"batch.size": 256 << 10, "enable.idempotence": True, "log_level": 3}
+        if self.small_batches:
+            settings |= {"compression.type": "none", "batch.num.messages": 10}
         producer = Producer(
             {"bootstrap.servers": broker, "delivery.report.only.error": True, **settings}
         )

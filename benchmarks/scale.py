@@ -14,9 +14,9 @@ from meterstream.broker.children import Child
 from meterstream.broker.embedded import EmbeddedKafka
 
 _FEEDS = {
-    "base": Feed(20_000, 6),
-    "meters": Feed(200_000, 6),
-    "days": Feed(20_000, 60),
+    "month": Feed(5_000, 30),
+    "year": Feed(5_000, 365),
+    "meters": Feed(200_000, 30),
     "million": Feed(1_000_000, 2, every_hours=12),
 }
 
@@ -69,7 +69,7 @@ def main(rounds: int, only: tuple[str, ...]) -> None:
     rates = {feed: median(r.per_s for r in results[feed]) for feed in feeds}
     for feed in feeds:
         click.echo(
-            f"{feed.meters:>9,} meters, {feed.days:>2} days: {rates[feed]:>7,.0f}/s "
+            f"{feed.meters:>9,} meters, {feed.days:>3} days: {rates[feed]:>7,.0f}/s "
             f"(cost {rates[feeds[0]] / rates[feed]:.2f} of the first), "
             f"{median(r.peak_rss_mb for r in results[feed]):,.0f} MB, {states[feed]}"
         )
