@@ -19,6 +19,7 @@ from compiler.translation import translate
 # Each is installed beside its source, and Python imports the compiled one.
 COMPILED = [
     "meterstream.broker.records.batches",
+    "meterstream.broker.records.joining",
     "meterstream.broker.records.json_rows",
     "meterstream.broker.records.parsing",
     "meterstream.metering.core.advance",

@@ -5,13 +5,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from operator import attrgetter
-from typing import Any, Protocol, cast, overload
+from typing import Any, Protocol, Self, cast, overload
 
 import cramjam
 from aiokafka import codec
 from aiokafka.errors import CorruptRecordException
 
 from meterstream.broker.records.batches import unpack
+from meterstream.broker.records.joining import Joined
 
 
 class Record(Protocol):
@@ -72,6 +73,11 @@ class PackedBatch:
             size_bytes = len(self.body())
             if not min(size_bytes, 1) <= self._count <= size_bytes // _SMALLEST_RECORD_BYTES:
                 raise self._damage()
+
+    @classmethod
+    def of(cls, joined: Joined, first_offset: int) -> Self:
+        header = BATCH_HEADER.pack(first_offset, 0, 0, 2, 0, 0, 0, 0, 0, -1, -1, -1, joined.records)
+        return cls(header + joined.body)
 
     def __len__(self) -> int:
         return int(self._count)

@@ -8,11 +8,13 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.consumer import fetcher
+from aiokafka.errors import CorruptRecordException
 from aiokafka.record.memory_records import MemoryRecords
 
 from meterstream.broker.fetched import Fetched, PackedBatch, count_before
 from meterstream.broker.outgoing import whole_batch
 from meterstream.broker.records.batches import Body
+from meterstream.broker.records.joining import join
 
 
 def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
@@ -94,7 +96,16 @@ class _Batches:
             return batch
         if self._content[start + 16] < 2:  # the format of Kafka before 0.11
             return _Batch(batch, list(batch))
-        return _Batch(batch, PackedBatch(self._content[start : self._end]))
+        joined = join(self._content, start)
+        if joined.batches < 2:
+            return _Batch(batch, PackedBatch(self._content[start : self._end]))
+        self._end, packed = joined.end, PackedBatch.of(joined, batch.base_offset)
+        # The last batch stands for the run, and aiokafka checks only its checksum.
+        for _ in range(joined.batches - 1):
+            if not batch.validate_crc():
+                raise CorruptRecordException(f"the batch at offset {batch.base_offset} is damaged")
+            batch = self._batches.next_batch()
+        return _Batch(batch, packed)
 
 
 class _Batch:

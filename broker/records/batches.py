@@ -164,10 +164,10 @@ class Strings(NamedTuple):
 
 def header_bytes(headers: list[tuple[str, bytes]]) -> bytes:
     spelt = Bytes()
-    _write_varint(spelt, len(headers))
+    write_varint(spelt, len(headers))
     for name, value in headers:
         for part in (name.encode(), value):
-            _write_varint(spelt, len(part))
+            write_varint(spelt, len(part))
             spelt.write(part)
     return spelt.between(0, len(spelt))
 
@@ -203,11 +203,11 @@ class _Writer:
             if number > first and len(body) + size + _RECORD_OVERHEAD_BYTES > _BATCH_BYTES:
                 return number
             delta_ms = self._times_ms[number] - self._times_ms[first]
-            size += 1 + _varint_size(delta_ms) + _varint_size(number - first)
-            _write_varint(body, size + _varint_size(key_length) + _varint_size(value_length))
+            size += 1 + varint_size(delta_ms) + varint_size(number - first)
+            write_varint(body, size + varint_size(key_length) + varint_size(value_length))
             body.append(0)
-            _write_varint(body, delta_ms)
-            _write_varint(body, number - first)
+            write_varint(body, delta_ms)
+            write_varint(body, number - first)
             self._key_start = _write_string(body, self._keys, self._key_start, key_length)
             self._value_start = _write_string(body, self._values, self._value_start, value_length)
             body.extend(self._headers, 0, len(self._headers))
@@ -231,13 +231,13 @@ def bodies(keys: Strings, values: Strings, timestamps_ms: Numbers, headers: byte
 @kernel
 def _write_string(body: Bytes, content: Bytes, start: int, length: int) -> int:
     """Return where the next string starts."""
-    _write_varint(body, length)
+    write_varint(body, length)
     body.extend(content, start, start + length)
     return start + max(length, 0)
 
 
 @kernel
-def _write_varint(body: Bytes, number: int) -> None:
+def write_varint(body: Bytes, number: int) -> None:
     bits = (number << 1) ^ (number >> 63)
     while bits & -128:
         body.append(bits & 127 | 128)
@@ -246,7 +246,7 @@ def _write_varint(body: Bytes, number: int) -> None:
 
 
 @kernel
-def _varint_size(number: int) -> int:
+def varint_size(number: int) -> int:
     bits, size = (number << 1) ^ (number >> 63), 1
     while bits & -128:
         bits, size = (bits >> 1 & _ALL_BUT_SIGN) >> 6, size + 1
