@@ -13,10 +13,9 @@ from meterstream.agents.feed import Batch
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.task import PartitionTask
 from meterstream.agents.tasks import MeterTask, TotalsTask
-from meterstream.agents.transport import BatchingApp, PassThrough, store_of
+from meterstream.agents.transport import BatchingApp, PassThrough, open_table
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim, Terms
-from meterstream.tables.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +96,7 @@ class Topology:
         kind, table_roles = _AGENTS[role]
 
         def new_claim() -> Claim:
-            tables = {r: Table(store_of(self._tables[r], source.partition)) for r in table_roles}
+            tables = {r: open_table(self._tables[r], source.partition) for r in table_roles}
             return self._claim(self._terms, source, tables)
 
         task = kind(source, new_claim, self.app.requests, self._options, self._partitions)

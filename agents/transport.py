@@ -9,8 +9,10 @@ import logging
 import os
 import shutil
 import socket
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, cast
+from weakref import WeakSet
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -24,11 +26,11 @@ from faust.stores import rocksdb
 from faust.tables.manager import TableManager
 from faust.tables.recovery import Recovery
 from faust.transport.drivers import aiokafka as stock
-from rocksdict import Rdict
 
 from meterstream.agents.feed import Batch, Request, Requests
 from meterstream.broker.connection import Connection
 from meterstream.broker.internals import take_batches_whole, unwrap
+from meterstream.tables.table import Table
 
 # Not this module's own, which Faust borrows for the chatter of our subclasses.
 logger = logging.getLogger("meterstream.tables")
@@ -90,13 +92,25 @@ class PassThrough(faust.Schema[None, Batch]):
         return message.value
 
 
-def store_of(table: faust.Table[bytes, bytes], partition: int) -> Rdict:
-    """Let go of the store when the partition is revoked: only then does Faust close it."""
-    return cast(Rdict, cast(Any, table.data)._db_for_partition(partition))
+def open_table(table: faust.Table[bytes, bytes], partition: int) -> Table:
+    """Let go of it when the partition is revoked: only then does Faust close its store."""
+    return cast(_Store, table.data).open_table(partition)
 
 
 class _Store(rocksdb.Store):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._users = defaultdict[int, WeakSet[Table]](WeakSet)
+
+    def open_table(self, partition: int) -> Table:
+        table = Table(self._db_for_partition(partition))
+        self._users[partition].add(table)
+        return table
+
     def _open_for_partition(self, partition: int) -> Any:
+        # A step that was cancelled runs on in its thread, and keeps the store open and locked.
+        for user in self._users[partition]:
+            return user.store
         try:
             return super()._open_for_partition(partition)
         except Exception as error:  # rocksdict raises no class of its own

@@ -22,11 +22,11 @@ class Sync(NamedTuple):
 
 class Table:
     def __init__(self, store: Rdict) -> None:
-        self._store = store
+        self.store = store
         self.writes: dict[bytes, bytes | None] = {}
 
     def get(self, key: bytes) -> bytes | None:
-        return self.writes[key] if key in self.writes else self._store.get(key)
+        return self.writes[key] if key in self.writes else self.store.get(key)
 
     def put(self, key: bytes, value: bytes) -> None:
         self.writes[key] = value
@@ -46,7 +46,7 @@ class Table:
         return heapq.merge(stored, added, reverse=backwards)
 
     def _stored(self, start: bytes, stop: bytes, backwards: bool) -> Iterator[tuple[bytes, bytes]]:
-        cursor = self._store.iter()
+        cursor = self.store.iter()
         if backwards:
             cursor.seek_for_prev(stop)
             if cursor.valid() and cursor.key() == stop:
@@ -68,7 +68,7 @@ class Table:
 
     @property
     def sync(self) -> Sync | None:
-        stored = self._store.get(_SYNC_KEY)
+        stored = self.store.get(_SYNC_KEY)
         return None if stored is None else msgspec.json.decode(stored, type=Sync)
 
     def apply(self, changes: Iterable[tuple[bytes, bytes | None]], sync: Sync) -> None:
@@ -80,11 +80,11 @@ class Table:
             else:
                 batch.put(key, value)
         batch.put(_SYNC_KEY, msgspec.json.encode(sync))
-        self._store.write(batch)
+        self.store.write(batch)
 
     def wipe(self) -> None:
         """Empty the disk and leave the changelog alone."""
-        self._store.delete_range(b"", b"\xff")
+        self.store.delete_range(b"", b"\xff")
 
 
 def sortable(number: int) -> bytes:
