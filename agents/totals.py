@@ -17,7 +17,8 @@ from meterstream.metering.columns import Amounts, Columns, Counts, Instants, Tex
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.results import KEYS, QUALITIES
 from meterstream.metering.settings import Settings
-from meterstream.metering.versions import Rules, tzdata_version
+from meterstream.metering.versions import Rules
+from meterstream.metering.zones import tzdata_version
 from meterstream.tables.position import require_same_options
 from meterstream.tables.table import Table
 from meterstream.tables.totals import Totals

@@ -13,7 +13,8 @@ from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.evaluation import Tally
 from meterstream.metering.settings import Settings
-from meterstream.metering.versions import Rules, tzdata_version
+from meterstream.metering.versions import Rules
+from meterstream.metering.zones import tzdata_version
 
 
 class Counts(Struct, kw_only=True):

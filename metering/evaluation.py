@@ -70,7 +70,8 @@ def with_base_units(names: pl.DataFrame) -> pl.DataFrame:
     unit = pl.col("unit")
     return names.with_columns(
         base_unit=unit.replace_strict(units, bases, return_dtype=pl.String),
-        power=unit.replace_strict(units, powers, return_dtype=pl.Int64),
+        # With no rows, polars would ignore a `return_dtype`.
+        power=unit.replace_strict(units, powers).cast(pl.Int64),
     )
 
 

@@ -3,15 +3,9 @@
 from typing import Self
 
 import msgspec
-import tzdata  # type: ignore[import-untyped]
 
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.zones import Zone
-
-
-def tzdata_version() -> str:
-    """Such as 2026c, so a later one sorts after an earlier."""
-    return str(tzdata.IANA_VERSION)
 
 
 class Rules(msgspec.Struct, frozen=True):

@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
+import tzdata  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from meterstream.metering.errors import BadInputError
@@ -33,6 +34,11 @@ _LOOK_EVERY_S = 3 * _DAY_S
 _FIRST_S, _LAST_S = -62_135_596_800 + _DAY_S, 253_402_300_799 - _DAY_S
 _YEAR_0_MS, _YEAR_10000_MS = -62_167_219_200_000, 253_402_300_800_000
 _YEAR_1980_MS, _YEAR_2200_MS = 315_532_800_000, 7_258_118_400_000
+
+
+def tzdata_version() -> str:
+    """Such as 2026c, so a later one sorts after an earlier."""
+    return str(tzdata.IANA_VERSION)
 
 
 def years_between(from_ms: int, to_ms: int) -> range:

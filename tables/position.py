@@ -10,8 +10,8 @@ import msgspec
 from meterstream.broker.fetched import Record
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError, MeterstreamError
-from meterstream.metering.versions import Rules, tzdata_version
-from meterstream.metering.zones import zone_named
+from meterstream.metering.versions import Rules
+from meterstream.metering.zones import tzdata_version, zone_named
 from meterstream.tables.table import Table
 
 STATE_VERSION = 2

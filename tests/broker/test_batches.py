@@ -74,7 +74,7 @@ def test_a_header_whose_name_is_not_utf_8_does_not_stop_its_batch():
     packed = PackedBatch(whole_batch(outgoing.bodies[0]))
     header = with_header(whole_batch(outgoing.bodies[0]), {ATTRIBUTES: 0})[: BATCH_HEADER.size]
 
-    (record,) = PackedBatch(header + packed.body().replace(b"??", "öß".encode("latin-1")))
+    (record,) = PackedBatch(header + bytes(packed.body()).replace(b"??", "öß".encode("latin-1")))
     assert (record.value, record.headers) == (reading(0), [(r"gr\xf6\xdfe", b"1")])
 
 

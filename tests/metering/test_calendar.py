@@ -58,7 +58,8 @@ def test_an_unknown_zone_is_named(zone):
 
 def test_the_retention_covers_two_windows_and_the_grace():
     months = Method(Calendar("month"))
-    assert str(Settings.of(Method()).retention) == "45d"
-    assert str(Settings.of(months, Duration(months=1)).retention) == "94d"
+    assert Settings.of(Method()).retention is None
+    with pytest.raises(BadInputError, match="use 94d"):
+        Settings.of(months, Duration(months=1), Duration.parse("93d"))
     with pytest.raises(BadInputError, match="use 63d"):
         Settings.of(months, retention=Duration.parse("45d"))

@@ -47,6 +47,11 @@ def one_series(times_ms, indexes_micro):
     return work, Known(SeriesFact.none())
 
 
+def only(work, chosen):
+    readings = work.readings[chosen]
+    return replace(work, readings=readings, places=np.argsort(readings["series"], kind="stable"))
+
+
 def last_instant(work):
     return work.readings["at_ms"].max(keepdims=True)
 
@@ -147,8 +152,8 @@ def test_going_on_from_a_snapshot_at_any_instant_equals_one_pass(network):
     for cut_ms in instants_ms[:-1]:
         # Each snapshot is made from the readings up to its cut alone, as a worker makes it.
         is_old = work.readings["at_ms"] <= cut_ms
-        before = advance(replace(work, readings=work.readings[is_old]), known, np.array([cut_ms]))
-        rest = replace(work, snapshots=before.snapshots, readings=work.readings[~is_old])
+        before = advance(only(work, is_old), known, np.array([cut_ms]))
+        rest = replace(only(work, ~is_old), snapshots=before.snapshots)
         after = advance(rest, known, instants_ms[instants_ms > cut_ms])
 
         for series in np.unique(rest.readings["series"]):
@@ -180,7 +185,7 @@ def test_an_index_out_of_range_raises():
     snapshots = advance(work, known, last_instant(work)).snapshots
     one_short = Snapshots(snapshots.states, snapshots.pending[:1])
     broken = [
-        replace(work, snapshots=one_short, readings=work.readings[:0]),
+        replace(only(work, slice(0)), snapshots=one_short),
         replace(work, boundaries_ms=work.boundaries_ms[:1]),  # it reads past the end
         replace(work, boundaries_ms=work.boundaries_ms + 9 * DAY * 1000),  # and before the start
     ]
