@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
@@ -67,6 +67,7 @@ class EmbeddedKafka:
         self._jvm = [str(java), *JVM_FLAGS, "-cp", class_path]
         with ExitStack() as stack:
             self._folder = stack.enter_context(open_data_folder(self._data, len(self.nodes)))
+            self._free_ports = stack.enter_context(closing(free_ports()))
             stack.callback(self._kill_all)
             self._start_cluster()
             if self._data is not None:
@@ -132,7 +133,7 @@ class EmbeddedKafka:
                     raise
 
     def _configure(self) -> None:
-        free = (port for port in free_ports() if port != self._port)
+        free = (port for port in self._free_ports if port != self._port)
         self._ports = [{name: next(free) for name in self._protocols} for _ in self.nodes]
         if self._port is not None:
             self._ports[0][CLIENTS] = self._port

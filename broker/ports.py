@@ -2,7 +2,8 @@
 
 import random
 import socket
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import ExitStack
 
 from meterstream.metering.errors import BadInputError, MeterstreamError
 
@@ -13,11 +14,22 @@ LOOPBACK = "127.0.0.1"
 _CANDIDATES = range(20_000, 32_000)
 
 
-def free_ports() -> Iterator[int]:
-    """Distinct ports, each free when it is yielded. Another process may still take it first."""
-    for port in random.SystemRandom().sample(_CANDIDATES, 1000):
-        if _obstacle(port) is None:
-            yield port
+def free_ports() -> Generator[int, None, None]:
+    """Ports that are free when they are yielded. Another program may still take one first.
+
+    No other call, in any process, yields them again until this one is closed or dropped.
+    """
+    with ExitStack() as reservations:
+        for port in random.SystemRandom().sample(_CANDIDATES, 1000):
+            # Holding the UDP port of the same number leaves the TCP port to the server.
+            reservation = reservations.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            try:
+                reservation.bind((LOOPBACK, port))
+            except OSError:
+                reservation.close()
+                continue
+            if _obstacle(port) is None:
+                yield port
     raise MeterstreamError(f"Found no free port on {LOOPBACK}.")
 
 

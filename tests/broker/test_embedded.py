@@ -148,7 +148,7 @@ async def test_three_brokers_serve_without_any_one():
 
 @pytest.mark.slow
 async def test_it_survives_losing_the_race_for_a_port(monkeypatch, taken_port, temporary):
-    ports = itertools.chain([taken_port], free_ports())
+    ports = (port for port in itertools.chain([taken_port], free_ports()))
     monkeypatch.setattr(embedded, "free_ports", lambda: ports)
     with EmbeddedKafka() as kafka:
         await write(kafka, b"served")
