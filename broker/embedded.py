@@ -14,6 +14,7 @@ from meterstream.broker.jars import OnDownload, kafka_jars
 from meterstream.broker.java import find_java
 from meterstream.broker.node_settings import CLIENTS, CONTROLLER, JVM_FLAGS, server_properties
 from meterstream.broker.ports import LOOPBACK, free_ports, require_free
+from meterstream.broker.registration import STILL_REGISTERED, unregister
 from meterstream.metering.errors import BadInputError, MeterstreamError
 
 _START_TIMEOUT_S = 180
@@ -171,6 +172,7 @@ class EmbeddedKafka:
     def _await_serving(self) -> None:
         # The log is asked, not the port: whoever answers there might be another Kafka.
         deadline = time.monotonic() + _START_TIMEOUT_S
+        may_unregister = len(self.nodes) == 1
         while awaited := self._starting - self._paused:
             for node in awaited:
                 ended = self._children[node].exit_status is not None
@@ -179,6 +181,9 @@ class EmbeddedKafka:
                     raise _PortTakenError(*self._failure(node, "found its port taken").args)
                 if ended or time.monotonic() > deadline:
                     raise self._failure(node, "did not start")
+                if may_unregister and STILL_REGISTERED in log:
+                    unregister(node, self._ports[node][CONTROLLER])
+                    may_unregister = False
                 if "Kafka Server started" in log:
                     self._starting.remove(node)
             time.sleep(_POLL_S)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from meterstream.broker.policies import replication
 from meterstream.broker.ports import LOOPBACK
+from meterstream.broker.registration import ENDLESS_SESSION_MS
 
 CLIENTS = "PLAINTEXT"
 CONTROLLER = "CONTROLLER"
@@ -22,11 +23,14 @@ JVM_FLAGS = (
     "-Djava.io.tmpdir=.",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+    "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.server.BrokerLifecycleManager=info",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSXXX",
 )
 
 _QUICK_FAILOVER = {
+    # A failover waits this long, and so does a restarted node for its old session to end.
+    "broker.session.timeout.ms": 3000,
     "replica.lag.time.max.ms": 4000,
     "replica.socket.timeout.ms": 4000,
     "replica.fetch.backoff.ms": 200,
@@ -71,8 +75,7 @@ def server_properties(
         "group.initial.rebalance.delay.ms": 0,
         "group.min.session.timeout.ms": 1000,
         "broker.heartbeat.interval.ms": 250,
-        # A failover waits this long, and so does a restarted node for its old session to end.
-        "broker.session.timeout.ms": 3000,
+        "broker.session.timeout.ms": ENDLESS_SESSION_MS,
         # All nodes stop together, so there is nobody to hand partitions to.
         "controlled.shutdown.enable": "false",
         "log.cleaner.dedupe.buffer.size": 32 * 1024 * 1024,

@@ -6,9 +6,10 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+import confluent_kafka
 import psutil
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -52,6 +53,13 @@ async def read(kafka, count):
     )
     async with asyncio.timeout(60), consumer:
         return sorted([(await consumer.getone()).value for _ in range(count)])
+
+
+def leader_epochs(kafka, count):
+    settings = {"bootstrap.servers": kafka.address, "group.id": "epochs"}
+    with closing(confluent_kafka.Consumer(settings)) as consumer:
+        consumer.assign([confluent_kafka.TopicPartition(READINGS, 0, 0)])
+        return [record.leader_epoch() for record in consumer.consume(count, 60)]
 
 
 def brokers_under(process):
@@ -107,9 +115,10 @@ async def test_one_broker_comes_back_from_a_pause_and_a_kill():
         await write(kafka, b"before")
         kafka.pause()
         with pytest.raises(MeterstreamError, match="does not reply"):
-            await Connection(kafka.address).wait_until_reachable(0)
+            await Connection(kafka.address).wait_until_reachable(4)
         kafka.resume()
         await write(kafka, b"between")
+        assert leader_epochs(kafka, 2) == [0, 0], "Kafka drops markers while there is no leader"
         kafka.kill()
         kafka.start()
         await write(kafka, b"since")
