@@ -25,7 +25,7 @@ _AGENTS: dict[Role, tuple[type[MeterTask | TotalsTask], tuple[Role, ...]]] = {
     Role.SUBTOTALS: (TotalsTask, (Role.TOTALS_CHANGELOG,)),
 }
 # For each table and partition. Faust's default cache is 2 GiB.
-_ROCKSDB = {"block_cache_size": 2 << 20, "write_buffer_size": 4 << 20}
+_ROCKSDB = {"block_cache_size": 1 << 20, "write_buffer_size": 2 << 20, "max_write_buffer_number": 2}
 
 
 class Topology:

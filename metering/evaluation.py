@@ -102,7 +102,7 @@ def work_on(
 ) -> Work:
     good_ms = snapshots.states["good_ms"]
     instants = (readings["at_ms"], snapshots.pending["at_ms"], good_ms[good_ms > 0])
-    known = [instants_ms for instants_ms in instants if len(instants_ms)]
+    known = [np.ascontiguousarray(instants_ms) for instants_ms in instants if len(instants_ms)]
     from_ms = min((int(instants_ms.min()) for instants_ms in known), default=EARLIEST_MS)
     to_ms = max((int(instants_ms.max()) for instants_ms in known), default=EARLIEST_MS)
     return Work(

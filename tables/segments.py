@@ -45,7 +45,7 @@ class Segments:
     def between(self, bucket: int, first_ms: int, last_ms: int) -> Iterator[Transposed]:
         """A bucket's segments under the cuts between two, both included."""
         for cut_ms, values in self._filing.cuts(bucket, first_ms, last_ms):
-            segments = {key: self._unpacked(value) for key, value in values.items()}
+            segments = {key: self._unpacked(key, value) for key, value in values.items()}
             small = {key: value for key, value in values.items() if len(value) < _SMALL_BYTES}
             if len(small) >= MOST_VALUES:
                 self._filing.delete(small)
@@ -85,8 +85,8 @@ class Segments:
     def forget_fresh(self) -> None:
         self._fresh.clear()
 
-    def _unpacked(self, value: bytes) -> Transposed:
-        if (fresh := self._fresh.get(value)) is not None:
+    def _unpacked(self, key: bytes, value: bytes) -> Transposed:
+        if (fresh := self._fresh.get(key)) is not None:
             return fresh
         return codec.unpack(codec.load(value, Packed), Reading.dtype, self._texts)
 
@@ -94,10 +94,9 @@ class Segments:
         segment = readings.take(order)
         parts = list(in_parts(len(order), lambda part: codec.pack(segment.part(part), self._texts)))
         for (start, value), (stop, _) in pairwise([*parts, (len(order), b"")]):
-            self._fresh[value] = segment.part(slice(start, stop))
-            self._filing.table.put(
-                self._filing.key(bucket, cut_ms, int(segment["offset"][start])), value
-            )
+            key = self._filing.key(bucket, cut_ms, int(segment["offset"][start]))
+            self._fresh[key] = segment.part(slice(start, stop))
+            self._filing.table.put(key, value)
 
     def _spans(self, after_ms: Numbers, until_ms: Numbers) -> list[tuple[int, int]]:
         """The cuts that some series needs. One meter in the year 2000 must not load all since."""

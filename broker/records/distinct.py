@@ -19,10 +19,14 @@ class Distinct:
     _starts: Array[int]  # of each key in `words`, and of the one in hand
     _slots: Array[int]  # each key's start, at or after its hash. Over half are 0
     _seed: int
+    # Keys tend to repeat, or to come round in the same order. A right guess saves the search.
+    _last: int
+    _stride: int  # 0 or 1
 
     def __init__(self) -> None:
         self._words, self._starts, self._slots = Array(int), Array(int), Array(int)
         self._seed = secrets.randbits(62)
+        self._last = self._stride = 0
         self._words.append(0)
         self._starts.append(1)
         self._slots.resize(64)
@@ -61,7 +65,20 @@ class Distinct:
     @kernel
     def number(self) -> int:
         """A key that is new gets the next number, from 0."""
-        start, count = self._starts[len(self._starts) - 1], len(self._starts)
+        start, number = self._starts[len(self._starts) - 1], self._last + self._stride
+        if number < len(self._starts) - 1 and self._is_at(
+            self._starts[number], start, len(self._words)
+        ):
+            self._words.resize(start)
+        else:
+            number = self._search(start)
+            self._stride = number != self._last
+        self._last = number
+        return number
+
+    @kernel
+    def _search(self, start: int) -> int:
+        count = len(self._starts)
         slot = self._slot(start, len(self._words))
         if self._slots[slot]:
             self._words.resize(start)

@@ -60,10 +60,10 @@ def _advance_all(run: Run, series: Array[int], most_rows: int) -> None:
         if len(run.rows) >= most_rows:
             break
         run.series = series[number]
-        while end < len(run.readings) and run.readings[run.places[end]].series < run.series:
+        while end < len(run.places) and run.readings[run.places[end]].series < run.series:
             end += 1
         first = end
-        while end < len(run.readings) and run.readings[run.places[end]].series == run.series:
+        while end < len(run.places) and run.readings[run.places[end]].series == run.series:
             end += 1
         while state < len(run.states) and run.states[state].series < run.series:
             pending, state = pending + run.states[state].pending, state + 1

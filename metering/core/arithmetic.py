@@ -8,10 +8,10 @@ _LOW_BITS = 2**32 - 1
 
 
 @kernel
-def divide(dividend: Wide, divisor: int) -> Wide:
+def divide(dividend: Wide, divisor: Wide) -> Wide:
     """The same as `//`, which on 128 bits takes ten times as long even for small numbers."""
-    if -MOST < dividend < MOST:
-        return int(dividend) // divisor
+    if -MOST < dividend < MOST and -MOST < divisor < MOST:
+        return int(dividend) // int(divisor)
     return dividend // divisor
 
 
@@ -40,6 +40,6 @@ def share(total: Wide, part: Wide, whole: Wide) -> Wide:
     if part == 0 or part == whole:
         return total if part else 0
     high = total * (part >> 32)
-    quotient = high // whole
+    quotient = divide(high, whole)
     rest = ((high - quotient * whole) << 32) + total * (part & _LOW_BITS)
-    return (quotient << 32) + (2 * rest + whole) // (2 * whole)
+    return (quotient << 32) + divide(2 * rest + whole, 2 * whole)
