@@ -118,11 +118,12 @@ async def test_one_broker_comes_back_from_a_pause_and_a_kill():
             await Connection(kafka.address).wait_until_reachable(4)
         kafka.resume()
         await write(kafka, b"between")
-        assert leader_epochs(kafka, 2) == [0, 0], "Kafka drops markers while there is no leader"
         kafka.kill()
         kafka.start()
         await write(kafka, b"since")
         assert await read(kafka, 3) == [b"before", b"between", b"since"]
+        # Only the kill took the leader away. Kafka drops markers while a partition has none.
+        assert leader_epochs(kafka, 3) == [0, 0, 2]
 
 
 @pytest.mark.slow
