@@ -56,6 +56,11 @@ class Topology:
         self._is_leaving = True
         await self._on_revoked()
 
+    def fail_with(self, task: asyncio.Task[Any]) -> None:
+        """For a task that has ended. Its error, if it has one, ends the worker."""
+        if not task.cancelled() and (error := task.exception()) and not self.failure.done():
+            self.failure.set_result(error)
+
     def _table(self, role: Role) -> faust.Table[bytes, bytes]:
         changelog = self.app.topic(
             self._options.topics[role], key_type=bytes, value_type=bytes, acks=False
@@ -100,9 +105,5 @@ class Topology:
             return self._claim(self._terms, source, tables)
 
         task = kind(source, new_claim, self.app.requests, self._options, self._partitions)
-        task.running.add_done_callback(self._on_task_ended)
+        task.running.add_done_callback(self.fail_with)
         self.tasks[source] = task
-
-    def _on_task_ended(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()) and not self.failure.done():
-            self.failure.set_result(error)

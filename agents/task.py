@@ -18,7 +18,7 @@ from meterstream.agents.meters import Commit
 from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSED, RETRIES
 from meterstream.broker.fetched import Record, count_before
 from meterstream.broker.outgoing import Outgoing
-from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS
+from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, is_our_bug
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
 
@@ -42,10 +42,7 @@ _computer = ThreadPoolExecutor(2, "compute")
 
 
 async def compute(work: Callable[[], T]) -> T:
-    try:
-        return await asyncio.get_running_loop().run_in_executor(_computer, work)
-    except AssertionError as error:  # ours, so it must not pass for a dead sender
-        raise RuntimeError("the state is not as it should be") from error
+    return await asyncio.get_running_loop().run_in_executor(_computer, work)
 
 
 class PartitionTask(ABC):
@@ -74,7 +71,7 @@ class PartitionTask(ABC):
     def end(self) -> None:
         """Drop all that `begin` loaded."""
 
-    async def prepare(self, records: Sequence[Record]) -> None:  # noqa: B027
+    async def prepare(self, claim: Claim, records: Sequence[Record]) -> None:  # noqa: B027
         """Fetch what `step` will need besides the tables."""
 
     async def attend(self, claim: Claim, idle_s: float) -> None:  # noqa: B027
@@ -105,6 +102,8 @@ class PartitionTask(ABC):
                     f"Kafka refuses the work on {self._name}: {error}"
                 ) from error
             except (*PASSING_ERRORS, asyncio.CancelledError) as error:
+                if is_our_bug(error):
+                    raise
                 if self.running.cancelling():  # otherwise aiokafka let one of its own escape
                     raise asyncio.CancelledError from error
                 RETRIES.labels(*self.source).inc()
@@ -161,7 +160,7 @@ class PartitionTask(ABC):
 
     async def _process(self, claim: Claim, records: Sequence[Record]) -> None:
         began_s = monotonic()
-        await self.prepare(records)
+        await self.prepare(claim, records)
         commits = self.step(records)
         while commit := await compute(lambda: next(commits, None)):
             await self.commit(claim, *commit)

@@ -19,11 +19,13 @@ from meterstream.agents.restating.totals import hold_totals_if_outdated, release
 from meterstream.agents.task import PartitionTask, compute
 from meterstream.agents.ticking import due_tick
 from meterstream.agents.totals import TotalsProcessor
+from meterstream.broker.admin import Admin
 from meterstream.broker.fetched import Record
+from meterstream.broker.log import open_log
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Figures, TotalKey
 from meterstream.broker.sending import open_producer, send
-from meterstream.broker.topics import Role
+from meterstream.broker.topics import Role, require_partitions
 from meterstream.tables.claim import Claim
 
 
@@ -84,10 +86,12 @@ class MeterTask(_Configured):
 class TotalsTask(_Configured):
     _processor: TotalsProcessor | None = None
     _published: dict[TotalKey, Figures]
+    _ends: dict[int, int]
 
     async def begin(self, claim: Claim) -> None:
+        position, settings = claim.position, self._options.settings
         self._processor = await compute(
-            lambda: TotalsProcessor(claim.tables, self._partitions, self._options.settings)
+            lambda: TotalsProcessor(claim.tables, self._partitions, settings, position.done_offset)
         )
         await hold_totals_if_outdated(self._processor, claim, partial(self.commit, claim))
 
@@ -102,16 +106,23 @@ class TotalsTask(_Configured):
         ):
             await release_totals(self._processor, self._options, partial(self.commit, claim))
 
-    async def prepare(self, records: Sequence[Record]) -> None:
-        """With a retention, a meter that was silent for long can add to a forgotten total."""
+    async def prepare(self, claim: Claim, records: Sequence[Record]) -> None:
         assert self._processor
-        self._published = {}
+        topics, self._published, self._ends = self._options.topics, {}, {}
+        # No total may be called complete while readings wait where no worker has looked yet.
+        found = await Admin(claim.producer.client).partition_count(topics[Role.READINGS])
+        require_partitions(topics, self._partitions, found)
+        if empty := self._processor.progress.without_readings:
+            async with open_log(self._options.connection) as log:
+                extents = await log.extents(TopicPartition(topics[Role.READINGS], p) for p in empty)
+            self._ends = {source.partition: extent.stop for source, extent in extents.items()}
+        # With a retention, a meter that was silent for long can add to a forgotten total.
         if expired := self._processor.expired_among(records):
             self._published = await published_totals(self._options, expired)
 
     def step(self, records: Sequence[Record]) -> Iterator[Commit]:
         if processor := self._processor:
-            yield processor.step(records, self._published), records[-1]
+            yield processor.step(records, self._published, self._ends), records[-1]
 
     def end(self) -> None:
         self._processor = None

@@ -24,11 +24,15 @@ def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) 
         closes = watermark_ms > next_close_ms(head.status.closed_ms, settings)
         if closes or head.unemitted_cuts_ms or idle_s >= _LONGEST_IDLE_S:
             return tick_value(watermark_ms)
-    # The totals agent cannot tell an empty partition from a slow one until it reports.
-    is_unheard_of = head.counts.ticks == 0 and head.watermark_ms == BEGINNING_MS
+    # The totals agent cannot tell an empty partition from a slow one until it reports its end.
+    is_unheard_of = head.watermark_ms == BEGINNING_MS and (
+        head.counts.ticks == 0
+        or head.counts.records != head.status.counts.records + 1
+        or idle_s >= _LONGEST_IDLE_S
+    )
     is_due = (
         (head.revisions_waiting and unemitted_s >= _REVISION_DELAY_S)
         or (bool(head.unemitted_cuts_ms) and unemitted_s >= _UNEMITTED_DELAY_S)
-        or (is_unheard_of and idle_s >= _REVISION_DELAY_S)
+        or (is_unheard_of and unemitted_s >= _REVISION_DELAY_S)
     )
     return tick_value() if is_due else None

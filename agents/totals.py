@@ -30,7 +30,14 @@ _TOTALS_AT_A_TIME = 20_000
 class TotalsProcessor:
     """After `step` the table's writes must be committed, or the processor thrown away."""
 
-    def __init__(self, tables: Mapping[Role, Table], partitions: int, settings: Settings) -> None:
+    def __init__(
+        self,
+        tables: Mapping[Role, Table],
+        partitions: int,
+        settings: Settings,
+        replay_until: int = 0,
+    ) -> None:
+        self._replay_until = replay_until  # the reports before it may be under earlier settings
         blank = Progress(revision=0, partitions=partitions, options=settings.options(), statuses={})
         self._totals, self._zone = (
             Totals(tables[Role.TOTALS_CHANGELOG], blank),
@@ -49,18 +56,24 @@ class TotalsProcessor:
         return set(filter(self._totals.is_expired, totals))
 
     def step(
-        self, records: Sequence[Record], published: Mapping[TotalKey, Figures]
+        self, records: Sequence[Record], published: Mapping[TotalKey, Figures], ends: dict[int, int]
     ) -> list[Outgoing]:
-        """`published` has the newest figures of the totals that are `expired_among` the records."""
+        """`published` has the newest figures of the totals that are `expired_among` the records.
+
+        `ends` tells where the partitions `without_readings` ended once the records were fetched.
+        """
         totals, progress, changed, has_status = self._totals, self.progress, set(), False
-        was_complete_ms = progress.complete_ms
+        was_complete_ms = progress.confirmed_ms
         for record in records:
             message = _decode(record.value or b"")
             if isinstance(message, Subtotal):
                 totals.stage(message)
                 continue
-            if message.rules == progress.rules:  # any other partition is yet to be restated
-                require_same_options(message.options, progress.options)
+            if message.rules.version == progress.rules.version and (
+                message.options != progress.options
+            ):
+                if not progress.restating and record.offset >= self._replay_until:
+                    require_same_options(message.options, progress.options)
             elif self._is_newer(message):
                 raise MeterstreamError(
                     f"partition {message.partition} follows newer rules or a newer tzdata than "
@@ -70,9 +83,11 @@ class TotalsProcessor:
             progress.statuses[message.partition] = message
             progress.revision, has_status = record.offset, True
             progress.restating |= not progress.is_restated
+        if has_status:
+            progress.confirm(ends)
         if progress.restating:
             return self.hold_back()
-        changed.update(totals.ending(*sorted((was_complete_ms, progress.complete_ms))))
+        changed.update(totals.ending(*sorted((was_complete_ms, progress.confirmed_ms))))
         outputs = self._records({total: totals.figures(total) for total in changed})
         totals.expire(progress.expirable_ms, list(filter(totals.is_expired, changed)))
         totals.flush()
@@ -132,7 +147,7 @@ class TotalsProcessor:
         *texts, starts_ms, ends_ms = zip(*(total for total, _ in rows), strict=True)
         amounts_micro, *counts = zip(*(figures for _, figures in rows), strict=True)
         names = zip(TotalKey._fields, texts, strict=False)
-        is_complete = np.array(ends_ms) <= self.progress.complete_ms
+        is_complete = np.array(ends_ms) <= self.progress.confirmed_ms
         return {
             **{name: Texts(np.arange(len(rows)), values) for name, values in names},
             "window_start": Instants(np.array(starts_ms)),

@@ -30,7 +30,7 @@ from faust.transport.drivers import aiokafka as stock
 from meterstream.agents.feed import Batch, Request, Requests
 from meterstream.broker.connection import Connection
 from meterstream.broker.internals import take_batches_whole, unwrap
-from meterstream.tables.table import Table
+from meterstream.tables.table import Table, unusable_disk
 
 # Not this module's own, which Faust borrows for the chatter of our subclasses.
 logger = logging.getLogger("meterstream.tables")
@@ -115,7 +115,7 @@ class _Store(rocksdb.Store):
             return super()._open_for_partition(partition)
         except Exception as error:  # rocksdict raises no class of its own
             if not str(error).startswith(("Corruption", "IO error: No such file")):
-                raise
+                raise unusable_disk(self.partition_path(partition), error) from error
             path = self.partition_path(partition)
             logger.warning("discarding %s, which its changelog will replace: %s", path, error)
             shutil.rmtree(path)
@@ -169,6 +169,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
             max_partition_fetch_bytes=_FETCH_BYTES,
             fetch_max_wait_ms=50,
             consumer_timeout_ms=50,
+            metadata_max_age_ms=5000,  # a topic that is created again must soon be claimed again
         )
 
     async def on_start(self) -> None:

@@ -25,7 +25,7 @@ _RETRY_S = 0.05
 _GROUP_COORDINATOR = 0
 
 
-class NotYetError(Exception):
+class NotYetError(UnavailableError):
     """The cluster has not caught up with a change. `administer` tries the task again."""
 
 
@@ -79,6 +79,13 @@ class Admin:
                 name for name, parts in topics.items() if any(p["leader"] < 0 for p in parts)
             ),
         )
+
+    async def partition_count(self, topic: str) -> int | None:
+        """None if there is no such topic. Asking never creates it."""
+        reply = await self._send(MetadataRequest([topic], allow_auto_topic_creation=False))
+        (found,) = reply.to_object()["topics"]
+        _raise_for(found["error_code"], topic, errors.UnknownTopicOrPartitionError)
+        return len(found["partitions"]) or None
 
     async def layouts(self) -> list[Layout]:
         """Each live broker's view. They differ for a moment after a change."""

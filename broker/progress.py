@@ -118,12 +118,17 @@ class Progress(Struct):
     expired_ms: int = BEGINNING_MS  # the totals that end by then are only in their topic
     rules: Rules = Rules()
     restating: bool = False  # rows may follow different rules, and the totals are held back
+    confirmed_ms: int = BEGINNING_MS  # the totals that end by then are marked `complete`
+    # The next `confirmed_ms`, once the partitions with no readings have reported up to these ends.
+    awaited_ms: int = BEGINNING_MS
+    awaited_ends: dict[int, int] = {}
     format_version: Literal[1, 2] = 2
 
     @property
     def outdated(self) -> list[int]:
-        """The partitions that have not begun to follow `rules`."""
-        return sorted(p for p, status in self.statuses.items() if status.rules != self.rules)
+        """The partitions that have not begun to follow `rules` and `options`."""
+        ours = (self.rules, self.options)
+        return sorted(p for p, s in self.statuses.items() if (s.rules, s.options) != ours)
 
     @property
     def is_restated(self) -> bool:
@@ -139,10 +144,31 @@ class Progress(Struct):
         return min((ms for ms in closed if ms != BEGINNING_MS), default=BEGINNING_MS)
 
     @property
+    def without_readings(self) -> list[int]:
+        """The partitions that have reported none. Their first may be waiting in the log."""
+        active = {p for p, status in self.statuses.items() if status.closed_ms != BEGINNING_MS}
+        return [partition for partition in range(self.partitions) if partition not in active]
+
+    def confirm(self, ends: dict[int, int]) -> None:
+        """Bring `confirmed_ms` up to date, given where the partitions `without_readings` end."""
+        if self._has_reported(self.awaited_ends):
+            self.confirmed_ms = self.complete_ms if self._has_reported(ends) else self.awaited_ms
+            self.awaited_ms, self.awaited_ends = self.complete_ms, ends
+        self.confirmed_ms = min(self.confirmed_ms, self.complete_ms)
+        self.awaited_ms = min(self.awaited_ms, self.complete_ms)
+
+    def _has_reported(self, ends: dict[int, int]) -> bool:
+        # An emit stands just before its own tick.
+        return all(
+            p in self.statuses and self.statuses[p].emitted_offset + 1 >= ends.get(p, 0)
+            for p in self.without_readings
+        )
+
+    @property
     def expirable_ms(self) -> int:
         """Up to when every partition has forgotten its subtotals."""
         active = (s.expired_ms for s in self.statuses.values() if s.closed_ms != BEGINNING_MS)
-        return min([self.complete_ms, *active])
+        return min([self.confirmed_ms, *active])
 
 
 async def read_progress(log: Log, topics: Topics) -> Progress | None:

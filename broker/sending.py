@@ -1,6 +1,7 @@
 """Sends many records to one partition, in whole batches."""
 
 import asyncio
+import traceback
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -34,6 +35,13 @@ LASTING_ERRORS = (
     errors.InconsistentGroupProtocolError,
     errors.InvalidSessionTimeoutError,
 )
+
+
+def is_our_bug(error: BaseException) -> bool:
+    """Whether one of the `PASSING_ERRORS` is an assertion that failed outside aiokafka."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_theirs = frames and frames[-1].f_globals.get("__name__", "").startswith("aiokafka")
+    return isinstance(error, AssertionError) and not is_theirs
 
 
 def partition_of(meter: str, partitions: int) -> int:

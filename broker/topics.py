@@ -112,6 +112,8 @@ async def ensure_topics(
     async def ensure(admin: Admin) -> int:
         layout = await admin.layout()
         count = _agreed_count(layout, topics[Role.READINGS], partitions)
+        if built_for := layout.partitions.get(names.get(Role.WINDOWS_CHANGELOG, "")):
+            require_partitions(topics, built_for, layout.partitions.get(topics[Role.READINGS]))
         doubts = await _check_existing(admin, layout, names, count)
         missing = [role for role, name in names.items() if name not in layout.partitions]
         if missing:
@@ -187,8 +189,18 @@ async def delete_topics(
 
 async def partition_count(connection: Connection, topic: str) -> int | None:
     """None if there is no such topic. Asking never creates it."""
-    layout = await administer(connection, f"look up {topic}", Admin.layout)
-    return layout.partitions.get(topic)
+    return await administer(connection, f"look up {topic}", lambda a: a.partition_count(topic))
+
+
+def require_partitions(topics: Topics, expected: int, found: int | None) -> None:
+    """Figures that lack the readings of an added partition would pass for complete."""
+    readings = topics[Role.READINGS]
+    if found and found > expected:
+        raise BadInputError(
+            f"{readings} now has {found} partitions, and this topology reads only {expected}. "
+            "Carry on under a new name, with the same settings: meterstream worker --name "
+            f"{topics.name}-{found} --topic readings={readings}"
+        )
 
 
 async def tombstone_life_ms(connection: Connection, topic: str) -> int:

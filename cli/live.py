@@ -61,13 +61,23 @@ def broker(port: int | None, data: Path | None) -> None:
     help="For RocksDB. Workers can share it.",
 )
 @click.option(
-    "--rebuild", is_flag=True, help="If state is missing, compute it again from the readings."
+    "--rebuild",
+    is_flag=True,
+    help="If state is missing, or has other settings, compute it again from the readings.",
 )
 @click.option("--accept-loss", is_flag=True, help="If state is missing, go on without it.")
 @click.option(
     "--ticks/--no-ticks",
     default=True,
     help="Whether to publish revisions and close windows unprompted.",
+)
+@click.option(
+    "--session-timeout",
+    type=click.FloatRange(1.5, 300),
+    default=6,
+    show_default=True,
+    metavar="SECONDS",
+    help="A silent worker is replaced after this long. Most brokers allow no less than 6.",
 )
 @click.option(
     "--metrics-host",
@@ -91,6 +101,7 @@ def worker(
     rebuild: bool,
     accept_loss: bool,
     ticks: bool,
+    session_timeout: float,
     metrics_host: str,
     metrics_port: int | None,
     topics: Topics,
@@ -110,7 +121,17 @@ def worker(
     listener = Listener.near(_METRICS_PORT, metrics_port, metrics_host)
     settings = choices.settings()
     run_worker(
-        WorkerOptions(connection, topics, settings, state, partitions, on_loss, ticks, listener)
+        WorkerOptions(
+            connection,
+            topics,
+            settings,
+            state,
+            partitions,
+            on_loss,
+            ticks,
+            listener,
+            session_timeout,
+        )
     )
 
 

@@ -12,7 +12,14 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress, read_progress
 from meterstream.broker.row_records import stated_facts
-from meterstream.broker.topics import Role, Topics, ensure_topics, group_members, partition_count
+from meterstream.broker.topics import (
+    Role,
+    Topics,
+    ensure_topics,
+    group_members,
+    partition_count,
+    require_partitions,
+)
 from meterstream.jobs.snapshot import Snapshot, read_output, read_snapshot
 from meterstream.jobs.topology import REACH_LIMIT_S
 from meterstream.jobs.waiting import wait_for_emit
@@ -88,6 +95,8 @@ async def current_progress(
     partitions = await partition_count(connection, topics[Role.READINGS])
     if partitions is None:
         raise BadInputError(f"there is no topic {topics[Role.READINGS]}; check --name")
+    if progress:
+        require_partitions(topics, progress.partitions, partitions)
 
     async def has_workers() -> bool:
         return await group_members(connection, topics.name) > 0
@@ -133,7 +142,7 @@ def _require_our_rules(progress: Progress, topics: Topics) -> None:
         )
     elif progress.restating and progress.outdated:
         problem = (
-            "is partly upgraded: no worker of this release has taken partition "
+            "is partly upgraded: no worker of this release and its settings has taken partition "
             f"{', '.join(map(str, progress.outdated))}. Stop the older workers, and keep a new "
             "one running"
         )

@@ -131,7 +131,7 @@ class Claim:
             if done or self._held or any(table.sync for table in self.tables.values()):
                 return self._make_good(next(iter(self.tables)), None, done, extent)
             return self._start_afresh(extent.start)
-        position.adopt(self._options)
+        position.adopt(self._options, may_rebuild=self.terms.on_loss == "rebuild")
         extent = await log.extent(self.source, reaching=position.next_offset)
         await self._check_source(position, log, extent)
         for role, table in self.tables.items():

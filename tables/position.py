@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from meterstream.broker.fetched import Record
+from meterstream.broker.progress import Progress, Status
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.versions import Rules
@@ -17,6 +18,9 @@ from meterstream.tables.table import Table
 STATE_VERSION = 2
 
 _KEY = b"#position"
+# Totals that a retention has expired could not be told from new ones, and a meter that moved to
+# another partition would have its rows in two.
+_FIXED_OPTIONS = ("retention", "partitions", "source topic")
 
 
 class Stamp(NamedTuple):
@@ -101,6 +105,10 @@ class Position(_Versions, kw_only=True):
     def rules(self) -> Rules:
         return Rules(self.rules_version, self.zone_fingerprint)
 
+    def agrees_with(self, report: Status | Progress) -> bool:
+        """Whether the report's figures are by the same rules and settings."""
+        return report.rules == self.rules and report.options.items() <= self.options.items()
+
     @property
     def done_offset(self) -> int:
         """Up to where the source has had its effect on other topics."""
@@ -113,16 +121,15 @@ class Position(_Versions, kw_only=True):
         restating = self.restating
         return bool(restating and restating.stage != Stage.ANNOUNCING and not restating.takes_over)
 
-    def adopt(self, options: dict[str, str]) -> None:
+    def adopt(self, options: dict[str, str], may_rebuild: bool) -> None:
         """Go on under a worker's options and rules, by restating if need be, or else refuse."""
-        # Release 0.1 always had a retention, so it may never have been anybody's choice.
-        free = {"retention": options["retention"]} if self.format_version == 1 else {}
-        require_same_options(self.options | free, options)
+        changed = changed_options(self.options, options, self.format_version, may_rebuild)
         timezone = options["timezone"]
         rules = Rules.installed(zone_named(timezone))
         if (
             self.zone_fingerprint != rules.zone_fingerprint
             and self.tzdata_version >= tzdata_version()
+            and "timezone" not in changed
         ):
             raise MeterstreamError(
                 f"this state follows {timezone} as tzdata {self.tzdata_version} has it, and this "
@@ -130,6 +137,8 @@ class Position(_Versions, kw_only=True):
             )
         if self.format_version < STATE_VERSION:
             self.restate("an older release wrote the state")
+        elif changed:
+            self.restate(f"the settings have changed ({', '.join(changed)})")
         elif self.rules_version < rules.version:
             self.restate("the rules have changed")
         elif self.rules != rules:
@@ -142,7 +151,7 @@ class Position(_Versions, kw_only=True):
         if self.restating:
             raise MeterstreamError(
                 f"this state is still being restated, since {self.restating.reason}. Let a worker "
-                "of the release that began this finish it, and upgrade then."
+                "with the release and the settings that began this finish it first."
             )
         self.restating = Restating(
             reason=reason, from_format=self.format_version, forwarded_until=self.done_offset
@@ -153,10 +162,27 @@ class Position(_Versions, kw_only=True):
         table.put(_KEY, msgspec.json.encode(self))
 
 
-def require_same_options(stored: Mapping[str, str], given: Mapping[str, str]) -> None:
+def changed_options(
+    stored: Mapping[str, str], given: Mapping[str, str], format_version: int, may_rebuild: bool
+) -> list[str]:
+    """The names of those that differ. Raise unless the state may be rebuilt for them."""
+    if format_version == 1:  # it always had a retention, which may have been nobody's choice
+        stored, may_rebuild = {**stored, "retention": given["retention"]}, False
+    kept = {name: stored[name] for name in stored if name in _FIXED_OPTIONS or not may_rebuild}
+    require_same_options(kept, given, can_rebuild=format_version > 1)
+    return [name for name in stored if stored[name] != given.get(name)]
+
+
+def require_same_options(
+    stored: Mapping[str, str], given: Mapping[str, str], *, can_rebuild: bool = True
+) -> None:
     if differing := [name for name in stored if stored[name] != given.get(name)]:
         pairs = ", ".join(f"{name} {stored[name]} (not {given.get(name)})" for name in differing)
+        way = (
+            "build the new ones under another --name, with --topic readings=… for the same readings"
+        )
+        if can_rebuild and not set(differing) & set(_FIXED_OPTIONS):
+            way = "change them with `meterstream worker --rebuild`, which restates every row"
         raise BadInputError(
-            f"this topology was started with {pairs}. Give the same settings, or build the new "
-            "ones under another --name, with --topic readings=… to read the same readings."
+            f"this topology was started with {pairs}. Give the same settings, or {way}."
         )

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import msgspec
 from rocksdict import Rdict, WriteBatch
 
+from meterstream.metering.errors import MeterstreamError
+
 # The first record of every changelog: a random value that tells it from a recreated one.
 IDENTITY_KEY = b"!identity"
 # Kept on disk only. It sorts after every key of the table's own.
@@ -80,11 +82,21 @@ class Table:
             else:
                 batch.put(key, value)
         batch.put(_SYNC_KEY, msgspec.json.encode(sync))
-        self.store.write(batch)
+        try:
+            self.store.write(batch)
+        except Exception as error:  # rocksdict raises no class of its own
+            raise unusable_disk(self.store.path(), error) from error
 
     def wipe(self) -> None:
         """Empty the disk and leave the changelog alone."""
         self.store.delete_range(b"", b"\xff")
+
+
+def unusable_disk(path: object, error: Exception) -> MeterstreamError:
+    return MeterstreamError(
+        f"cannot write to the disk that holds {path}: {error}. Nothing is lost, and any other "
+        "worker takes over. Make room there, or give this worker another --state."
+    )
 
 
 def sortable(number: int) -> bytes:

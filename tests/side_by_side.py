@@ -21,7 +21,7 @@ def outcomes_of(request, run, at_once):
                 try:
                     async with asyncio.timeout(LIMIT_S):
                         return await run(scenario)
-                except (Exception, pytest.fail.Exception) as error:
+                except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
                     return error
 
         return await asyncio.gather(*map(outcome, scenarios))

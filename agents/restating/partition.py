@@ -61,8 +61,8 @@ async def restate_if_outputs_differ(claim: Claim) -> None:
     if position.restating or position.next_offset >= position.replay_until:
         return
     status = await last_status(claim)
-    if status and (status.rules != position.rules or status.restating or status.late_from_offset):
-        position.restate("the state was lost during or after an upgrade")
+    if status and (not position.agrees_with(status) or status.restating or status.late_from_offset):
+        position.restate("the state was lost during or after a restatement")
 
 
 async def require_all_restatable(claim: Claim) -> None:
@@ -73,7 +73,7 @@ async def require_all_restatable(claim: Claim) -> None:
     progress, terms = await last_progress(claim), claim.terms
     if progress is None or progress.rules.version == 1:
         return
-    if claim.position.rules in (progress.rules, *(s.rules for s in progress.statuses.values())):
+    if any(map(claim.position.agrees_with, (progress, *progress.statuses.values()))):
         return  # it has begun
     sources = (TopicPartition(terms.topics[Role.READINGS], p) for p in range(progress.partitions))
     async with open_log(terms.connection) as log:
@@ -87,8 +87,8 @@ def _not_restatable(claim: Claim, partition: int, start: int) -> MeterstreamErro
     return MeterstreamError(
         f"the rows cannot be restated, though {claim.position.restating.reason}: "
         f"{claim.terms.topics[Role.READINGS]} has deleted the first {start} records of partition "
-        f"{partition}. Nothing was changed. Go on with the release that wrote the state, or "
-        "publish all readings again under a new --name."
+        f"{partition}. Nothing was changed. Go on with the release and the settings that wrote "
+        "the state, or publish all readings again under a new --name."
     )
 
 

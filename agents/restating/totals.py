@@ -16,7 +16,7 @@ async def hold_totals_if_outdated(processor: TotalsProcessor, claim: Claim, comm
         await require_all_restatable(claim)
         position.restating, position.replay_until = None, restating.forwarded_until
     elif position.next_offset < position.replay_until and (last := await last_progress(claim)):
-        is_outdated = last.restating or last.rules != position.rules  # a rebuild would not notice
+        is_outdated = last.restating or not position.agrees_with(last)  # a replay would not tell
     if restating or is_outdated:
         await commit(await compute(processor.hold_back), None)
 

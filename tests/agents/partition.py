@@ -101,7 +101,7 @@ class Partition:
                 self.totals.expired_among(subtotals), self.settings.calendar.timezone
             )
             newest.take(self.topics[Role.TOTALS])
-            self._commit(self.totals.step(subtotals, dict(newest.by_key.values())))
+            self._commit(self.totals.step(subtotals, dict(newest.by_key.values()), {}))
 
     @property
     def status(self):

@@ -25,14 +25,32 @@ class LostAnswers(Claim):
         raise TimeoutError
 
 
+class FailedAssertion(Claim):
+    async def send_offset(self):
+        raise AssertionError("a planted bug")
+
+
 class SlowRestore(Claim):
     """It lasts until the file `go` appears beside the worker's disk."""
 
     async def restore(self, log):
         logger.info("restoring", extra={"fields": {"event": "mishap"}})
-        while not (WorkerOptions.from_environment().state.parent / "go").exists():
-            await asyncio.sleep(0.1)
+        await until_told()
         await super().restore(log)
+
+
+class HeldPartition(Claim):
+    """Partition 1 commits its first record, and no more until the file `go` appears."""
+
+    async def commit(self, outputs, last):
+        if self.source.partition == 1 and last.offset > 0:
+            await until_told()
+        await super().commit(outputs, last)
+
+
+async def until_told():
+    while not (WorkerOptions.from_environment().state.parent / "go").exists():
+        await asyncio.sleep(0.1)
 
 
 def fail_the_first_join():

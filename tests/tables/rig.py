@@ -44,6 +44,15 @@ class Rig:
         await self.send(days)
         await self.topology.emit()
 
+    async def work_and_stop(self, days=10):
+        self.start()
+        await self.work(days)
+        await self.topology.stop_worker()
+
+    def change(self, **options):
+        """For the workers that start from now on."""
+        self.topology.options = replace(self.topology.options, **options)
+
     async def until(self, condition):
         while not (outcome := condition()):
             await self.topology.check_running()
@@ -79,8 +88,8 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(connection):
-    async with open_topology(connection, SETTINGS, partitions=PARTITIONS) as topology:
+async def open_rig(connection, settings=SETTINGS):
+    async with open_topology(connection, settings, partitions=PARTITIONS) as topology:
         topology.options = replace(topology.options, session_s=SESSION_S)
         yield Rig(topology)
 

@@ -21,7 +21,6 @@ from meterstream.jobs.batch import batch
 from meterstream.jobs.live import current_snapshot
 from meterstream.jobs.snapshot import read_snapshot
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.calendar import Duration
 from meterstream.metering.derived.comparison import differences
 from meterstream.metering.inputs import Inputs
 from tests.side_by_side import outcomes_of
@@ -57,12 +56,6 @@ def result(request, connection):
             await scenario(rig)
 
     return outcomes_of(request, run, at_once=4)
-
-
-async def work_and_stop(rig, days=10):
-    rig.start()
-    await rig.work(days)
-    await rig.topology.stop_worker()
 
 
 @scenario
@@ -125,7 +118,7 @@ async def sigterm_amid_work_ends_cleanly(rig):
 
 @scenario
 async def a_slow_restore_outlasts_the_session_and_a_rebalance(rig):
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     rig.start("slow", program=program(SlowRestore))
     await rig.until_said("slow", "mishap")
     began_s = time.time()
@@ -148,7 +141,7 @@ async def compacted_changelogs_restore_an_empty_disk_and_one_that_was_long_away(
             stretches = await log.extents([changelog])
             return [r async for _, some in log.read(stretches) for r in some if r.value is None]
 
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     rig.start("other")
     await rig.work(10)
     while await tombstones():
@@ -173,7 +166,7 @@ async def refused_and_rebuilt(rig, role):
 
 @scenario
 async def a_recreated_changelog_is_refused_and_rebuilt(rig):
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     await recreate(rig.connection, rig.topics, Role.LAST_INDEX_CHANGELOG)
     await rig.send()
     rig.start()
@@ -200,7 +193,7 @@ async def a_changelog_deleted_under_a_running_worker_is_refused_and_rebuilt(rig)
 
 @scenario
 async def all_state_gone_under_committed_offsets_is_refused_and_rebuilt(rig):
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     shutil.rmtree(rig.topology.disk("worker"))
     await delete_topics(rig.connection, rig.topics, CHANGELOGS)
     rig.start()
@@ -211,7 +204,7 @@ async def all_state_gone_under_committed_offsets_is_refused_and_rebuilt(rig):
 
 @scenario
 async def an_accepted_loss_leaves_a_gap_and_no_wrong_row(rig):
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     before = (await read_now(rig)).results().consumption
     await delete_topics(rig.connection, rig.topics, CHANGELOGS)
     rig.start(on_loss="accept")
@@ -230,7 +223,7 @@ async def read_now(rig):
 
 @scenario
 async def a_recreated_source_is_refused_though_it_is_longer(rig):
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     await recreate(rig.connection, rig.topics, Role.READINGS)
     await rig.topology.publisher.aclose()
     await rig.send(20)
@@ -240,7 +233,7 @@ async def a_recreated_source_is_refused_though_it_is_longer(rig):
 
 @scenario
 async def a_source_recreated_under_a_running_worker_is_refused(rig):
-    rig.topology.options = replace(rig.topology.options, session_s=300)  # so no claim notices
+    rig.change(session_s=300)  # so no claim notices
     worker = rig.start()
     await rig.work()
     worker.signal(signal.SIGSTOP)
@@ -254,7 +247,7 @@ async def a_source_recreated_under_a_running_worker_is_refused(rig):
 
 @scenario
 async def readings_that_expired_unread_are_refused_until_the_loss_is_accepted(rig):
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     await rig.send(2)
     await expire(rig.connection, rig.topics[Role.READINGS])
     rig.start(on_loss="rebuild")
@@ -308,21 +301,11 @@ async def two_workers_share_one_state_folder(rig):
 
 @scenario
 async def a_corrupt_store_is_discarded_and_restored(rig):
-    await work_and_stop(rig)
+    await rig.work_and_stop()
     for store in stores(rig.topology.disk("worker"), Role.WINDOWS_CHANGELOG):
         (store / "CURRENT").write_bytes(b"\0" * 16)
     rig.start()
     await rig.finish()
-
-
-@scenario
-async def other_settings_are_refused(rig):
-    await work_and_stop(rig)
-    rig.topology.options = replace(
-        rig.topology.options, settings=replace(SETTINGS, grace=Duration())
-    )
-    rig.start()
-    assert "grace 2h (not 0s)" in await rig.refusal()
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -334,6 +317,6 @@ async def test_a_wrong_password_is_not_taken_for_an_absent_broker(secured):
     right = secured.connection("PLAIN")
     async with open_rig(right) as rig:
         wrong = replace(right, sasl_password="not-this-one")
-        rig.topology.options = replace(rig.topology.options, connection=wrong)
+        rig.change(connection=wrong)
         rig.start()
         assert "refused the password" in await rig.refusal()

@@ -1,0 +1,31 @@
+"""Notices a readings topic that is deleted or gains partitions under a running worker."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import NoReturn
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import DOUBT_S
+from meterstream.broker.topics import Role, Topics, partition_count, require_partitions
+from meterstream.metering.errors import MeterstreamError, UnavailableError
+
+_EVERY_S = 3
+
+
+async def watch_source(connection: Connection, topics: Topics, partitions: int) -> NoReturn:
+    """Raise once the source has changed. One that is back with as many is for a claim to find."""
+    readings, seen_s = topics[Role.READINGS], monotonic()
+    while True:
+        await asyncio.sleep(_EVERY_S)
+        found: int | None = partitions
+        with suppress(UnavailableError):
+            found = await partition_count(connection, readings)
+        require_partitions(topics, partitions, found)
+        if found == partitions:
+            seen_s = monotonic()
+        elif monotonic() - seen_s > DOUBT_S:  # a broker that has just started may not know it yet
+            fate = "deleted and created again" if found else "deleted"
+            raise MeterstreamError(
+                f"{readings} was {fate}. Start a new --name to read it as it is."
+            )

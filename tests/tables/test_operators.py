@@ -1,0 +1,256 @@
+"""Ordinary work on a cluster, under real workers. Each is right, or stops and says why."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import time
+from dataclasses import replace
+
+import polars as pl
+import pytest
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
+
+from meterstream.broker.sending import partition_of
+from meterstream.broker.topics import Role, Topics, delete_topics, ensure_topics
+from meterstream.jobs.batch import batch
+from meterstream.jobs.live import current_snapshot, last_progress
+from meterstream.jobs.snapshot import read_output
+from meterstream.jobs.verify import verify
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.calendar import Duration
+from meterstream.metering.derived.comparison import differences
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import Inputs
+from meterstream.metering.settings import Settings
+from meterstream.producers.publishing import open_publisher
+from tests.side_by_side import outcomes_of
+from tests.tables.odd_workers import FailedAssertion, HeldPartition, program
+from tests.tables.rig import DAYS, PARTITIONS, SETTINGS, expire, open_rig, recreate
+
+pytestmark = pytest.mark.slow
+
+FOREVER = replace(SETTINGS, retention=None)
+SCENARIOS = []
+
+
+def scenario(function):
+    SCENARIOS.append(function)
+    return function
+
+
+@pytest.fixture(scope="module")
+def result(request, connection):
+    async def run(scenario):
+        async with open_rig(connection, FOREVER) as rig:
+            await scenario(rig)
+
+    return outcomes_of(request, run, at_once=4)
+
+
+def settings_with(settings, **options):
+    return Settings.from_options(settings.options() | options)
+
+
+async def assert_exact(rig, settings):
+    """As a user would ask for the figures, and against a batch that never saw Kafka."""
+    snapshot = await current_snapshot(rig.connection, rig.topics, Watcher(), {}, flush=True)
+    assert snapshot.settings == settings
+    sent = Inputs(pl.concat(DAYS[: rig.days_sent]))
+    expected = batch(sent, settings.method).results
+    assert differences(snapshot.results(), expected).rows() == []
+    assert (await verify(rig.connection, rig.topics, snapshot, Watcher())).differences.rows() == []
+
+
+@scenario
+async def a_bug_of_ours_stops_the_worker_with_its_cause(rig):
+    worker = rig.start(program=program(FailedAssertion))
+    await rig.send()
+    while worker.exit_status is None:
+        await asyncio.sleep(0.05)
+    assert worker.exit_status == 1
+    assert "AssertionError: a planted bug" in worker.log_tail(None)
+
+
+@scenario
+async def a_mistyped_setting_is_refused_before_the_group_notices(rig):
+    rig.start()
+    await rig.work()
+    began_s = time.time()
+    rig.change(settings=replace(FOREVER, grace=Duration()))
+    rig.start("mistyped")
+    reason = await rig.refusal("mistyped")
+    assert "grace 2h (not 0s)" in reason
+    assert "--rebuild" in reason
+    await rig.work()
+    assert rig.journal.since(began_s, "assigned") == []
+
+
+async def rebuild_through(rig, first, changes):
+    rig.change(settings=first)
+    await rig.work_and_stop()
+    for change in changes:
+        settings = settings_with(first, **change)
+        rig.change(settings=settings)
+        rig.start(on_loss="rebuild")
+        await rig.send(2)
+        await rig.until_said("worker", "restated", time.time())
+        await assert_exact(rig, settings)
+        await rig.topology.stop_worker()
+    rig.start()
+    await rig.send(2)
+    await assert_exact(rig, settings)
+
+
+@scenario
+async def one_command_changes_the_window_the_zone_or_the_grace(rig):
+    changes = [{"window": "hour"}, {"window": "month", "grace": "1d"}, {"timezone": "Asia/Tokyo"}]
+    # These readings are dated by period, and so would move with the zone.
+    await rebuild_through(rig, FOREVER, changes[:2])
+    await rig.topology.stop_worker()
+    rig.change(settings=settings_with(FOREVER, **changes[2]))
+    rig.start(on_loss="rebuild")
+    await rig.until_said("worker", "restated", time.time())
+    snapshot = await current_snapshot(rig.connection, rig.topics, Watcher(), {}, flush=True)
+    assert snapshot.settings.calendar.timezone == "Asia/Tokyo"
+    assert (await verify(rig.connection, rig.topics, snapshot, Watcher())).differences.rows() == []
+
+
+@scenario
+async def the_window_changes_under_a_retention_too(rig):
+    await rebuild_through(rig, SETTINGS, [{"window": "hour"}])
+
+
+@scenario
+async def a_rebuild_takes_over_from_a_running_worker_and_survives_a_kill(rig):
+    rig.start("old")
+    await rig.work(10)
+    rig.change(settings=(hourly := settings_with(FOREVER, window="hour")))
+    old = rig.topology.workers.pop("old")
+    rig.start(on_loss="rebuild")
+    await rig.until_said("worker", "restating")
+    rig.topology.kill_worker()
+    rig.topology.workers["old"] = old
+    assert "window hour (not day)" in await rig.refusal("old")
+    rig.start(on_loss="rebuild")
+    await rig.until_said("worker", "restated", time.time())
+    await assert_exact(rig, hourly)
+
+
+@scenario
+async def a_rebuild_that_cannot_be_right_changes_nothing(rig):
+    await rig.work_and_stop()
+    rig.change(settings=SETTINGS)
+    rig.start(on_loss="rebuild")
+    assert "retention forever (not 3d)" in await rig.refusal()
+    await expire(rig.connection, rig.topics[Role.READINGS])
+    rig.change(settings=settings_with(FOREVER, window="hour"))
+    rig.start(on_loss="rebuild")
+    assert "Nothing was changed" in await rig.refusal()
+    rig.change(settings=FOREVER)
+    rig.start()
+    await rig.send(len(DAYS))
+    expected = batch(Inputs(pl.concat(DAYS)), FOREVER.method).results
+    assert differences((await rig.topology.drain()).results(), expected).rows() == []
+
+
+async def complete_totals(rig):
+    progress = await last_progress(rig.connection, rig.topics)
+    totals = await read_output(rig.connection, rig.topics, progress, Role.TOTALS)
+    return totals.filter("complete")
+
+
+@scenario
+async def an_added_partition_stops_the_workers_and_a_new_name_carries_on(rig):
+    readings, count = rig.topics[Role.READINGS], PARTITIONS + 1
+    rig.start()
+    await rig.work(10)
+    complete = await complete_totals(rig)
+    admin = AIOKafkaAdminClient(**rig.connection.client_options())
+    await admin.start()
+    await admin.create_partitions({readings: NewPartitions(count)})
+    await admin.close()
+    await ensure_topics(rig.connection, rig.topics, count, [Role.READINGS])
+    async with open_publisher(rig.connection, rig.topics, count) as publisher:
+        await publisher.publish(Inputs(pl.concat(DAYS[10:20])))
+    rig.days_sent = 20
+    command = f"meterstream worker --name {rig.topics.name}-{count} --topic readings={readings}"
+    assert command in await rig.refusal()
+    assert (await complete_totals(rig)).equals(complete)
+    rig.start()
+    assert command in await rig.refusal()
+    with pytest.raises(BadInputError, match=command):
+        await current_snapshot(rig.connection, rig.topics, Watcher(), {})
+
+    rig.topics = Topics(f"{rig.topics.name}-{count}", {Role.READINGS: readings})
+    rig.change(topics=rig.topics)
+    try:
+        rig.start()
+        await rig.until_said("worker", "claimed", time.time())
+        await assert_exact(rig, FOREVER)
+    finally:
+        await rig.topology.stop_worker()
+        await delete_topics(rig.connection, rig.topics)
+
+
+@scenario
+async def no_total_is_complete_while_a_partitions_first_readings_wait(rig):
+    """The second partition reports that it is empty. Then its worker is slow."""
+    rig.start(program=program(HeldPartition))
+    await rig.topology.emit()
+    readings = pl.concat(DAYS[:10])
+    is_second = pl.Series([partition_of(meter, PARTITIONS) == 1 for meter in readings["meter"]])
+    for some in (readings.filter(is_second), readings.filter(~is_second)):
+        await rig.topology.publisher.publish(Inputs(some))
+    while (await last_progress(rig.connection, rig.topics)).complete_ms < 0:
+        await asyncio.sleep(0.1)
+    assert (await complete_totals(rig)).is_empty()
+    (rig.topology.options.state / "go").touch()
+    rig.days_sent = 10
+    await rig.topology.emit()
+    assert (await complete_totals(rig))["window_end"].n_unique() >= 7
+    await rig.finish()
+
+
+@scenario
+async def a_source_that_is_recreated_under_an_idle_worker_is_refused(rig):
+    rig.start()
+    await rig.work()
+    await recreate(rig.connection, rig.topics, Role.READINGS)
+    async with asyncio.timeout(120):  # a client asks for metadata by itself after 300 s
+        assert "deleted and created again" in await rig.refusal()
+
+
+@scenario
+async def a_source_that_is_deleted_under_an_idle_worker_is_refused(rig):
+    rig.start()
+    await rig.work()
+    await delete_topics(rig.connection, rig.topics, [Role.READINGS])
+    assert f"{rig.topics[Role.READINGS]} was deleted" in await rig.refusal()
+
+
+@scenario
+async def a_full_disk_is_named_and_another_worker_takes_over(rig):
+    disk = rig.topology.disk("worker")
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "state", disk]
+    if os.geteuid() or not shutil.which("mount") or subprocess.run(mount, check=False).returncode:
+        pytest.skip("a small disk can be mounted only by root, on Linux")
+    try:
+        rig.start()
+        await rig.work()
+        with pytest.raises(OSError, match="No space"):
+            (disk / "filler").write_bytes(bytes(33 << 20))
+        await rig.send(20)
+        reason = await rig.refusal()
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+    assert str(disk) in reason
+    assert "No space left" in reason
+    rig.start("other")
+    await rig.finish()
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_operators(result, scenario):
+    result(scenario)
