@@ -1,7 +1,7 @@
 """The meter processor: one partition's records in, outputs and table writes out. No I/O."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -35,6 +35,9 @@ from meterstream.tables.table import Table
 # What is to be published, and the last record that this accounts for, if there is a new one.
 Commit = tuple[list[Outgoing], Record | None]
 
+# A record takes some 300 bytes of memory while its step is computed.
+MOST_RECORDS_A_STEP = 200_000
+_FEW_SERIES = 20_000
 # Texts and names that are remembered beyond those of the series, such as origins that never repeat.
 _MOST_TEXTS = 200_000
 
@@ -47,6 +50,14 @@ class MeterProcessor:
         self._settings = settings
         self._load()
 
+    @property
+    def most_records(self) -> int:
+        """For one step. Each emit judges some 15 readings of every series again, twice.
+
+        With few series, nearly every step has an emit, so there the spare memory buys longer ones.
+        """
+        return MOST_RECORDS_A_STEP * (2 if len(self.state.series.names) < _FEW_SERIES else 1)
+
     def step(self, records: Sequence[Record]) -> Iterator[Commit]:
         """Take in the partition's next records. Most steps need only one commit.
 
@@ -57,6 +68,17 @@ class MeterProcessor:
             for outputs in self._emitter.run():
                 state.flush()
                 yield outputs, None
+        # Returned, not yielded, so that the parsed records are freed while the commit is under way.
+        outputs = yield from self._take_in(records)
+        state.flush()
+        yield outputs, records[-1]
+        remembered = len(state.texts.texts) + self._intake.remembered
+        if remembered > _MOST_TEXTS + 4 * len(state.series.names):
+            self._load()
+
+    def _take_in(self, records: Sequence[Record]) -> Generator[Commit, None, list[Outgoing]]:
+        """Yield the commits within a large emit, and return the outputs that follow the last."""
+        state, head = self.state, self.head
         found, away = self._intake.take(records)
         readings = found.readings
         times_ms = event_times_ms(readings["at_ms"], readings["received_ms"], found.timestamps_ms)
@@ -73,15 +95,8 @@ class MeterProcessor:
                     state.flush()
                     yield outputs, records[taken - 1] if taken else None
                     outputs = []
-        outputs += self._admit(
-            records, found, away, marks, range(start, int(found.offsets[-1]) + 1)
-        )
-        state.flush()
-        yield outputs, records[-1]
-        if len(state.texts.texts) + self._intake.remembered > _MOST_TEXTS + 4 * len(
-            state.series.names
-        ):
-            self._load()
+        rest = range(start, int(found.offsets[-1]) + 1)
+        return outputs + self._admit(records, found, away, marks, rest)
 
     def accept_loss(self, last_known: Status | None) -> None:
         """Go on without snapshots. Nothing that was closed can be revised, so it must stand."""

@@ -14,7 +14,7 @@ from typing import TypeVar
 from aiokafka import TopicPartition, errors
 
 from meterstream.agents.feed import Batch, Request
-from meterstream.agents.meters import Commit
+from meterstream.agents.meters import MOST_RECORDS_A_STEP, Commit
 from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSED, RETRIES
 from meterstream.broker.fetched import Record, count_before
 from meterstream.broker.outgoing import Outgoing
@@ -26,8 +26,6 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# A step has a fixed cost of about 20,000 records. This bounds its memory.
-_MOST_RECORDS_A_STEP = 200_000
 _ATTEND_S = 0.1
 _LOST_EVENT_S = 3.0
 _DRAIN_S = 5.0
@@ -66,6 +64,11 @@ class PartitionTask(ABC):
     @abstractmethod
     def step(self, records: Sequence[Record]) -> Iterator[Commit]:
         """Commit step 1, for each commit that the records need. It runs on another thread."""
+
+    @property
+    def most_records(self) -> int:
+        """For one step."""
+        return MOST_RECORDS_A_STEP
 
     @abstractmethod
     def end(self) -> None:
@@ -135,7 +138,7 @@ class PartitionTask(ABC):
             if monotonic() - fetched_s > _UNWATCHED_S:
                 await claim.confirm_source()
             fetched_s = monotonic()
-            for stretch in in_steps(records or [], claim.position.replay_until):
+            for stretch in in_steps(records or [], claim.position.replay_until, self.most_records):
                 await self._process(claim, stretch)
             self.next_offset = claim.position.next_offset
             await self.attend(claim, 0)
@@ -172,10 +175,10 @@ class PartitionTask(ABC):
         return f"{self.source.topic}-{self.source.partition}"
 
 
-def in_steps(records: Sequence[Record], cut_offset: int) -> Iterator[Sequence[Record]]:
+def in_steps(records: Sequence[Record], cut_offset: int, most: int) -> Iterator[Sequence[Record]]:
     """Stretches of about equal length, of which none reaches across the offset."""
     cut = count_before(records, cut_offset)
     for start, end in ((0, cut), (cut, len(records))):
-        length = ceil((end - start) / max(1, ceil((end - start) / _MOST_RECORDS_A_STEP)))
+        length = ceil((end - start) / max(1, ceil((end - start) / most)))
         for first in range(start, end, length or 1):
             yield records[first : min(first + length, end)]

@@ -60,6 +60,11 @@ class MeterTask(_Configured):
         self.processor, self._tick_offset = processor, -1
         self._emitted_offset, self._emitted_s = processor.head.status.emitted_offset, monotonic()
 
+    @property
+    def most_records(self) -> int:
+        assert self.processor
+        return self.processor.most_records
+
     def step(self, records: Sequence[Record]) -> Iterator[Commit]:
         assert self.processor
         return self.processor.step(records)

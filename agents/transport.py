@@ -36,7 +36,7 @@ from meterstream.tables.table import Table, unusable_disk
 logger = logging.getLogger("meterstream.tables")
 
 _REQUEST_TIMEOUT_S = 12.0
-_FETCH_BYTES = 4 << 20
+_FETCH_BYTES = 8 << 20
 _POLL_MS, _RETRY_S = 100, 0.005
 
 
@@ -167,6 +167,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
             enable_auto_commit=False,
             auto_offset_reset="none",  # any other policy skips lost records silently
             max_partition_fetch_bytes=_FETCH_BYTES,
+            fetch_max_bytes=_FETCH_BYTES,  # an answer is copied several times before it is split
             fetch_max_wait_ms=50,
             consumer_timeout_ms=50,
             metadata_max_age_ms=5000,  # a topic that is created again must soon be claimed again

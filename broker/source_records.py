@@ -1,6 +1,8 @@
 """The records of the readings topic, and how we write them. `docs/records.md` describes them."""
 
+import re
 from decimal import Decimal
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -21,7 +23,11 @@ from meterstream.metering.inputs import (
 )
 
 RECORD_LIMIT_BYTES = 64 << 10
+# msgspec fails near 1,000 levels, but just where depends on how deep its caller's stack is.
+NESTING_LIMIT = 500
 PARSE_FAILURES = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError, TypeError)
+_STRING_OR_BRACKET = re.compile(rb""""(?:[^"\\]|\\.)*+"?|([][{}])""", re.DOTALL)
+_LEVELS = {b"[": 1, b"{": 1, b"]": -1, b"}": -1, b"": 0}
 
 FormatVersion = Literal[1, 2]
 Name = Annotated[str, Meta(min_length=1, max_length=NAME_LIMIT)]
@@ -124,9 +130,16 @@ _SpeltReading = msgspec.defstruct(
 _decode_reading = msgspec.json.Decoder(ReadingRecord).decode
 
 
+def is_too_deep(value: bytes) -> bool:
+    if value.count(b"[") + value.count(b"{") <= NESTING_LIMIT:
+        return False
+    levels = accumulate(map(_LEVELS.__getitem__, _STRING_OR_BRACKET.findall(value)))
+    return any(level > NESTING_LIMIT for level in levels)
+
+
 def plain_reading(value: bytes) -> bytes | None:
     """A reading's own fields and nothing else, or None if the record is no well-formed reading."""
-    if len(value) > RECORD_LIMIT_BYTES:
+    if len(value) > RECORD_LIMIT_BYTES or is_too_deep(value):
         return None
     try:
         _decode_reading(value)

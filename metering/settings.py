@@ -1,4 +1,4 @@
-"""The settings of a topology. They shape its state, so they are fixed for as long as its name."""
+"""The settings of a topology. They shape its state, so changing one means a rebuild."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -34,7 +34,8 @@ class Segments:
         """Store some readings, at least one, and return the cuts that they are filed under."""
         at_ms, buckets = readings["at_ms"], readings["series"] // self._bucket_size
         cuts_ms = self._days.boundaries_ms(int(at_ms.min()), int(at_ms.max()))
-        days, order = cuts_ms.searchsorted(at_ms), order_by(buckets)
+        # Each series' readings lie together, which is how the core reads them.
+        days, order = cuts_ms.searchsorted(at_ms), order_by(readings["series"])
         order = order[order_by(days[order])]
         days, buckets = days[order], buckets[order]
         starts = [0, *(np.flatnonzero(np.diff(days) | np.diff(buckets)) + 1).tolist()]

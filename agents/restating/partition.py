@@ -73,7 +73,8 @@ async def require_all_restatable(claim: Claim) -> None:
     progress, terms = await last_progress(claim), claim.terms
     if progress is None or progress.rules.version == 1:
         return
-    if any(map(claim.position.agrees_with, (progress, *progress.statuses.values()))):
+    agrees = claim.position.agrees_with
+    if agrees(progress) or any(map(agrees, progress.statuses.values())):
         return  # it has begun
     sources = (TopicPartition(terms.topics[Role.READINGS], p) for p in range(progress.partitions))
     async with open_log(terms.connection) as log:
@@ -199,7 +200,7 @@ class Restatement:
         unread = range(self._position.next_offset, restating.tick_offset + 1)
         async with open_log(options.connection) as log:
             async for _, fetched in log.read({source: unread}):
-                for records in in_steps(fetched, restating.forwarded_until):
+                for records in in_steps(fetched, restating.forwarded_until, processor.most_records):
                     forwards = records[0].offset >= restating.forwarded_until
                     commits = processor.step(records)
                     while commit := await compute(partial(next, commits, None)):

@@ -8,6 +8,7 @@ import polars as pl
 
 from meterstream.broker.fetched import Record
 from meterstream.broker.source_records import (
+    NESTING_LIMIT,
     PARSE_FAILURES,
     RECORD_LIMIT_BYTES,
     CorrectionRecord,
@@ -15,6 +16,7 @@ from meterstream.broker.source_records import (
     ReadingRecord,
     SetAsideRecord,
     TickRecord,
+    is_too_deep,
 )
 from meterstream.broker.times import read_instant
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
@@ -96,8 +98,6 @@ class Others:
                 ruling = {"register": parsed.register, "by": parsed.by, "why": parsed.why}
                 ruling |= {"fact": Fact.RULING.value, "value": parsed.ruling.value}
                 self._state(record, parsed.meter, self._instant(parsed.at), END_MS, [ruling])
-            case ReadingRecord():  # the parser got less deep, from further down the stack
-                raise _RefusalError(Reason.TOO_LONG, "the record is nested too deeply")
             case FactsRecord():
                 stated = [
                     {"fact": fact.value, "value": str(value), "register": parsed.register or None}
@@ -131,7 +131,8 @@ class Others:
         row = {"reason": reason.value, "detail": detail[: 2 * NAME_LIMIT], "offset": record.offset}
         row |= {"origin": f"{place_prefix(self._partition)}{record.offset}"}
         with suppress(*PARSE_FAILURES):
-            meter = msgspec.json.decode(record.value or b"", type=_Heading).meter
+            value = b"" if is_too_deep(record.value or b"") else record.value or b""
+            meter = msgspec.json.decode(value, type=_Heading).meter
             row |= {"meter": meter[:NAME_LIMIT]} if isinstance(meter, str) else {}
         self.set_aside.append(row | {"record": quoted(record.value)})
 
@@ -141,12 +142,12 @@ def _parse_other(value: bytes | None) -> object:
         raise _RefusalError(Reason.NULL_RECORD, "the record has no value")
     if len(value) > RECORD_LIMIT_BYTES:
         raise _RefusalError(Reason.TOO_LONG, f"a record has at most {RECORD_LIMIT_BYTES} bytes")
+    if is_too_deep(value):
+        raise _RefusalError(Reason.TOO_LONG, f"a record is nested at most {NESTING_LIMIT} deep")
     try:
         return msgspec.json.decode(value, type=_kind(msgspec.json.decode(value, type=_Heading)))
     except msgspec.ValidationError as error:
         raise _RefusalError(_reason(str(error)), str(error)) from None
-    except RecursionError:
-        raise _RefusalError(Reason.TOO_LONG, "the record is nested too deeply") from None
     except PARSE_FAILURES as error:
         raise _RefusalError(Reason.NOT_JSON, str(error)) from None
 

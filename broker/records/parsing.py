@@ -24,7 +24,12 @@ from meterstream.broker.records.digits import (
 )
 from meterstream.broker.records.distinct import ABSENT, Distinct, first_bytes
 from meterstream.broker.records.yyjson import read_members
-from meterstream.broker.source_records import RECORD_LIMIT_BYTES, ReadingRecord, plain_reading
+from meterstream.broker.source_records import (
+    NESTING_LIMIT,
+    RECORD_LIMIT_BYTES,
+    ReadingRecord,
+    plain_reading,
+)
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
 from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.native import (
@@ -37,8 +42,6 @@ from meterstream.metering.native import (
     kernel,
 )
 
-# msgspec refuses a record that is nested about a thousand deep.
-_MOST_VALUES = 500
 _FIELDS = 13  # of `ReadingRecord`
 _FIRST_OF_REMOVED = ord("r")
 
@@ -272,7 +275,8 @@ class Parser:
         """Find the record's fields, and return whether every field is as it should be."""
         self._text.resize(0)
         self._text.extend(body, start, start + length)
-        fits = 0 < read_members(self._text, self._members, self._memory) <= _MOST_VALUES
+        # A record with no more values than that cannot be nested any deeper.
+        fits = 0 < read_members(self._text, self._members, self._memory) <= NESTING_LIMIT
         self._text.append_number(0, 8)
         for field in range(_FIELDS):
             self._places[field] = len(self._members)

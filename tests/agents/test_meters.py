@@ -148,6 +148,6 @@ def test_a_total_is_complete_once_every_partition_has_closed_its_window(start):
 
     other = Status.blank(1, partition.settings)
     other.closed_ms = epoch_ms(at(24))
-    totals, _ = partition.totals.step([Record(99, msgspec.json.encode(other))], {})
+    totals, _ = partition.totals.step([Record(99, msgspec.json.encode(other))], {}, {})
     rows = [json.loads(record.value) for record in records_of(totals)]
     assert [(row["window_end"], row["complete"]) for row in rows] == [(at(24).isoformat(), True)]

@@ -193,3 +193,17 @@ def test_a_field_counts_though_the_first_record_of_its_fetch_lacks_it():
             ("", False, None),
             ("T1", True, 1_746_144_000_000),
         ]
+
+
+@pytest.mark.parametrize("frames", [0, 300])
+def test_the_limit_of_nesting_is_the_same_for_any_caller(frames):
+    def decoded(extra, left=frames):
+        if left:
+            return decoded(extra, left - 1)
+        value = b'{"meter":"m","at":"2025-05-01T00:00:00Z","index":1,"unit":"l","x":%s}' % extra
+        found = decode([Record(0, value)], 0, Calendar())
+        return len(found.readings), found.set_aside["reason"].to_list()
+
+    assert decoded(b"[" * 499 + b"1,2" + b"]" * 499) == (1, [])
+    assert decoded(b'"\\"%s"' % (b"[" * 2000)) == (1, [])
+    assert decoded(b"[" * 500 + b"]" * 500) == (0, ["too_long"])

@@ -47,7 +47,13 @@ def test_records_are_counted_up_to_any_offset(records):
 
 
 def test_a_fetch_is_cut_into_bounded_steps_and_where_a_replay_ends(records, monkeypatch):
-    monkeypatch.setattr(task, "_MOST_RECORDS_A_STEP", 4)
-    assert [offsets(step) for step in task.in_steps(records, 0)] == [[0, 1, 2, 4], [6, 9, 10, 11]]
-    assert [offsets(step) for step in task.in_steps(records, 2)] == [[0, 1], [2, 4, 6], [9, 10, 11]]
-    assert not list(task.in_steps(records[:0], 2))
+    assert [offsets(step) for step in task.in_steps(records, 0, 4)] == [
+        [0, 1, 2, 4],
+        [6, 9, 10, 11],
+    ]
+    assert [offsets(step) for step in task.in_steps(records, 2, 4)] == [
+        [0, 1],
+        [2, 4, 6],
+        [9, 10, 11],
+    ]
+    assert not list(task.in_steps(records[:0], 2, 4))

@@ -40,7 +40,7 @@ def odd_value(draw):
     """It never names the meter whose figures are checked."""
     index = draw.choice([None, 2_000_000_000.5])
     value = draw.choice([reading(draw.randrange(HOURS), index, "odd"), draw.choice(OTHERS)])
-    depth, place = draw.randrange(940, 1010), draw.randrange(len(value))
+    depth, place = draw.choice([499, 500, draw.randrange(900, 1010)]), draw.randrange(len(value))
     members = [
         b'"%s":%s' % (draw.choice(FIELDS), draw.choice(SPELLINGS)),
         b'"meter":%s' % draw.choice(SPELLINGS),
@@ -84,7 +84,7 @@ async def test_good_readings_go_on_between_any_records(connection, seed):
         snapshot = await topology.drain()
         found = await verify(connection, topics, snapshot, Watcher())
 
-    assert found.differences.rows() == []
+        assert found.differences.rows() == []
     assert found.records >= 4 * HOURS + 100
     rows = snapshot.results().consumption.filter(pl.col("meter") == "m")
     assert rows.select("consumption", "quality").rows() == [(24, "measured")] * 10

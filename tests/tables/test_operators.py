@@ -12,7 +12,7 @@ import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 
 from meterstream.broker.sending import partition_of
-from meterstream.broker.topics import Role, Topics, delete_topics, ensure_topics
+from meterstream.broker.topics import Role, Topics, delete_topics, partition_count
 from meterstream.jobs.batch import batch
 from meterstream.jobs.live import current_snapshot, last_progress
 from meterstream.jobs.snapshot import read_output
@@ -45,7 +45,7 @@ def result(request, connection):
         async with open_rig(connection, FOREVER) as rig:
             await scenario(rig)
 
-    return outcomes_of(request, run, at_once=4)
+    return outcomes_of(request, run, at_once=6)
 
 
 def settings_with(settings, **options):
@@ -126,14 +126,17 @@ async def a_rebuild_takes_over_from_a_running_worker_and_survives_a_kill(rig):
     rig.start("old")
     await rig.work(10)
     rig.change(settings=(hourly := settings_with(FOREVER, window="hour")))
-    old = rig.topology.workers.pop("old")
-    rig.start(on_loss="rebuild")
-    await rig.until_said("worker", "restating")
+    worker, old = rig.start(on_loss="rebuild"), rig.topology.workers.pop("old")
+    await rig.until_said("worker", "assigned")
+    await asyncio.to_thread(old.stop, 10)  # unless it has refused already
+    await rig.until(lambda: "replaying" in worker.log_tail(None))
     rig.topology.kill_worker()
-    rig.topology.workers["old"] = old
+    rig.change(settings=FOREVER)
+    rig.start("old")
     assert "window hour (not day)" in await rig.refusal("old")
+    rig.change(settings=hourly)
     rig.start(on_loss="rebuild")
-    await rig.until_said("worker", "restated", time.time())
+    await rig.until_said("worker", "claimed", time.time())
     await assert_exact(rig, hourly)
 
 
@@ -170,7 +173,8 @@ async def an_added_partition_stops_the_workers_and_a_new_name_carries_on(rig):
     await admin.start()
     await admin.create_partitions({readings: NewPartitions(count)})
     await admin.close()
-    await ensure_topics(rig.connection, rig.topics, count, [Role.READINGS])
+    while await partition_count(rig.connection, readings) != count:
+        await asyncio.sleep(0.05)
     async with open_publisher(rig.connection, rig.topics, count) as publisher:
         await publisher.publish(Inputs(pl.concat(DAYS[10:20])))
     rig.days_sent = 20
