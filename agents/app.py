@@ -10,6 +10,7 @@ import faust
 from aiokafka import TopicPartition
 
 from meterstream.agents.feed import Batch
+from meterstream.agents.open_files import require_limit_for
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.task import PartitionTask
 from meterstream.agents.tasks import MeterTask, TotalsTask
@@ -24,8 +25,13 @@ _AGENTS: dict[Role, tuple[type[MeterTask | TotalsTask], tuple[Role, ...]]] = {
     Role.READINGS: (MeterTask, (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)),
     Role.SUBTOTALS: (TotalsTask, (Role.TOTALS_CHANGELOG,)),
 }
-# For each table and partition. Faust's default cache is 2 GiB.
-_ROCKSDB = {"block_cache_size": 1 << 20, "write_buffer_size": 2 << 20, "max_write_buffer_number": 2}
+# For each table and partition. Faust would give each a cache of 2 GiB, and nearly all open files.
+_ROCKSDB = {
+    "block_cache_size": 1 << 20,
+    "write_buffer_size": 2 << 20,
+    "max_write_buffer_number": 2,
+    "max_open_files": 64,
+}
 
 
 class Topology:
@@ -84,9 +90,9 @@ class Topology:
     ) -> None:
         await self._on_revoked()
         roles = {self._options.topics[role]: role for role in _AGENTS}
-        for source in (TopicPartition(*partition) for partition in assigned[0]):
-            if source.topic in roles and not self._is_leaving:
-                self._own(source, roles[source.topic])
+        sources = [TopicPartition(topic, n) for topic, n in assigned[0] if topic in roles]
+        for source in [] if self._is_leaving else sources:
+            self._own(source, roles[source.topic])
         logger.info(
             "assigned %d partitions", len(self.tasks), extra={"fields": {"event": "assigned"}}
         )
@@ -101,6 +107,7 @@ class Topology:
         kind, table_roles = _AGENTS[role]
 
         def new_claim() -> Claim:
+            require_limit_for(len(self.tasks))
             tables = {r: open_table(self._tables[r], source.partition) for r in table_roles}
             return self._claim(self._terms, source, tables)
 

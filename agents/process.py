@@ -9,6 +9,7 @@ import sys
 from typing import NoReturn
 
 from meterstream.agents.logs import log_in_lines
+from meterstream.agents.open_files import raise_limit
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.worker import OutOfGroupError, serve
 from meterstream.metering.errors import MeterstreamError
@@ -21,6 +22,7 @@ _M_ARENA_MAX = -8
 
 def run_worker(options: WorkerOptions, claim: type[Claim] = Claim) -> NoReturn:
     log_in_lines()
+    raise_limit()
     if platform.libc_ver()[0] == "glibc":
         # With a heap for each thread, what one has freed is of no use to the next: 100 MB more.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -28,14 +28,13 @@ from faust.tables.recovery import Recovery
 from faust.transport.drivers import aiokafka as stock
 
 from meterstream.agents.feed import Batch, Request, Requests
-from meterstream.broker.connection import Connection
+from meterstream.broker.connection import FETCH_TIMEOUT_MS, Connection
 from meterstream.broker.internals import take_batches_whole, unwrap
 from meterstream.tables.table import Table, unusable_disk
 
 # Not this module's own, which Faust borrows for the chatter of our subclasses.
 logger = logging.getLogger("meterstream.tables")
 
-_REQUEST_TIMEOUT_S = 12.0
 _FETCH_BYTES = 8 << 20
 _POLL_MS, _RETRY_S = 100, 0.005
 
@@ -155,7 +154,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: stock.Transport) -> AIOKafkaConsumer:
         options = self._app.connection.client_options()
         return AIOKafkaConsumer(
-            **options | {"request_timeout_ms": int(_REQUEST_TIMEOUT_S * 1000)},
+            **options | {"request_timeout_ms": FETCH_TIMEOUT_MS},
             client_id=f"{socket.gethostname()}-{os.getpid()}",  # the dashboard shows it
             group_id=self._app.conf.id,
             partition_assignment_strategy=[self._app.assignor],

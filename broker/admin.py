@@ -81,10 +81,11 @@ class Admin:
         )
 
     async def partition_count(self, topic: str) -> int | None:
-        """None if there is no such topic. Asking never creates it."""
+        """None if there is no such topic, or we may not see it. Asking never creates it."""
         reply = await self._send(MetadataRequest([topic], allow_auto_topic_creation=False))
         (found,) = reply.to_object()["topics"]
-        _raise_for(found["error_code"], topic, errors.UnknownTopicOrPartitionError)
+        unseen = (errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError)
+        _raise_for(found["error_code"], topic, *unseen)
         return len(found["partitions"]) or None
 
     async def layouts(self) -> list[Layout]:

@@ -11,6 +11,8 @@ from typing import Any
 from meterstream.metering.errors import BadInputError
 
 REQUEST_TIMEOUT_MS = 5000
+FETCH_TIMEOUT_MS = 12_000
+COMPRESSIONS = ("zstd", "gzip", "none")
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 _ENDPOINT = re.compile(r"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[\da-fA-F:.]+\]):(\d{1,5})", re.A)
@@ -47,6 +49,7 @@ class Connection:
     sasl_user: str | None = None
     sasl_password: str | None = field(default=None, repr=False)
     sasl_plaintext: bool = False
+    compression: str = COMPRESSIONS[0]  # of what we send
 
     def __post_init__(self) -> None:
         self._check_address()
@@ -68,6 +71,9 @@ class Connection:
             raise BadInputError(
                 f"Cannot read PEM certificates from --tls-ca {self.tls_ca}: {error}"
             ) from error
+        # From Python 3.13 this is on, and refuses an authority made by a plain `openssl req -x509`.
+        # Kafka's own clients accept one.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.tls_cert is not None:
             try:
                 # Given no password at all, OpenSSL would stop to ask for one.

@@ -11,7 +11,7 @@ from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.memory_records import MemoryRecords
 
-from meterstream.broker.fetched import Fetched, PackedBatch, count_before
+from meterstream.broker.fetched import BATCH_HEADER, Fetched, PackedBatch, count_before
 from meterstream.broker.outgoing import whole_batch
 from meterstream.broker.records.batches import Body
 from meterstream.broker.records.joining import join
@@ -36,6 +36,7 @@ class ReadyBatch:
 
     def __init__(self, body: Body, producer: AIOKafkaProducer) -> None:
         self._body, self._producer_state = body, (-1, -1, -1)
+        self._compression = producer._compression_type or "none"
         self._is_transactional = producer._txn_manager.transactional_id is not None
 
     def record_count(self) -> int:
@@ -51,7 +52,7 @@ class ReadyBatch:
         self._producer_state = (producer_id, epoch, sequence)
 
     def _build(self) -> bytes:
-        return whole_batch(self._body, self._is_transactional, self._producer_state)
+        return whole_batch(self._body, self._is_transactional, self._producer_state, self._compression)
 
 
 async def abandon(producer: AIOKafkaProducer) -> None:
@@ -92,6 +93,8 @@ class _Batches:
         batch, start = self._batches.next_batch(), self._end
         # A batch starts with its offset in eight bytes, and the length of the rest in four.
         self._end = start + 12 + int.from_bytes(self._content[start + 8 : start + 12])
+        if batch.is_control_batch and self._end - start == BATCH_HEADER.size:
+            return _EmptyMarker(batch, [])
         if not self.are_taken_whole or batch.is_control_batch:
             return batch
         if self._content[start + 16] < 2:  # the format of Kafka before 0.11
@@ -120,3 +123,12 @@ class _Batch:
     def __iter__(self) -> Iterator[SimpleNamespace]:
         blank = dict.fromkeys(("key", "timestamp", "timestamp_type", "checksum"))
         yield SimpleNamespace(offset=self.next_offset - 1, value=self._packed, headers=(), **blank)
+
+
+class _EmptyMarker(_Batch):
+    """Compaction can remove a marker's record and keep its batch. aiokafka would fail on that.
+
+    With no producer, it is passed over as one that ends no transaction.
+    """
+
+    producer_id = None

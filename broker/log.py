@@ -8,13 +8,15 @@ from contextlib import asynccontextmanager
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 
-from meterstream.broker.connection import Connection
+from meterstream.broker.connection import FETCH_TIMEOUT_MS, Connection
 from meterstream.broker.fetched import Record
 from meterstream.broker.internals import dismiss, take_batches_whole, unwrap
 
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
 _ASKING_LIMIT_S = 45
+# From each broker at a time. At 10 Mbit/s that is 1.7 s, so seven can answer within the timeout.
+_FETCH_BYTES = 2 << 20
 # A leader that wakes from a pause names its old end, until it hears that it was replaced.
 DOUBT_S = 10
 
@@ -97,14 +99,15 @@ class Log:
 @asynccontextmanager
 async def open_log(connection: Connection, *, committed_only: bool = True) -> AsyncIterator[Log]:
     consumer = AIOKafkaConsumer(
-        **connection.client_options(),
+        **connection.client_options() | {"request_timeout_ms": FETCH_TIMEOUT_MS},
         isolation_level="read_committed" if committed_only else "read_uncommitted",
         enable_auto_commit=False,
         auto_offset_reset="none",  # any other policy skips lost records silently
         fetch_max_wait_ms=20,
         retry_backoff_ms=20,
         consumer_timeout_ms=5,
-        max_partition_fetch_bytes=2 << 20,
+        max_partition_fetch_bytes=_FETCH_BYTES,
+        fetch_max_bytes=_FETCH_BYTES,
     )
     try:
         await connection.wait_until_reachable(_ASKING_LIMIT_S)  # `start` would try only once

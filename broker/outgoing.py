@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import cramjam
 import numpy as np
 from aiokafka.record.util import calc_crc32c
 
@@ -12,7 +13,7 @@ from meterstream.broker.fetched import BATCH_HEADER
 from meterstream.broker.records.batches import NO_BYTES, Body, Strings, bodies, header_bytes
 from meterstream.broker.topics import Role
 
-_ZSTANDARD, _TRANSACTIONAL = 4, 0b10000
+_CODEC_NUMBERS, _TRANSACTIONAL = {"none": 0, "gzip": 1, "zstd": 4}, 0b10000
 _LENGTH_END, _CHECKSUM_END = 12, 21  # each of the two covers what follows it
 
 
@@ -43,15 +44,22 @@ class Outgoing:
 
 
 def whole_batch(
-    body: Body, is_transactional: bool = False, producer: tuple[int, int, int] = (-1, -1, -1)
+    body: Body,
+    is_transactional: bool = False,
+    producer: tuple[int, int, int] = (-1, -1, -1),
+    compression: str = "zstd",
 ) -> bytes:
     """A body under its header. `producer` is the id, the epoch and the sequence number."""
-    length = BATCH_HEADER.size + len(body.compressed) - _LENGTH_END
-    attributes = _ZSTANDARD | is_transactional * _TRANSACTIONAL
+    content = body.compressed
+    if compression != "zstd":
+        plain = cramjam.zstd.decompress(content)
+        content = bytes(cramjam.gzip.compress(plain, level=1) if compression == "gzip" else plain)
+    length = BATCH_HEADER.size + len(content) - _LENGTH_END
+    attributes = _CODEC_NUMBERS[compression] | is_transactional * _TRANSACTIONAL
     times_ms = (body.first_timestamp_ms, body.last_timestamp_ms)
     fields = (attributes, body.records - 1, *times_ms, *producer, body.records)
-    checked = BATCH_HEADER.pack(0, 0, 0, 0, 0, *fields)[_CHECKSUM_END:] + body.compressed
-    return BATCH_HEADER.pack(0, length, -1, 2, calc_crc32c(checked), *fields) + body.compressed
+    checked = BATCH_HEADER.pack(0, 0, 0, 0, 0, *fields)[_CHECKSUM_END:] + content
+    return BATCH_HEADER.pack(0, length, -1, 2, calc_crc32c(checked), *fields) + content
 
 
 def _strings(strings: Sequence[bytes | None]) -> Strings:

@@ -55,7 +55,7 @@ def new_producer(connection: Connection, transactional_id: str | None = None) ->
         enable_idempotence=True,
         transactional_id=transactional_id,
         transaction_timeout_ms=TRANSACTION_LIMIT_S * 1000,
-        compression_type="zstd",
+        compression_type=None if connection.compression == "none" else connection.compression,
         retry_backoff_ms=10,
     )
 

@@ -1,6 +1,7 @@
 """A topology's topics and its consumer group: their names, creation, checks and removal."""
 
 import logging
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from enum import StrEnum
 
 from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from meterstream.broker import policies
 from meterstream.broker.admin import Admin, Layout, NotYetError, administer
@@ -151,7 +153,12 @@ async def _check_existing(
 ) -> list[str]:
     """Raise for all that is unusable, or return what is merely doubtful."""
     existing = {role: name for role, name in names.items() if name in layout.partitions}
-    settings = await admin.settings(existing.values()) if existing else {}
+    try:
+        settings = await admin.settings(existing.values()) if existing else {}
+    except TopicAuthorizationFailedError:
+        if names.keys() == {Role.READINGS}:  # a producer seldom may ask, and each worker does
+            return []
+        raise
     faults, doubts = [], []
     for role, name in existing.items():
         actual, needed = layout.partitions[name], _partitions_of(role, count)
@@ -203,13 +210,14 @@ def require_partitions(topics: Topics, expected: int, found: int | None) -> None
         )
 
 
-async def tombstone_life_ms(connection: Connection, topic: str) -> int:
+async def tombstone_life_ms(connection: Connection, topic: str) -> float:
     """How long a deletion is sure to stay readable in a compacted topic."""
 
-    async def read(admin: Admin) -> int:
-        if topic not in (await admin.layout()).partitions:
+    async def read(admin: Admin) -> float:
+        if await admin.partition_count(topic) is None:
             raise NoSuchTopicError(f"There is no topic {topic} at {connection.address}.")
-        return int((await admin.settings([topic]))[topic]["delete.retention.ms"])
+        life_ms = int((await admin.settings([topic]))[topic]["delete.retention.ms"])
+        return life_ms if life_ms >= 0 else math.inf  # Redpanda says -1 if it keeps them all
 
     return await administer(connection, f"read the settings of {topic}", read)
 

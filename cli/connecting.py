@@ -9,7 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from meterstream.broker.connection import SASL_MECHANISMS, Connection, variable
+from meterstream.broker.connection import COMPRESSIONS, SASL_MECHANISMS, Connection, variable
 from meterstream.metering.errors import BadInputError
 
 Command = Callable[..., Any]
@@ -17,7 +17,7 @@ Command = Callable[..., Any]
 _FILE = click.Path(dir_okay=False, path_type=Path)
 # No option takes a secret as its value: command lines show in process lists and shell histories.
 _SECRETS = ("tls_key_password", "sasl_password")
-_SECURITY: dict[str, dict[str, Any]] = {
+_OPTIONS: dict[str, dict[str, Any]] = {
     "tls": {"is_flag": True, "help": "Use TLS. The other TLS and SASL options imply it."},
     "tls_ca": {"type": _FILE, "help": "Trust these authorities (PEM), not the system's."},
     "tls_cert": {"type": _FILE, "help": "Our certificate (PEM), for mutual TLS."},
@@ -37,13 +37,18 @@ _SECURITY: dict[str, dict[str, Any]] = {
         "help": f"Holds the user's password. Or set {variable('sasl_password')}.",
     },
     "sasl_plaintext": {"is_flag": True, "help": "Log in without TLS: nothing is encrypted."},
+    "compression": {
+        "type": click.Choice(COMPRESSIONS),
+        "default": COMPRESSIONS[0],
+        "help": "For a broker that does not take zstd.",
+    },
 }
 
 
 def connection_options(
     required: bool, otherwise: str = "Without it, an embedded Kafka is started."
 ) -> Callable[[Command], Command]:
-    """Add --broker and the security options, and pass them on as `connection`.
+    """Add --broker and the options that go with it, and pass them on as `connection`.
 
     That is None if --broker is not `required` and not given.
     """
@@ -51,10 +56,10 @@ def connection_options(
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def connected(*arguments: Any, broker: str | None, **options: Any) -> Any:
-            security = {name: options.pop(name) for name in _SECURITY}
-            return command(*arguments, connection=_connection(broker, security), **options)
+            given = {name: options.pop(name) for name in _OPTIONS}
+            return command(*arguments, connection=_connection(broker, given), **options)
 
-        for name, attributes in reversed(_SECURITY.items()):
+        for name, attributes in reversed(_OPTIONS.items()):
             click.option(_flag(name), envvar=variable(name), **attributes)(connected)
         return click.option(
             "--broker",
@@ -68,15 +73,15 @@ def connection_options(
     return decorate
 
 
-def _connection(broker: str | None, security: dict[str, Any]) -> Connection | None:
+def _connection(broker: str | None, given: dict[str, Any]) -> Connection | None:
     if broker is None:
-        for name in security:
+        for name in given:
             if _source(name) is ParameterSource.COMMANDLINE:
                 raise click.UsageError(f"{_flag(name)} needs --broker.")
         return None
     for name in _SECRETS:
-        security[name] = secret(name, security.pop(f"{name}_file"))
-    return Connection(broker, **security)
+        given[name] = secret(name, given.pop(f"{name}_file"))
+    return Connection(broker, **given)
 
 
 def secret(name: str, file: Path | None) -> str | None:

@@ -147,12 +147,13 @@ class Table:
                 self.clear()
 
     def vacuum(self, kept_hours: int | None = None) -> None:
-        """Delete the files that were replaced that long ago, by default a week."""
+        """Delete the files that were replaced, or left by a failed write, a week ago by default."""
         if self._delta:
             with self._explained():
                 self._delta.vacuum(
                     _REPLACED_FILES_KEPT_HOURS if kept_hours is None else kept_hours,
                     dry_run=False,
+                    full=True,
                     enforce_retention_duration=False,
                     post_commithook_properties=_KEEP_LOG,
                 )

@@ -12,7 +12,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from airflow.providers.standard.operators.bash import BashOperator
-from airflow.sdk import DAG, CronDataIntervalTimetable
+from airflow.sdk import DAG
+from airflow.timetables.interval import CronDataIntervalTimetable  # 3.1's SDK lacks it
 
 PROGRAMS = Path("/opt/meterstream/bin")
 CONFIG = Path("/etc/meterstream/meterstream.toml")

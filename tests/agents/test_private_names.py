@@ -43,6 +43,7 @@ def test_what_we_override_is_still_there(ours):
         (AIOKafkaProducer, "self._sender ="),
         (AIOKafkaProducer, "self._closed ="),
         (AIOKafkaProducer, "self._txn_manager ="),
+        (AIOKafkaProducer, "self._compression_type ="),
         (MessageBatch, "self._builder._set_producer_state("),
         (MessageBatch, "return self._builder._build()"),
         (Fetcher, "self._records[tp] = FetchResult("),

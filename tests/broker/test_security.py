@@ -1,3 +1,8 @@
+import shutil
+import socket
+import ssl
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 import logging
 from dataclasses import replace
 
@@ -100,3 +105,22 @@ async def test_a_login_never_falls_back_to_plain_text(secured):
     connection = replace(secured.connection("sasl-plaintext"), sasl_plaintext=False)
     with pytest.raises(MeterstreamError, match="not speak TLS"):
         await connection.wait_until_reachable(0)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+def test_an_authority_made_with_plain_openssl_is_trusted(tmp_path):
+    def openssl(line):
+        subprocess.run(["openssl", *line.split()], cwd=tmp_path, check=True, capture_output=True)
+
+    new_key = "-newkey rsa:2048 -nodes"
+    openssl(f"req -x509 {new_key} -keyout ca.key -out ca.pem -subj /CN=ca")
+    openssl(f"req {new_key} -keyout broker.key -out broker.csr -subj /CN=broker.example")
+    openssl("x509 -req -in broker.csr -CA ca.pem -CAkey ca.key -set_serial 1 -out broker.pem")
+    theirs = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    theirs.load_cert_chain(tmp_path / "broker.pem", tmp_path / "broker.key")
+    ours = Connection("127.0.0.1:1", tls_ca=tmp_path / "ca.pem").ssl_context
+    near, far = socket.socketpair()
+    with ThreadPoolExecutor(1) as pool, near, far:
+        served = pool.submit(theirs.wrap_socket, far, server_side=True)
+        with ours.wrap_socket(near, server_hostname="broker.example") as tls, served.result():
+            assert tls.getpeercert()["issuer"] == ((("commonName", "ca"),),)

@@ -126,6 +126,10 @@ def test_replaced_files_are_deleted_once_their_retention_has_passed(lake, monkey
         lake.build()
     lake.build()
     assert files() == 2
+    written = next(Path(lake.place, "consumption").glob("date=*/*.parquet"))
+    shutil.copy(written, written.with_name("part-of-a-failed-write.parquet"))
+    lake.build()
+    assert files() == 3
     monkeypatch.setattr("meterstream.lake.table._REPLACED_FILES_KEPT_HOURS", 0)
     lake.ingest([b"?"])
     assert lake.build(schema={"action": "fail"}).failed

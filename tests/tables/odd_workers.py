@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import sys
 from pathlib import Path
 
@@ -82,6 +83,14 @@ def hear_old_ends():
         return found | old
 
     Log.extents = old_or_true
+
+
+def begin_with_256_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
+def never_more_than_256_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 
 
 def program(mishap):

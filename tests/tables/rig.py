@@ -88,8 +88,8 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(connection, settings=SETTINGS):
-    async with open_topology(connection, settings, partitions=PARTITIONS) as topology:
+async def open_rig(connection, settings=SETTINGS, partitions=PARTITIONS):
+    async with open_topology(connection, settings, partitions=partitions) as topology:
         topology.options = replace(topology.options, session_s=SESSION_S)
         yield Rig(topology)
 

@@ -25,7 +25,7 @@ from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
 from meterstream.producers.publishing import open_publisher
 from tests.side_by_side import outcomes_of
-from tests.tables.odd_workers import FailedAssertion, HeldPartition, program
+from tests.tables.odd_workers import FailedAssertion, HeldPartition, begin_with_256_files, never_more_than_256_files, program
 from tests.tables.rig import DAYS, PARTITIONS, SETTINGS, expire, open_rig, recreate
 
 pytestmark = pytest.mark.slow
@@ -93,8 +93,8 @@ async def rebuild_through(rig, first, changes):
         settings = settings_with(first, **change)
         rig.change(settings=settings)
         rig.start(on_loss="rebuild")
+        await rig.until_said("worker", "restating", time.time())
         await rig.send(2)
-        await rig.until_said("worker", "restated", time.time())
         await assert_exact(rig, settings)
         await rig.topology.stop_worker()
     rig.start()
@@ -253,6 +253,15 @@ async def a_full_disk_is_named_and_another_worker_takes_over(rig):
     assert "No space left" in reason
     rig.start("other")
     await rig.finish()
+
+
+@scenario
+async def sixteen_partitions_raise_a_low_limit_on_files_or_name_it(rig):
+    async with open_rig(rig.connection, FOREVER, partitions=16) as wide:
+        wide.start(program=program(never_more_than_256_files))
+        assert "may have only 256" in await wide.refusal()
+        wide.start(program=program(begin_with_256_files))
+        await wide.finish()
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
