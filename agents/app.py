@@ -1,8 +1,9 @@
-"""The Faust app: three tables, two agents, and a task for each partition assigned to us."""
+"""The Faust app: three tables, two agents, and a task or a standby for each partition of ours."""
 
 import asyncio
 import logging
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from aiokafka import TopicPartition
 from meterstream.agents.feed import Batch
 from meterstream.agents.open_files import require_limit_for
 from meterstream.agents.options import WorkerOptions
-from meterstream.agents.task import PartitionTask
+from meterstream.agents.task import PartitionTask, cancel
 from meterstream.agents.tasks import MeterTask, TotalsTask
 from meterstream.agents.transport import BatchingApp, PassThrough, open_table
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim, Terms
+from meterstream.tables.standby import Standby
+from meterstream.tables.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -45,11 +48,15 @@ class Topology:
         self._terms = Terms(options.connection, options.topics, described, options.on_loss)
         self.tasks: dict[TopicPartition, PartitionTask] = {}
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self.standbys: dict[TopicPartition, Standby] = {}
         self._is_leaving = False
-        self.is_assigned = False  # a member of the group, if perhaps with no partition
-        self.app = BatchingApp(
-            options.topics.name, options.connection, options.session_s, datadir=folder
-        )
+        self._assigned, self._changing = asyncio.Event(), asyncio.Lock()
+        topics, counts = options.topics, {Role.READINGS: partitions, Role.SUBTOTALS: 1}
+        self._roles = {
+            TopicPartition(topics[role], n): role for role in _AGENTS for n in range(counts[role])
+        }
+        changelogs = {s: [topics[r] for r in _AGENTS[role][1]] for s, role in self._roles.items()}
+        self.app = BatchingApp(options, changelogs, datadir=folder)
         self._tables = {role: self._table(role) for _, roles in _AGENTS.values() for role in roles}
         for role in _AGENTS:
             source = self.app.topic(options.topics[role], schema=PassThrough(), acks=False)
@@ -57,10 +64,16 @@ class Topology:
         self.app.on_partitions_assigned.connect(self._on_assigned)
         self.app.on_partitions_revoked.connect(self._on_revoked)
 
+    @property
+    def is_assigned(self) -> bool:
+        """Whether it is a member of the group, if perhaps with no partition."""
+        return self._assigned.is_set()
+
     async def leave(self) -> None:
         """Call before stopping the app, which would close the stores under a running batch."""
         self._is_leaving = True
-        await self._on_revoked()
+        self._assigned.clear()
+        await self._hold(set(), set())
 
     def fail_with(self, task: asyncio.Task[Any]) -> None:
         """For a task that has ended. Its error, if it has one, ends the worker."""
@@ -88,29 +101,47 @@ class Topology:
     async def _on_assigned(
         self, _: object, /, *assigned: Iterable[tuple[str, int]], **__: object
     ) -> None:
-        await self._on_revoked()
-        roles = {self._options.topics[role]: role for role in _AGENTS}
-        sources = [TopicPartition(topic, n) for topic, n in assigned[0] if topic in roles]
-        for source in [] if self._is_leaving else sources:
-            self._own(source, roles[source.topic])
+        active = {TopicPartition(*partition) for partition in assigned[0]}
+        await self._hold(active, set(self.app.assignor.assigned_standbys()))
         logger.info(
             "assigned %d partitions", len(self.tasks), extra={"fields": {"event": "assigned"}}
         )
-        self.is_assigned = not self._is_leaving
+        if not self._is_leaving:
+            self._assigned.set()
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
-        self.is_assigned = False
-        await asyncio.gather(*(task.resign() for task in self.tasks.values()))
-        self.tasks.clear()
+        """Every partition is revoked at every rebalance, and most come back. So the tasks wait."""
+        self._assigned.clear()
 
-    def _own(self, source: TopicPartition, role: Role) -> None:
-        kind, table_roles = _AGENTS[role]
+    async def _hold(self, active: set[TopicPartition], standby: set[TopicPartition]) -> None:
+        """Let go of all other partitions, and take these on. Those that stay keep their claim."""
+        async with self._changing:
+            await asyncio.gather(
+                *(self.tasks[source].resign() for source in self.tasks.keys() - active),
+                *(cancel(self.standbys[s].running) for s in self.standbys.keys() - standby),
+            )
+            self.tasks = {s: task for s, task in self.tasks.items() if s in active}
+            self.standbys = {s: copy for s, copy in self.standbys.items() if s in standby}
+            for source in [] if self._is_leaving else self._roles:
+                if source in active and source not in self.tasks:
+                    self.tasks[source] = self._own(source)
+                    self.tasks[source].running.add_done_callback(self.fail_with)
+                if source in standby and source not in self.standbys:
+                    self.standbys[source] = Standby(
+                        self._terms, source, partial(self._open, source)
+                    )
+                    self.standbys[source].running.add_done_callback(self.fail_with)
 
+    def _own(self, source: TopicPartition) -> PartitionTask:
         def new_claim() -> Claim:
-            require_limit_for(len(self.tasks))
-            tables = {r: open_table(self._tables[r], source.partition) for r in table_roles}
-            return self._claim(self._terms, source, tables)
+            return self._claim(self._terms, source, self._open(source))
 
-        task = kind(source, new_claim, self.app.requests, self._options, self._partitions)
-        task.running.add_done_callback(self.fail_with)
-        self.tasks[source] = task
+        kind, _ = _AGENTS[self._roles[source]]
+        return kind(
+            source, new_claim, self.app.requests, self._assigned, self._options, self._partitions
+        )
+
+    def _open(self, source: TopicPartition) -> dict[Role, Table]:
+        require_limit_for(len(self.tasks) + len(self.standbys))
+        _, roles = _AGENTS[self._roles[source]]
+        return {role: open_table(self._tables[role], source.partition) for role in roles}

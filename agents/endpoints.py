@@ -36,7 +36,9 @@ class Endpoints:
         return web.Response(status=503 if obstacle else 200, text=f"{obstacle or 'ready'}\n")
 
     async def metrics(self, _: web.Request) -> web.Response:
-        holdings = Holdings(self._holdings(), self._options.settings.grace)
+        standbys = self.topology.standbys if self.topology else {}
+        standbys_s = {source: standby.caught_up_s for source, standby in standbys.items()}
+        holdings = Holdings(self._holdings(), self._options.settings.grace, standbys_s)
         body = generate_latest(REGISTRY) + generate_latest(holdings)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 

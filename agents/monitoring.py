@@ -1,6 +1,6 @@
 """A worker's metrics. Each is named here and nowhere else; `docs/monitoring.md` lists them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -47,6 +47,7 @@ class Holdings:
 
     holdings: Sequence[Holding]
     grace: Duration
+    standbys_s: Mapping[TopicPartition, float | None]  # when each was last up to date
 
     def collect(self) -> Iterator[Metric]:
         claimed = _gauge("partition_claimed", "1 once it is restored and worked on.")
@@ -72,7 +73,11 @@ class Holdings:
                 fates.add_metric([*labels, fate], count)
             counts = head.counts.lateness or [0] * len(edges)
             lateness.add_metric(labels, list(zip(edges, accumulate(counts), strict=True)), None)
-        yield from (claimed, lag, watermark, closed, fates, lateness)
+        standby = _gauge("standby_timestamp_seconds", "When its standby copy was last up to date.")
+        for source, at_s in self.standbys_s.items():
+            if at_s is not None:
+                standby.add_metric([source.topic, str(source.partition)], at_s)
+        yield from (claimed, lag, watermark, closed, fates, lateness, standby)
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

@@ -27,6 +27,7 @@ class WorkerOptions:
     ticks: bool = True
     monitoring: Listener | None = None
     session_s: float = 6.0  # a silent worker is replaced after this long. Kafka's usual minimum
+    standby: bool = True  # whether it keeps copies of other workers' state
 
     def environment(self) -> dict[str, str]:
         """For a child process. A command line would show the secrets to every user."""

@@ -43,14 +43,23 @@ async def compute(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_computer, work)
 
 
+async def cancel(task: asyncio.Task[None]) -> None:
+    while not task.done():  # aiokafka swallows a cancellation now and then
+        task.cancel()
+        await asyncio.wait([task], timeout=0.5)
+
+
 class PartitionTask(ABC):
     def __init__(
         self,
         source: TopicPartition,
         new_claim: Callable[[], Claim],
         requests: MutableMapping[TopicPartition, Request],
+        assigned: asyncio.Event,
     ) -> None:
+        """`assigned` is clear during a rebalance, when the partition may be another worker's."""
         self.source, self._new_claim, self._requests = source, new_claim, requests
+        self._assigned = assigned
         self.next_offset: int | None = None  # None while the partition is not claimed
         self.restating: str | None = None  # why its rows are being restated, while they are
         self._batches: asyncio.Queue[Batch] = asyncio.Queue()
@@ -91,12 +100,11 @@ class PartitionTask(ABC):
         """Let a commit finish, so that it holds no reader up, and let go of the partition."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._committing.acquire(), _DRAIN_S)
-        while not self.running.done():  # aiokafka swallows a cancellation now and then
-            self.running.cancel()
-            await asyncio.wait([self.running], timeout=0.5)
+        await cancel(self.running)
 
     async def _own(self) -> None:
         while True:
+            await self._assigned.wait()
             claim, is_fenced = self._new_claim(), False
             try:
                 await self._work(claim)
@@ -151,6 +159,9 @@ class PartitionTask(ABC):
                 async with asyncio.timeout(_ATTEND_S):
                     batch = await self._batches.get()
             except TimeoutError:
+                if not self._assigned.is_set():  # Faust drops the events that are under way
+                    await self._assigned.wait()
+                    return None
                 if request.answered_s is None:
                     await self.attend(claim, monotonic() - asked_s)
                 elif monotonic() - request.answered_s > _LOST_EVENT_S:

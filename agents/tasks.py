@@ -1,5 +1,6 @@
 """The tasks for the two kinds of source partition: readings and subtotals."""
 
+import asyncio
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from functools import partial
 from time import monotonic
@@ -35,10 +36,11 @@ class _Configured(PartitionTask):
         source: TopicPartition,
         new_claim: Callable[[], Claim],
         requests: MutableMapping[TopicPartition, Request],
+        assigned: asyncio.Event,
         options: WorkerOptions,
         partitions: int,
     ) -> None:
-        super().__init__(source, new_claim, requests)
+        super().__init__(source, new_claim, requests, assigned)
         self._options, self._partitions = options, partitions
 
 

@@ -10,7 +10,7 @@ import os
 import shutil
 import socket
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 from weakref import WeakSet
 
@@ -22,13 +22,18 @@ from aiokafka.errors import (
     NoOffsetForPartitionError,
     OffsetOutOfRangeError,
 )
+from faust.assignor.client_assignment import ClientAssignment
+from faust.assignor.partition_assignor import PartitionAssignor
 from faust.stores import rocksdb
 from faust.tables.manager import TableManager
 from faust.tables.recovery import Recovery
 from faust.transport.drivers import aiokafka as stock
 
+from meterstream.agents.assignment import Share, assign
 from meterstream.agents.feed import Batch, Request, Requests
-from meterstream.broker.connection import FETCH_TIMEOUT_MS, Connection
+from meterstream.agents.options import WorkerOptions
+from meterstream.broker.connection import FETCH_TIMEOUT_MS
+from meterstream.broker.fetched import Fetched
 from meterstream.broker.internals import take_batches_whole, unwrap
 from meterstream.tables.table import Table, unusable_disk
 
@@ -37,6 +42,11 @@ logger = logging.getLogger("meterstream.tables")
 
 _FETCH_BYTES = 8 << 20
 _POLL_MS, _RETRY_S = 100, 0.005
+# Faust tells the group's leader each member's URL, which we have no other use for.
+_FOLLOWER_URL = "http://worker/standby"
+
+# The changelog topics of each source partition. The readings come first, and the totals last.
+Changelogs = Mapping[TopicPartition, Sequence[str]]
 
 
 class BatchingApp(faust.App):
@@ -46,11 +56,12 @@ class BatchingApp(faust.App):
         enable_kafka_producer = False  # every partition has a transactional producer of its own
         enable_web = False  # it would serve the tables to anyone
 
-    def __init__(
-        self, name: str, connection: Connection, session_s: float, **settings: Any
-    ) -> None:
+    def __init__(self, options: WorkerOptions, changelogs: Changelogs, **settings: Any) -> None:
+        connection = options.connection
         super().__init__(
-            name,
+            options.topics.name,
+            canonical_url=_FOLLOWER_URL if options.standby else "http://worker",
+            PartitionAssignor=_Assignor,
             broker=[f"kafka://{endpoint}" for endpoint in connection.endpoints],
             store="rocksdb://",
             web_enabled=False,
@@ -63,7 +74,7 @@ class BatchingApp(faust.App):
             TableManager=_Tables,
             **settings,
         )
-        self.connection, self.session_s = connection, session_s
+        self.connection, self.session_s, self.changelogs = connection, options.session_s, changelogs
         self.requests = Requests()
 
     def end_offset(self, partition: TopicPartition) -> int | None:
@@ -94,6 +105,38 @@ class PassThrough(faust.Schema[None, Batch]):
 def open_table(table: faust.Table[bytes, bytes], partition: int) -> Table:
     """Let go of it when the partition is revoked: only then does Faust close its store."""
     return cast(_Store, table.data).open_table(partition)
+
+
+class _Assignor(PartitionAssignor):
+    """Faust's messages, with our choice in them. Its own can leave a worker idle."""
+
+    def assign(self, cluster: Any, member_metadata: Any) -> Any:
+        changelogs = cast(BatchingApp, self.app).changelogs
+        members = {m: self._get_client_metadata(stated) for m, stated in member_metadata.items()}
+        self._update_member_urls(members)
+        before = {
+            member: Share(set(known.assignment.active_tps), set(known.assignment.standby_tps))
+            for member, known in members.items()
+        }
+        followers = [member for member, known in members.items() if known.url == _FOLLOWER_URL]
+        *readings, totals = changelogs
+
+        def by_topic(member: str, sources: set[TopicPartition]) -> dict[str, list[int]]:
+            found = defaultdict[str, list[int]](list)
+            for source in sorted(sources):
+                for topic in {source.topic, *changelogs[source]}:
+                    exists = source.partition in (cluster.partitions_for_topic(topic) or ())
+                    if exists and topic in member_metadata[member].subscription:
+                        found[topic].append(source.partition)
+            return dict(found)
+
+        chosen = {
+            member: ClientAssignment(
+                actives=by_topic(member, share.active), standbys=by_topic(member, share.standby)
+            )
+            for member, share in assign(readings, [totals], before, followers).items()
+        }
+        return self._protocol_assignments(chosen, {}, {}, {})
 
 
 class _Store(rocksdb.Store):
@@ -131,6 +174,9 @@ class _NoRecovery(Recovery):
     def add_active(self, table: Any, tp: Any) -> None:
         """With no changelog to its name, Faust's recovery ends at once."""
 
+    def add_standby(self, table: Any, tp: Any) -> None:
+        """`tables/standby.py` follows the changelogs."""
+
 
 class _Tables(TableManager):
     async def on_start(self) -> None:
@@ -150,6 +196,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
         super().__post_init__()
         self._app = cast(BatchingApp, self.app)
         self._serving: dict[TopicPartition, Request] = {}
+        self._assigned: object = None
 
     def _create_worker_consumer(self, transport: stock.Transport) -> AIOKafkaConsumer:
         options = self._app.connection.client_options()
@@ -203,23 +250,32 @@ class _Thread(stock.AIOKafkaConsumerThread):
             raise ConsumerStoppedError
         self._requested.clear()
         assigned, requests = consumer.assignment(), dict(self._app.requests)
+        if (
+            assigned is not self._assigned
+        ):  # a rebalance forgets every position, and makes a new set
+            self._assigned, self._serving = assigned, {}
         for partition in assigned - requests.keys() - consumer.paused():
             consumer.seek(partition, 0)  # or it would look for a committed offset
             consumer.pause(partition)
+            self._serving.pop(partition, None)
         waiting = {p: r for p, r in requests.items() if p in assigned and r.answered_s is None}
         for partition, request in waiting.items():
             if self._serving.get(partition) is not request:
-                self._serving[partition] = request
-                if not request.is_continuation:
+                if not request.is_continuation or partition not in self._serving:
                     consumer.seek(partition, request.offset)
                     consumer.resume(partition)
+                self._serving[partition] = request
+        answers: Mapping[TopicPartition, Fetched | None]
         try:
             fetched = await self._fetch(
                 consumer, list(waiting) if self.consumer.flow_active else []
             )
+            answers = {p: unwrap(got, waiting[p].offset) for p, got in fetched.items()}
         except OffsetOutOfRangeError as error:
-            return {p: waiting[p].answer(None) for p in error.args[0] if p in waiting}
-        return {p: waiting[p].answer(unwrap(got, waiting[p].offset)) for p, got in fetched.items()}
+            answers = {p: None for p in error.args[0] if p in waiting}
+        if consumer.assignment() is not assigned:  # they may start at the group's offset
+            return {}
+        return {p: waiting[p].answer(records) for p, records in answers.items()}
 
     async def _fetch(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition]) -> Any:
         """Their records, or none as soon as there is a new request."""

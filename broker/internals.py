@@ -52,7 +52,9 @@ class ReadyBatch:
         self._producer_state = (producer_id, epoch, sequence)
 
     def _build(self) -> bytes:
-        return whole_batch(self._body, self._is_transactional, self._producer_state, self._compression)
+        return whole_batch(
+            self._body, self._is_transactional, self._producer_state, self._compression
+        )
 
 
 async def abandon(producer: AIOKafkaProducer) -> None:

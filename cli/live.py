@@ -72,6 +72,11 @@ def broker(port: int | None, data: Path | None) -> None:
     help="Whether to publish revisions and close windows unprompted.",
 )
 @click.option(
+    "--standby/--no-standby",
+    default=True,
+    help="Whether to keep copies of other workers' state, to take over at once.",
+)
+@click.option(
     "--session-timeout",
     type=click.FloatRange(1.5, 300),
     default=6,
@@ -101,6 +106,7 @@ def worker(
     rebuild: bool,
     accept_loss: bool,
     ticks: bool,
+    standby: bool,
     session_timeout: float,
     metrics_host: str,
     metrics_port: int | None,
@@ -131,6 +137,7 @@ def worker(
             ticks,
             listener,
             session_timeout,
+            standby,
         )
     )
 

@@ -91,7 +91,7 @@ async def run_chaos(plan: Plan, connection: Connection | None, watcher: Watcher)
     async with open_topology(
         connection,
         plan.settings,
-        partitions=plan.workers,  # with more, Faust's sticky assignor can leave a worker idle
+        partitions=plan.workers,
         brokers=plan.brokers,
         ticks=True,
         watcher=watcher,

@@ -92,6 +92,7 @@ class _Build:
     def run(self) -> Report:
         workspace = self._workspace
         workspace.recover()
+        self._raw.table.vacuum()
         admission = self._admit()
         findings = admission.findings()
         if _fails(findings):

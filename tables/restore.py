@@ -19,13 +19,12 @@ async def restore(
     end: int,
     log: Log,
     tombstone_life_s: float,
-    on_progress: Callable[[int], None],
+    on_progress: Callable[[int], None] = lambda _: None,
 ) -> bool:
     """Return whether the changelog holds any state. If not, the store is left as it is.
 
-    Call it only after fencing the previous worker, or the changelog could still grow.
+    Unless the previous worker was fenced before `end` was found, the changelog may have more.
     """
-    began_s = time.time()
     extent = range((await log.extent(changelog)).start, end)
     first = await log.first(changelog, extent)
     if first is None and extent.start == 0:
@@ -35,28 +34,41 @@ async def restore(
             f"the start of {changelog.topic} has been deleted, so its state is incomplete. "
             "Delete that topic and start the worker with --rebuild."
         )
-    sync = table.sync
-    if sync and (doubt := _doubt(table, sync, first.value, extent, began_s - tombstone_life_s / 2)):
+    if table.sync and (doubt := _doubt(table, first.value, end, tombstone_life_s)):
         logger.info("discarding the local copy of %s-%d: %s", *changelog, doubt)
         table.wipe()
-        sync = None
-    # A restore that is cut short must not make an old store look recently synced.
-    start, synced_s = sync or (extent.start, began_s)
-    async for _, records in log.read({changelog: range(start, extent.stop)}):
-        changes = ((record.key or b"", record.value) for record in records)
-        table.apply(changes, Sync(records[-1].offset + 1, synced_s))
-        on_progress(records[-1].offset + 1)
-    table.apply((), Sync(extent.stop, began_s))
+    start = sync.next_offset if (sync := table.sync) else extent.start
+    await catch_up(table, changelog, range(start, end), log, on_progress)
     return True
 
 
-def _doubt(
-    table: Table, sync: Sync, identity: bytes | None, extent: range, stale_s: float
-) -> str | None:
-    if table.get(IDENTITY_KEY) != identity:
+async def catch_up(
+    table: Table,
+    changelog: TopicPartition,
+    stretch: range,
+    log: Log,
+    on_progress: Callable[[int], None] = lambda _: None,
+) -> None:
+    began_s = time.time()
+    # A restore that is cut short must not make an old store look recently synced.
+    synced_s = sync.at_s if (sync := table.sync) else began_s
+    async for _, records in log.read({changelog: stretch}):
+        changes = ((record.key or b"", record.value) for record in records)
+        table.apply(changes, Sync(records[-1].offset + 1, synced_s))
+        on_progress(records[-1].offset + 1)
+    table.apply((), Sync(stretch.stop, began_s))
+
+
+def is_current(table: Table, end: int, tombstone_life_s: float) -> bool:
+    """Whether a store that is of this changelog can go on from where it is."""
+    return not _doubt(table, table.get(IDENTITY_KEY), end, tombstone_life_s)
+
+
+def _doubt(table: Table, identity: bytes | None, end: int, tombstone_life_s: float) -> str | None:
+    if (sync := table.sync) is None or table.get(IDENTITY_KEY) != identity:
         return "it was built from another changelog"
-    if sync.next_offset > extent.stop:
+    if sync.next_offset > end:
         return "it is ahead of the changelog"
-    if sync.at_s < stale_s:
+    if sync.at_s < time.time() - tombstone_life_s / 2:
         return "it has been away so long that deletions may have been compacted away"
     return None

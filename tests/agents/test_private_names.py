@@ -18,6 +18,7 @@ OVERRIDING = [
     transport._Consumer,
     transport._Tables,
     transport._NoRecovery,
+    transport._Assignor,
 ]
 OUR_OWN = {"_answer_requests", "_fetch"}
 
@@ -50,6 +51,9 @@ def test_what_we_override_is_still_there(ours):
         (Fetcher, "records = MemoryRecords(part_data[-1])"),
         (FetchResult, "self._partition_records ="),
         (PartitionRecords, "self._records ="),
+        (transport.PartitionAssignor, "def _get_client_metadata("),
+        (transport.PartitionAssignor, "def _update_member_urls("),
+        (transport.PartitionAssignor, "def _protocol_assignments("),
         (Store, "def _db_for_partition("),
         (Store, "def _open_for_partition("),
         (Collection, "def _new_store("),

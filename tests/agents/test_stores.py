@@ -4,15 +4,21 @@ import pytest
 from faust.types import TP
 from rocksdict import Options, Rdict
 
+from meterstream.agents.options import WorkerOptions
 from meterstream.agents.transport import BatchingApp, open_table
 from meterstream.broker.connection import Connection
+from meterstream.broker.topics import Topics
+from meterstream.metering.evaluation import Method
+from meterstream.metering.settings import Settings
 from meterstream.tables.table import Sync
 
 
 @pytest.fixture
 async def table(tmp_path):
     """The app is never started, so it needs no broker."""
-    return BatchingApp("t", Connection("127.0.0.1:9092"), 6, datadir=tmp_path).Table("windows")
+    settings = Settings.of(Method())
+    options = WorkerOptions(Connection("127.0.0.1:9092"), Topics("t"), settings, tmp_path)
+    return BatchingApp(options, {}, datadir=tmp_path).Table("windows")
 
 
 def revoke(table):

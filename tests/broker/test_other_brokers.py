@@ -30,7 +30,9 @@ TEN_MBIT = 1_250_000  # bytes a second
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
-async def test_batches_are_sent_under_the_chosen_codec(connection, topics, compression, monkeypatch):
+async def test_batches_are_sent_under_the_chosen_codec(
+    connection, topics, compression, monkeypatch
+):
     codecs = []
 
     def noting(*arguments):
@@ -57,7 +59,9 @@ def test_a_marker_that_compaction_has_emptied_is_passed_over():
     (body,) = Outgoing.of(Role.READINGS, 0, [None], [b"after"]).bodies
     fetched = _Batches(marker + (1).to_bytes(8) + whole_batch(body)[8:])
 
-    records = PartitionRecords(TopicPartition("t", 0), fetched, [], 0, None, None, True, READ_COMMITTED)
+    records = PartitionRecords(
+        TopicPartition("t", 0), fetched, [], 0, None, None, True, READ_COMMITTED
+    )
 
     assert [(record.offset, record.value) for record in records] == [(1, b"after")]
 

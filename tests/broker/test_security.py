@@ -1,9 +1,9 @@
+import logging
 import shutil
 import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-import logging
 from dataclasses import replace
 
 import pytest

@@ -128,14 +128,16 @@ def test_replaced_files_are_deleted_once_their_retention_has_passed(lake, monkey
     assert files() == 2
     written = next(Path(lake.place, "consumption").glob("date=*/*.parquet"))
     shutil.copy(written, written.with_name("part-of-a-failed-write.parquet"))
+    unlisted = next(Path(lake.place).glob("raw*/**/part-*.parquet")).with_name("part-lost.parquet")
+    shutil.copy(written, unlisted)
     lake.build()
-    assert files() == 3
+    assert (files(), unlisted.exists()) == (3, True)
     monkeypatch.setattr("meterstream.lake.table._REPLACED_FILES_KEPT_HOURS", 0)
     lake.ingest([b"?"])
     assert lake.build(schema={"action": "fail"}).failed
     lake.build()
     lake.assert_equals_batch()
-    assert files() == 1
+    assert (files(), unlisted.exists()) == (1, False)
 
 
 def test_a_table_that_was_removed_or_damaged_is_named(lake):

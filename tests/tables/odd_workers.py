@@ -40,6 +40,13 @@ class SlowRestore(Claim):
         await super().restore(log)
 
 
+class CountedRestore(Claim):
+    """It tells of any record that it must restore."""
+
+    def note_restored(self, role, offset):
+        logger.info("restored", extra={"fields": {"event": "mishap"}})
+
+
 class HeldPartition(Claim):
     """Partition 1 commits its first record, and no more until the file `go` appears."""
 

@@ -2,15 +2,18 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 import time
 from dataclasses import replace
+from urllib.request import urlopen
 
 import polars as pl
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 
+from meterstream.broker.listening import Listener
 from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role, Topics, delete_topics, partition_count
 from meterstream.jobs.batch import batch
@@ -25,7 +28,14 @@ from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
 from meterstream.producers.publishing import open_publisher
 from tests.side_by_side import outcomes_of
-from tests.tables.odd_workers import FailedAssertion, HeldPartition, begin_with_256_files, never_more_than_256_files, program
+from tests.tables.odd_workers import (
+    CountedRestore,
+    FailedAssertion,
+    HeldPartition,
+    begin_with_256_files,
+    never_more_than_256_files,
+    program,
+)
 from tests.tables.rig import DAYS, PARTITIONS, SETTINGS, expire, open_rig, recreate
 
 pytestmark = pytest.mark.slow
@@ -252,6 +262,47 @@ async def a_full_disk_is_named_and_another_worker_takes_over(rig):
     assert str(disk) in reason
     assert "No space left" in reason
     rig.start("other")
+    await rig.finish()
+
+
+def claims(rig, since_s):
+    events = rig.journal.since(since_s, "claimed")
+    return {(event.worker, event.fields["message"].split()[1]) for event in events}
+
+
+@scenario
+async def a_partition_that_stays_with_its_worker_keeps_its_claim(rig):
+    rig.start()
+    await rig.work()
+    began_s = time.time()
+    rig.start("other")
+    await rig.until_said("other", "claimed")
+    await rig.work()
+    assert [worker for worker, _ in claims(rig, began_s)] == ["other"]
+    await rig.finish()
+
+
+@scenario
+async def a_standby_takes_over_with_nothing_to_restore(rig):
+    rig.start()
+    await rig.work()
+    rig.change(monitoring=Listener(0))
+    standby = rig.start("standby", program=program(CountedRestore))
+    await rig.until_said("standby", "claimed")
+    await rig.work(10)
+    worked_s, url = time.time(), re.search(r'"url": "(.*?)"', standby.log_tail(None))[1]
+
+    def is_up_to_date():
+        with urlopen(f"{url}/metrics") as answer:
+            times_s = re.findall(r"^meterstream_standby\S* (.*)", answer.read().decode(), re.M)
+        return len(times_s) == 2 and min(map(float, times_s)) > worked_s
+
+    await rig.until(is_up_to_date)
+    killed_s = time.time()
+    rig.topology.kill_worker()
+    await rig.work()
+    assert len(claims(rig, killed_s)) == 2
+    assert rig.journal.since(killed_s, "mishap") == []
     await rig.finish()
 
 

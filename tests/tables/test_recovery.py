@@ -124,7 +124,6 @@ async def a_slow_restore_outlasts_the_session_and_a_rebalance(rig):
     began_s = time.time()
     rig.start("other")
     await rig.until_said("other", "claimed")
-    await rig.until_said("slow", "mishap", began_s)
     await rig.until(lambda: time.time() - began_s > 2 * SESSION_S)
     (rig.topology.options.state / "go").touch()
     await rig.finish()

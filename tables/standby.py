@@ -1,0 +1,70 @@
+"""A standby copy: stores that follow the changelogs of a partition which another worker owns."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+
+from aiokafka import TopicPartition
+
+from meterstream.broker.log import Log, open_log
+from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, is_our_bug
+from meterstream.broker.topics import NoSuchTopicError, Role, tombstone_life_ms
+from meterstream.metering.errors import MeterstreamError
+from meterstream.tables.claim import Terms
+from meterstream.tables.restore import catch_up, is_current, restore
+from meterstream.tables.table import Table
+
+logger = logging.getLogger(__name__)
+
+_EVERY_S = 1.0
+
+
+class Standby:
+    """It only reads, so it fences nobody. A claim checks its stores as it would any others."""
+
+    def __init__(
+        self, terms: Terms, source: TopicPartition, open_tables: Callable[[], Mapping[Role, Table]]
+    ) -> None:
+        self._terms, self.source, self._open_tables = terms, source, open_tables
+        self.caught_up_s: float | None = None  # when it last had all that was committed
+        self.running = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                async with open_log(self._terms.connection) as log:
+                    await self._follow(log)
+            except LASTING_ERRORS as error:
+                raise MeterstreamError(f"Kafka refuses to let us follow: {error}") from error
+            except (*PASSING_ERRORS, NoSuchTopicError, asyncio.CancelledError) as error:
+                if is_our_bug(error):
+                    raise
+                if self.running.cancelling():  # otherwise aiokafka let one of its own escape
+                    raise asyncio.CancelledError from error
+                logger.info("following %s-%d again after %r", *self.source, error)
+            await asyncio.sleep(_EVERY_S)
+
+    async def _follow(self, log: Log) -> None:
+        connection, topics = self._terms.connection, self._terms.topics
+        tables = {
+            TopicPartition(topics[role], self.source.partition): table
+            for role, table in self._open_tables().items()
+        }
+        lives_s = {c: await tombstone_life_ms(connection, c.topic) / 1000 for c in tables}
+        known = dict.fromkeys(tables, False)  # whether the store is known to be of this changelog
+        while True:
+            began_s = time.time()
+            for changelog, table in tables.items():
+                reached = sync.next_offset if (sync := table.sync) else 0
+                end = (await log.extent(changelog, reaching=reached)).stop
+                if known[changelog] and is_current(table, end, lives_s[changelog]):
+                    await catch_up(table, changelog, range(reached, end), log)
+                else:
+                    known[changelog] = await restore(table, changelog, end, log, lives_s[changelog])
+            if self.caught_up_s is None and all(known.values()):
+                logger.info(
+                    "following %s-%d", *self.source, extra={"fields": {"event": "following"}}
+                )
+            self.caught_up_s = began_s if all(known.values()) else None
+            await asyncio.sleep(_EVERY_S)
