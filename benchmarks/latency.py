@@ -1,11 +1,10 @@
-"""At 1,000 readings a second: from a close to its rows, and from a SIGKILL to the next row."""
+"""At 1,000 readings a second: from the reading that closes a window to its rows."""
 
 import asyncio
 import json
 import time
 from contextlib import closing
 from datetime import datetime
-from statistics import median
 
 import click
 import polars as pl
@@ -20,7 +19,7 @@ from meterstream.producers.publishing import open_publisher
 
 _FEED = Feed(meters=1_000, days=30)  # an hour's readings each second, so a close each second
 _SLICES_A_SECOND = 20
-_CLOSES, _KILLS = 40, 3
+_CLOSES = 40
 _COMMAND = f"{WORKER} --window hour"
 
 
@@ -28,7 +27,7 @@ class Session:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
         self.sent_s: dict[int, float] = {}  # when each hour's first readings were handed over
-        self.seen: list[tuple[float, int, int]] = []  # when, on which partition, for which hour
+        self.seen: list[tuple[float, int]] = []  # when, and for which hour
 
     async def produce(self) -> None:
         topics = Topics(self.trial.group, {Role.READINGS: self.trial.source.topic})
@@ -54,30 +53,14 @@ class Session:
             consumer.assign([TopicPartition(self.trial.sink, p) for p in range(PARTITIONS)])
             async for record in consumer:
                 hour = _hour(json.loads(record.value)["window_end"])
-                self.seen.append((time.monotonic(), record.partition, hour))
+                self.seen.append((time.monotonic(), hour))
 
     async def closes_s(self) -> pl.Series:
         """With two hours' grace, the first reading three hours after a window's end closes it."""
         while len(self.sent_s) < _CLOSES + 10:
             await asyncio.sleep(0.1)
-        firsts = [(at_s - self.sent_s[hour + 3]) for at_s, _, hour in self.seen if hour > 5]
+        firsts = [(at_s - self.sent_s[hour + 3]) for at_s, hour in self.seen if hour > 5]
         return pl.Series(firsts)
-
-    async def failover_s(self) -> float:
-        """Until every partition has a new row again."""
-        victim, survivor = self.trial.children[-1], self.trial.start(_COMMAND)
-        while f"claimed {self.trial.source.topic}" not in survivor.log_tail(None):
-            await asyncio.sleep(0.1)
-        await self._row_on_every_partition()
-        victim.kill()
-        killed_s = time.monotonic()
-        return await self._row_on_every_partition() - killed_s
-
-    async def _row_on_every_partition(self) -> float:
-        hour = max(self.sent_s) - 2  # its window closes after now
-        while len({partition for _, partition, h in self.seen[-20_000:] if h >= hour}) < PARTITIONS:
-            await asyncio.sleep(0.02)
-        return time.monotonic()
 
     @staticmethod
     def _slices():
@@ -101,10 +84,6 @@ async def _measure(trial: Trial) -> None:
         closes_s = await session.closes_s()
         click.echo(
             f"close to row: median {closes_s.median():.2f} s, p99 {closes_s.quantile(0.99):.2f} s"
-        )
-        failovers_s = [await session.failover_s() for _ in range(_KILLS)]
-        click.echo(
-            f"SIGKILL to row: median {median(failovers_s):.1f} s, longest {max(failovers_s):.1f} s"
         )
         for task in tasks:
             task.cancel()
