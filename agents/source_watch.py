@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from time import monotonic
 from typing import NoReturn
 
 from meterstream.broker.connection import Connection
@@ -15,16 +14,15 @@ _EVERY_S = 3
 
 async def watch_source(connection: Connection, topics: Topics, partitions: int) -> NoReturn:
     """Raise once the source has changed. One that is back with as many is for a claim to find."""
-    readings, seen_s = topics[Role.READINGS], monotonic()
+    readings, odd_answers = topics[Role.READINGS], 0
     while True:
         await asyncio.sleep(_EVERY_S)
         found: int | None = partitions
         with suppress(UnavailableError):
             found = await partition_count(connection, readings)
         require_partitions(topics, partitions, found)
-        if found == partitions:
-            seen_s = monotonic()
-        elif monotonic() - seen_s > DOUBT_S:  # a broker that has just started may not know it yet
+        odd_answers = 0 if found == partitions else odd_answers + 1
+        if odd_answers * _EVERY_S > DOUBT_S:  # a broker that has just started may not know it yet
             fate = "deleted and created again" if found else "deleted"
             raise MeterstreamError(
                 f"{readings} was {fate}. Start a new --name to read it as it is."

@@ -27,6 +27,7 @@ from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Figures, TotalKey
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.topics import Role, require_partitions
+from meterstream.metering.core.run import UNLIMITED
 from meterstream.tables.claim import Claim
 
 
@@ -97,8 +98,9 @@ class TotalsTask(_Configured):
 
     async def begin(self, claim: Claim) -> None:
         position, settings = claim.position, self._options.settings
+        lenient_until = UNLIMITED if self._options.on_loss == "rebuild" else position.done_offset
         self._processor = await compute(
-            lambda: TotalsProcessor(claim.tables, self._partitions, settings, position.done_offset)
+            lambda: TotalsProcessor(claim.tables, self._partitions, settings, lenient_until)
         )
         await hold_totals_if_outdated(self._processor, claim, partial(self.commit, claim))
 
@@ -120,7 +122,7 @@ class TotalsTask(_Configured):
         found = await Admin(claim.producer.client).partition_count(topics[Role.READINGS])
         require_partitions(topics, self._partitions, found)
         if empty := self._processor.progress.without_readings:
-            async with open_log(self._options.connection) as log:
+            async with open_log(self._options.connection, committed_only=False) as log:
                 extents = await log.extents(TopicPartition(topics[Role.READINGS], p) for p in empty)
             self._ends = {source.partition: extent.stop for source, extent in extents.items()}
         # With a retention, a meter that was silent for long can add to a forgotten total.

@@ -35,9 +35,9 @@ class TotalsProcessor:
         tables: Mapping[Role, Table],
         partitions: int,
         settings: Settings,
-        replay_until: int = 0,
+        lenient_until: int = 0,
     ) -> None:
-        self._replay_until = replay_until  # the reports before it may be under earlier settings
+        self._lenient_until = lenient_until  # statuses before this offset may have old settings
         blank = Progress(revision=0, partitions=partitions, options=settings.options(), statuses={})
         self._totals, self._zone = (
             Totals(tables[Role.TOTALS_CHANGELOG], blank),
@@ -72,7 +72,7 @@ class TotalsProcessor:
             if message.rules.version == progress.rules.version and (
                 message.options != progress.options
             ):
-                if not progress.restating and record.offset >= self._replay_until:
+                if not progress.restating and record.offset >= self._lenient_until:
                     require_same_options(message.options, progress.options)
             elif self._is_newer(message):
                 raise MeterstreamError(

@@ -1,5 +1,6 @@
 """Times as records spell them."""
 
+import re
 from datetime import date, datetime
 
 import numpy as np
@@ -11,6 +12,8 @@ from meterstream.metering.native import Numbers
 from meterstream.metering.screening import REASONS
 
 _FIRST_MS, _LAST_MS = -62_000_000_000_000, 253_402_300_799_999  # about the years 1 to 9999
+# Only Python 3.14 and later read 24:00, and every worker must give a record the same verdict.
+_HOUR_24 = re.compile(r"(?:.{10}|\d{8})\D24")
 
 
 def instant_text(at_ms: pl.Expr) -> pl.Expr:
@@ -19,6 +22,8 @@ def instant_text(at_ms: pl.Expr) -> pl.Expr:
 
 def read_instant(text: str, calendar: Calendar) -> int | Reason:
     """Any ISO 8601 date or time. One without an offset is local, and must occur only once."""
+    if _HOUR_24.match(text):
+        return Reason.UNREADABLE
     try:
         if len(text) <= len("2026-07-14"):
             return calendar.start_of(date.fromisoformat(text))

@@ -68,7 +68,9 @@ class Record:
             np.frombuffer(value.to_bytes(16, "little", signed=True), "<i8")
             if "wide" in get_args(kind)
             else value
-            for kind, value in zip(self.__annotations__.values(), vars(self).values(), strict=True)
+            for kind, value in zip(
+                type(self).__annotations__.values(), vars(self).values(), strict=True
+            )
         )
 
 

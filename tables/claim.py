@@ -129,6 +129,7 @@ class Claim:
             done = offsets.get(self.source, 0)
             extent = await log.extent(self.source, reaching=done)
             if done or self._held or any(table.sync for table in self.tables.values()):
+                await self._sound()  # it fails if the offset is that of a later claim
                 return self._make_good(next(iter(self.tables)), None, done, extent)
             return self._start_afresh(extent.start)
         position.adopt(self._options, may_rebuild=self.terms.on_loss == "rebuild")

@@ -56,6 +56,13 @@ class HeldPartition(Claim):
         await super().commit(outputs, last)
 
 
+class NoTotals(Claim):
+    async def commit(self, outputs, last):
+        if self.source.topic.endswith("subtotals"):
+            await until_told()
+        await super().commit(outputs, last)
+
+
 async def until_told():
     while not (WorkerOptions.from_environment().state.parent / "go").exists():
         await asyncio.sleep(0.1)

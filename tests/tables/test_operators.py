@@ -11,9 +11,11 @@ from urllib.request import urlopen
 
 import polars as pl
 import pytest
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 
 from meterstream.broker.listening import Listener
+from meterstream.broker.log import read_to_end
 from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role, Topics, delete_topics, partition_count
 from meterstream.jobs.batch import batch
@@ -32,6 +34,7 @@ from tests.tables.odd_workers import (
     CountedRestore,
     FailedAssertion,
     HeldPartition,
+    NoTotals,
     begin_with_256_files,
     never_more_than_256_files,
     program,
@@ -147,6 +150,20 @@ async def a_rebuild_takes_over_from_a_running_worker_and_survives_a_kill(rig):
     rig.change(settings=hourly)
     rig.start(on_loss="rebuild")
     await rig.until_said("worker", "claimed", time.time())
+    await assert_exact(rig, hourly)
+
+
+@scenario
+async def a_first_start_with_the_wrong_window_can_be_rebuilt_before_any_total(rig):
+    rig.start(program=program(NoTotals))
+    await rig.send()
+    subtotals = TopicPartition(rig.topics[Role.SUBTOTALS], 0)
+    while not [records async for _, records in read_to_end(rig.connection, [subtotals])]:
+        await asyncio.sleep(0.1)
+    rig.topology.kill_worker()
+    rig.change(settings=(hourly := settings_with(FOREVER, window="hour")))
+    rig.start(on_loss="rebuild")
+    await rig.until_said("worker", "restated")
     await assert_exact(rig, hourly)
 
 

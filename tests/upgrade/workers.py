@@ -126,7 +126,9 @@ class Workers:
         def new_claim():
             return claim(terms, source, {r: Table(self._store(f"{r}-{number}")) for r in roles})
 
-        return kind(source, new_claim, requests, replace(worker, on_loss=on_loss), PARTITIONS)
+        assigned, options = asyncio.Event(), replace(worker, on_loss=on_loss)
+        assigned.set()
+        return kind(source, new_claim, requests, assigned, options, PARTITIONS)
 
     def _store(self, name):
         if name not in self._stores:
