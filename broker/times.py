@@ -13,7 +13,7 @@ from meterstream.metering.screening import REASONS
 
 _FIRST_MS, _LAST_MS = -62_000_000_000_000, 253_402_300_799_999  # about the years 1 to 9999
 # Only Python 3.14 and later read 24:00, and every worker must give a record the same verdict.
-_HOUR_24 = re.compile(r"(?:.{10}|\d{8})\D24")
+_HOUR_24 = re.compile(r"(?:\d{4}-.{5}|\d{8}).24")
 
 
 def instant_text(at_ms: pl.Expr) -> pl.Expr:
