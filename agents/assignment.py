@@ -17,7 +17,7 @@ class Share:
 
 def assign(
     readings: Sequence[TopicPartition],
-    totals: Sequence[TopicPartition],
+    totals: TopicPartition,
     before: Mapping[str, Share],
     followers: Collection[str],
 ) -> dict[str, Share]:
@@ -56,11 +56,10 @@ def assign(
             if load(taker) == least
         )
         move(source, giver, taker)
-    for source in totals:
-        owner, idlest = place(source), min(shares, key=load)
-        if load(owner) > 1 and not load(idlest):
-            move(source, owner, idlest)
-    for source in (*readings, *totals):
+    owner, idlest = place(totals), min(shares, key=load)
+    if load(owner) > 1 and not load(idlest):
+        move(totals, owner, idlest)
+    for source in (*readings, totals):
         if others := [m for m in shares if m in followers and source not in shares[m].active]:
             *_, follower = min(
                 (not before[m].has_state(source), load(m) + len(shares[m].standby), m)

@@ -16,9 +16,10 @@ from aiokafka import TopicPartition, errors
 from meterstream.agents.feed import Batch, Request
 from meterstream.agents.meters import MOST_RECORDS_A_STEP, Commit
 from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSED, RETRIES
+from meterstream.agents.options import WorkerOptions
 from meterstream.broker.fetched import Record, count_before
 from meterstream.broker.outgoing import Outgoing
-from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, is_our_bug
+from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, raise_unless_passing
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
 
@@ -56,10 +57,12 @@ class PartitionTask(ABC):
         new_claim: Callable[[], Claim],
         requests: MutableMapping[TopicPartition, Request],
         assigned: asyncio.Event,
+        options: WorkerOptions,
+        partitions: int,
     ) -> None:
         """`assigned` is clear during a rebalance, when the partition may be another worker's."""
         self.source, self._new_claim, self._requests = source, new_claim, requests
-        self._assigned = assigned
+        self._assigned, self._options, self._partitions = assigned, options, partitions
         self.next_offset: int | None = None  # None while the partition is not claimed
         self.restating: str | None = None  # why its rows are being restated, while they are
         self._batches: asyncio.Queue[Batch] = asyncio.Queue()
@@ -113,10 +116,7 @@ class PartitionTask(ABC):
                     f"Kafka refuses the work on {self._name}: {error}"
                 ) from error
             except (*PASSING_ERRORS, asyncio.CancelledError) as error:
-                if is_our_bug(error):
-                    raise
-                if self.running.cancelling():  # otherwise aiokafka let one of its own escape
-                    raise asyncio.CancelledError from error
+                raise_unless_passing(error)
                 RETRIES.labels(*self.source).inc()
                 extra = {"fields": {"event": "dropped"}}
                 logger.warning("claiming %s again after %r", self._name, error, extra=extra)

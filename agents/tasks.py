@@ -1,15 +1,12 @@
 """The tasks for the two kinds of source partition: readings and subtotals."""
 
-import asyncio
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from time import monotonic
 
 from aiokafka import TopicPartition
 
-from meterstream.agents.feed import Request
 from meterstream.agents.meters import Commit, MeterProcessor
-from meterstream.agents.options import WorkerOptions
 from meterstream.agents.published import published_totals
 from meterstream.agents.restating.partition import (
     Restatement,
@@ -31,21 +28,7 @@ from meterstream.metering.core.run import UNLIMITED
 from meterstream.tables.claim import Claim
 
 
-class _Configured(PartitionTask):
-    def __init__(
-        self,
-        source: TopicPartition,
-        new_claim: Callable[[], Claim],
-        requests: MutableMapping[TopicPartition, Request],
-        assigned: asyncio.Event,
-        options: WorkerOptions,
-        partitions: int,
-    ) -> None:
-        super().__init__(source, new_claim, requests, assigned)
-        self._options, self._partitions = options, partitions
-
-
-class MeterTask(_Configured):
+class MeterTask(PartitionTask):
     processor: MeterProcessor | None = None
 
     async def begin(self, claim: Claim) -> None:
@@ -91,7 +74,7 @@ class MeterTask(_Configured):
                 (self._tick_offset,) = await send(producer, options.topics, [outgoing])
 
 
-class TotalsTask(_Configured):
+class TotalsTask(PartitionTask):
     _processor: TotalsProcessor | None = None
     _published: dict[TotalKey, Figures]
     _ends: dict[int, int]

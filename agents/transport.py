@@ -134,7 +134,7 @@ class _Assignor(PartitionAssignor):
             member: ClientAssignment(
                 actives=by_topic(member, share.active), standbys=by_topic(member, share.standby)
             )
-            for member, share in assign(readings, [totals], before, followers).items()
+            for member, share in assign(readings, totals, before, followers).items()
         }
         return self._protocol_assignments(chosen, {}, {}, {})
 
@@ -250,9 +250,8 @@ class _Thread(stock.AIOKafkaConsumerThread):
             raise ConsumerStoppedError
         self._requested.clear()
         assigned, requests = consumer.assignment(), dict(self._app.requests)
-        if (
-            assigned is not self._assigned
-        ):  # a rebalance forgets every position, and makes a new set
+        # A rebalance forgets every position, and makes a new set.
+        if assigned is not self._assigned:
             self._assigned, self._serving = assigned, {}
         for partition in assigned - requests.keys() - consumer.paused():
             consumer.seek(partition, 0)  # or it would look for a committed offset

@@ -19,8 +19,7 @@ from meterstream.agents.app import Topology
 from meterstream.agents.endpoints import Endpoints, monitored
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.source_watch import watch_source
-from meterstream.broker.log import open_log
-from meterstream.broker.progress import read_progress
+from meterstream.broker.progress import fetch_progress
 from meterstream.broker.sending import LASTING_ERRORS
 from meterstream.broker.topics import ensure_topics
 from meterstream.metering.errors import BadInputError, MeterstreamError, UnavailableError
@@ -84,8 +83,7 @@ async def _live(
 async def _check_settings(options: WorkerOptions) -> None:
     """A claim would refuse them too, but only after the whole group has stopped to rebalance."""
     try:
-        async with open_log(options.connection) as log:
-            progress = await read_progress(log, options.topics)
+        progress = await fetch_progress(options.connection, options.topics)
     except (KafkaError, UnavailableError):
         return  # Kafka has gone again, and joining will wait for it
     if progress:

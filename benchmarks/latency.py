@@ -14,7 +14,6 @@ from benchmarks.feed import HOUR_MS, PARTITIONS, START_MS, Feed
 from benchmarks.rig import WORKER, Source, Trial, trial_on
 from meterstream.broker.connection import Connection
 from meterstream.broker.embedded import EmbeddedKafka
-from meterstream.broker.topics import Role, Topics
 from meterstream.producers.publishing import open_publisher
 
 _FEED = Feed(meters=1_000, days=30)  # an hour's readings each second, so a close each second
@@ -30,10 +29,9 @@ class Session:
         self.seen: list[tuple[float, int]] = []  # when, and for which hour
 
     async def produce(self) -> None:
-        topics = Topics(self.trial.group, {Role.READINGS: self.trial.source.topic})
         due_s, slices = time.monotonic(), self._slices()
         async with open_publisher(
-            Connection(self.trial.source.broker), topics, PARTITIONS
+            Connection(self.trial.source.broker), self.trial.topics, PARTITIONS
         ) as publisher:
             for some in slices:
                 await asyncio.sleep(due_s - time.monotonic())

@@ -25,6 +25,7 @@ from meterstream.broker.children import Child
 from meterstream.broker.connection import Connection
 from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log
+from meterstream.broker.topics import Role, Topics
 
 PROGRAM = shlex.quote(str(Path(sys.executable).with_name("meterstream")))
 TOPOLOGY = "--broker $BROKER --name $GROUP --topic readings=$SOURCE --topic consumption=$SINK"
@@ -93,6 +94,7 @@ class Trial:
     def __init__(self, source: Source, folder: Path) -> None:
         self.source, self.folder, self.group = source, folder, f"trial-{uuid.uuid4().hex[:8]}"
         self.sink, self.children = f"{self.group}-rows", list[Child]()
+        self.topics = Topics(self.group, {Role.READINGS: source.topic, Role.CONSUMPTION: self.sink})
         source.create(self.sink)
         # Were it read_committed, the broker would withhold offsets during each transaction.
         settings = {"group.id": self.group, "isolation.level": "read_uncommitted"}

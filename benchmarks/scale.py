@@ -14,7 +14,6 @@ from benchmarks.rig import WORKER, Result, Source, Trial, trial_on
 from meterstream.broker.children import Child
 from meterstream.broker.connection import Connection
 from meterstream.broker.embedded import EmbeddedKafka
-from meterstream.broker.topics import Role, Topics
 from meterstream.jobs.live import current_progress
 from meterstream.jobs.watcher import Watcher
 
@@ -45,10 +44,8 @@ def _restore_s(trial: Trial) -> float:
 
 def _examine(trial: Trial, feed: Feed, worker: Child, result: Result) -> str:
     """Check the output, and describe the state."""
-    source = trial.source
-    topics = Topics(trial.group, {Role.READINGS: source.topic, Role.CONSUMPTION: trial.sink})
     # Readings that came after the last close wait for a tick.
-    asyncio.run(current_progress(Connection(source.broker), topics, Watcher(), {}))
+    asyncio.run(current_progress(Connection(trial.source.broker), trial.topics, Watcher(), {}))
     worker.stop(15)
     claims = worker.log_tail(None).count(f"claimed {trial.source.topic}")
     restore_s = median(_restore_s(trial) for _ in range(3))

@@ -68,7 +68,6 @@ class Admin:
         self._client = client
 
     async def layout(self, broker: int | None = None) -> Layout:
-        # Asks for all topics: to name one would create it, on a cluster that allows that.
         reply = (await self._send(MetadataRequest(None), broker)).to_object()
         topics = {topic["topic"]: topic["partitions"] for topic in reply["topics"]}
         return Layout(

@@ -7,7 +7,8 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from meterstream.broker.log import Log
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import Log, open_log
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
@@ -180,3 +181,9 @@ async def read_progress(log: Log, topics: Topics) -> Progress | None:
         return msgspec.json.decode(record.value or b"", type=Progress)
     except msgspec.MsgspecError as error:
         raise MeterstreamError(f"{topics[Role.PROGRESS]} is not of this release: {error}") from None
+
+
+async def fetch_progress(connection: Connection, topics: Topics) -> Progress | None:
+    """`read_progress`, for a caller with no log open."""
+    async with open_log(connection) as log:
+        return await read_progress(log, topics)

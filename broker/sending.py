@@ -37,11 +37,18 @@ LASTING_ERRORS = (
 )
 
 
-def is_our_bug(error: BaseException) -> bool:
-    """Whether one of the `PASSING_ERRORS` is an assertion that failed outside aiokafka."""
+def raise_unless_passing(error: BaseException) -> None:
+    """For a task that has caught one of the `PASSING_ERRORS`, or a cancellation, to try again.
+
+    An assertion that failed outside aiokafka is a bug of ours. A cancellation that nobody asked
+    this task for is one that aiokafka has let escape.
+    """
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_theirs = frames and frames[-1].f_globals.get("__name__", "").startswith("aiokafka")
-    return isinstance(error, AssertionError) and not is_theirs
+    if isinstance(error, AssertionError) and not is_theirs:
+        raise error
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError from error
 
 
 def partition_of(meter: str, partitions: int) -> int:

@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
-from meterstream.broker.progress import Progress, read_progress
+from meterstream.broker.progress import Progress, fetch_progress
 from meterstream.broker.row_records import stated_facts
 from meterstream.broker.topics import (
     Role,
@@ -39,8 +39,7 @@ async def last_progress(connection: Connection, topics: Topics) -> Progress | No
     await connection.wait_until_reachable(REACH_LIMIT_S)
     if await partition_count(connection, topics[Role.PROGRESS]) is None:
         return None
-    async with open_log(connection) as log:
-        return await read_progress(log, topics)
+    return await fetch_progress(connection, topics)
 
 
 async def options_in_force(connection: Connection, topics: Topics) -> Mapping[str, str]:

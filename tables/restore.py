@@ -34,9 +34,13 @@ async def restore(
             f"the start of {changelog.topic} has been deleted, so its state is incomplete. "
             "Delete that topic and start the worker with --rebuild."
         )
-    if table.sync and (doubt := _doubt(table, first.value, end, tombstone_life_s)):
-        logger.info("discarding the local copy of %s-%d: %s", *changelog, doubt)
-        table.wipe()
+    if sync := table.sync:
+        doubt = doubt_about(sync, end, tombstone_life_s)
+        if table.get(IDENTITY_KEY) != first.value:
+            doubt = "it was built from another changelog"
+        if doubt:
+            logger.info("discarding the local copy of %s-%d: %s", *changelog, doubt)
+            table.wipe()
     start = sync.next_offset if (sync := table.sync) else extent.start
     await catch_up(table, changelog, range(start, end), log, on_progress)
     return True
@@ -59,14 +63,8 @@ async def catch_up(
     table.apply((), Sync(stretch.stop, began_s))
 
 
-def is_current(table: Table, end: int, tombstone_life_s: float) -> bool:
-    """Whether a store that is of this changelog can go on from where it is."""
-    return not _doubt(table, table.get(IDENTITY_KEY), end, tombstone_life_s)
-
-
-def _doubt(table: Table, identity: bytes | None, end: int, tombstone_life_s: float) -> str | None:
-    if (sync := table.sync) is None or table.get(IDENTITY_KEY) != identity:
-        return "it was built from another changelog"
+def doubt_about(sync: Sync, end: int, tombstone_life_s: float) -> str | None:
+    """Why a store that is of this changelog cannot go on from where it is, if it cannot."""
     if sync.next_offset > end:
         return "it is ahead of the changelog"
     if sync.at_s < time.time() - tombstone_life_s / 2:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from aiokafka import TopicPartition
 
 from meterstream.broker.log import Log, open_log
-from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, is_our_bug
+from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, raise_unless_passing
 from meterstream.broker.topics import NoSuchTopicError, Role, tombstone_life_ms
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Terms
-from meterstream.tables.restore import catch_up, is_current, restore
+from meterstream.tables.restore import catch_up, doubt_about, restore
 from meterstream.tables.table import Table
 
 logger = logging.getLogger(__name__)
@@ -38,10 +38,7 @@ class Standby:
             except LASTING_ERRORS as error:
                 raise MeterstreamError(f"Kafka refuses to let us follow: {error}") from error
             except (*PASSING_ERRORS, NoSuchTopicError, asyncio.CancelledError) as error:
-                if is_our_bug(error):
-                    raise
-                if self.running.cancelling():  # otherwise aiokafka let one of its own escape
-                    raise asyncio.CancelledError from error
+                raise_unless_passing(error)
                 logger.info("following %s-%d again after %r", *self.source, error)
             await asyncio.sleep(_EVERY_S)
 
@@ -58,7 +55,7 @@ class Standby:
             for changelog, table in tables.items():
                 reached = sync.next_offset if (sync := table.sync) else 0
                 end = (await log.extent(changelog, reaching=reached)).stop
-                if known[changelog] and is_current(table, end, lives_s[changelog]):
+                if known[changelog] and sync and not doubt_about(sync, end, lives_s[changelog]):
                     await catch_up(table, changelog, range(reached, end), log)
                 else:
                     known[changelog] = await restore(table, changelog, end, log, lives_s[changelog])

@@ -7,6 +7,14 @@ import pytest
 LIMIT_S = 600
 
 
+class Scenarios(list):
+    """A module's scenarios. As a decorator, it adds one."""
+
+    def __call__(self, scenario):
+        self.append(scenario)
+        return scenario
+
+
 def outcomes_of(request, run, at_once):
     """For a module's fixture: `run(scenario)` for each selected test's `scenario` parameter."""
     items = (item for item in request.session.items if item.module is request.module)

@@ -20,7 +20,7 @@ from meterstream.agents.task import compute, in_steps
 from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log, read_to_end
 from meterstream.broker.outgoing import Outgoing
-from meterstream.broker.progress import Progress, Status, read_progress
+from meterstream.broker.progress import Progress, Status, fetch_progress
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.source_records import tick_value
@@ -46,8 +46,7 @@ _MOST_SUBTOTALS_A_COMMIT = 20_000
 
 
 async def last_progress(claim: Claim) -> Progress | None:
-    async with open_log(claim.terms.connection) as log:
-        return await read_progress(log, claim.terms.topics)
+    return await fetch_progress(claim.terms.connection, claim.terms.topics)
 
 
 async def last_status(claim: Claim) -> Status | None:

@@ -21,6 +21,7 @@ from meterstream.metering.evaluation import Method
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
 from meterstream.producers.seeded import Network
+from tests.side_by_side import outcomes_of
 
 PARTITIONS = 2
 SESSION_S = 3
@@ -90,8 +91,19 @@ class Rig:
 @asynccontextmanager
 async def open_rig(connection, settings=SETTINGS, partitions=PARTITIONS):
     async with open_topology(connection, settings, partitions=partitions) as topology:
-        topology.options = replace(topology.options, session_s=SESSION_S)
-        yield Rig(topology)
+        rig = Rig(topology)
+        rig.change(session_s=SESSION_S)
+        yield rig
+
+
+def outcomes_on_rigs(request, connection, at_once, settings=SETTINGS):
+    """`outcomes_of` scenarios that each get a rig of their own."""
+
+    async def run(scenario):
+        async with open_rig(connection, settings) as rig:
+            await scenario(rig)
+
+    return outcomes_of(request, run, at_once)
 
 
 async def recreate(connection, topics, role, settings=None, partitions=PARTITIONS):

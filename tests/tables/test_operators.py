@@ -29,7 +29,7 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
 from meterstream.producers.publishing import open_publisher
-from tests.side_by_side import outcomes_of
+from tests.side_by_side import Scenarios
 from tests.tables.odd_workers import (
     CountedRestore,
     FailedAssertion,
@@ -39,26 +39,25 @@ from tests.tables.odd_workers import (
     never_more_than_256_files,
     program,
 )
-from tests.tables.rig import DAYS, PARTITIONS, SETTINGS, expire, open_rig, recreate
+from tests.tables.rig import (
+    DAYS,
+    PARTITIONS,
+    SETTINGS,
+    expire,
+    open_rig,
+    outcomes_on_rigs,
+    recreate,
+)
 
 pytestmark = pytest.mark.slow
 
 FOREVER = replace(SETTINGS, retention=None)
-SCENARIOS = []
-
-
-def scenario(function):
-    SCENARIOS.append(function)
-    return function
+scenario = Scenarios()
 
 
 @pytest.fixture(scope="module")
 def result(request, connection):
-    async def run(scenario):
-        async with open_rig(connection, FOREVER) as rig:
-            await scenario(rig)
-
-    return outcomes_of(request, run, at_once=6)
+    return outcomes_on_rigs(request, connection, at_once=6, settings=FOREVER)
 
 
 def settings_with(settings, **options):
@@ -332,6 +331,6 @@ async def sixteen_partitions_raise_a_low_limit_on_files_or_name_it(rig):
         await wide.finish()
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", scenario)
 def test_operators(result, scenario):
     result(scenario)

@@ -23,7 +23,7 @@ from meterstream.jobs.snapshot import read_snapshot
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.derived.comparison import differences
 from meterstream.metering.inputs import Inputs
-from tests.side_by_side import outcomes_of
+from tests.side_by_side import Scenarios
 from tests.tables.odd_workers import (
     LostAnswers,
     SlowRestore,
@@ -31,7 +31,7 @@ from tests.tables.odd_workers import (
     hear_old_ends,
     program,
 )
-from tests.tables.rig import DAYS, SESSION_S, SETTINGS, expire, open_rig, recreate
+from tests.tables.rig import DAYS, SESSION_S, SETTINGS, expire, open_rig, outcomes_on_rigs, recreate
 
 pytestmark = pytest.mark.slow
 
@@ -41,21 +41,12 @@ EAGER_COMPACTION = {
     "delete.retention.ms": "100",
     "min.cleanable.dirty.ratio": "0",
 }
-SCENARIOS = []
-
-
-def scenario(function):
-    SCENARIOS.append(function)
-    return function
+scenario = Scenarios()
 
 
 @pytest.fixture(scope="module")
 def result(request, connection):
-    async def run(scenario):
-        async with open_rig(connection) as rig:
-            await scenario(rig)
-
-    return outcomes_of(request, run, at_once=4)
+    return outcomes_on_rigs(request, connection, at_once=4)
 
 
 @scenario
@@ -307,7 +298,7 @@ async def a_corrupt_store_is_discarded_and_restored(rig):
     await rig.finish()
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", scenario)
 def test_recovery(result, scenario):
     result(scenario)
 
