@@ -16,6 +16,7 @@ from meterstream.agents.options import WorkerOptions
 from meterstream.agents.task import PartitionTask, cancel
 from meterstream.agents.tasks import MeterTask, TotalsTask
 from meterstream.agents.transport import BatchingApp, PassThrough, open_table
+from meterstream.broker.routing import Routing
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim, Terms
 from meterstream.tables.standby import Standby
@@ -41,11 +42,12 @@ class Topology:
     """`failure` completes with the first error that a task could not get over."""
 
     def __init__(
-        self, options: WorkerOptions, partitions: int, folder: Path, claim: type[Claim]
+        self, options: WorkerOptions, routing: Routing, folder: Path, claim: type[Claim]
     ) -> None:
-        self._options, self._partitions, self._claim = options, partitions, claim
+        self._options, self._routing, self._claim = options, routing, claim
+        partitions, added = routing.partitions, routing.added_partitions
         described = options.settings.options() | {"partitions": str(partitions)}
-        self._terms = Terms(options.connection, options.topics, described, options.on_loss)
+        self._terms = Terms(options.connection, options.topics, described, options.on_loss, added)
         self.tasks: dict[TopicPartition, PartitionTask] = {}
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.standbys: dict[TopicPartition, Standby] = {}
@@ -138,7 +140,7 @@ class Topology:
 
         kind, _ = _AGENTS[self._roles[source]]
         return kind(
-            source, new_claim, self.app.requests, self._assigned, self._options, self._partitions
+            source, new_claim, self.app.requests, self._assigned, self._options, self._routing
         )
 
     def _open(self, source: TopicPartition) -> dict[Role, Table]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from meterstream.agents.publication import Publication
 from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.routing import Routing
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.core.revise import Revision
@@ -49,7 +50,8 @@ class _History:
 
 
 class Emitter:
-    def __init__(self, state: PartitionState, settings: Settings) -> None:
+    def __init__(self, state: PartitionState, settings: Settings, routing: Routing) -> None:
+        self._routing = routing
         self._state, self._settings, self._head = state, settings, state.head
         self._facts: dict[tuple[int, int], Records] = {}  # by the counts of facts and series
 
@@ -79,14 +81,14 @@ class Emitter:
         state, point = self._state, self._head.emitting
         assert point
         history = _History(state, np.zeros(len(state.series.names), np.int64))
-        publication = Publication(state, self._settings, point.offset)
+        publication = Publication(state, self._settings, self._routing, point.offset)
         for revision in self._revisions(point, history):
             publication.add(revision)
             self._store(revision, point.offset)
             is_full = state.unwritten_bytes > _MOST_STATE_BYTES_A_COMMIT
             if is_full or publication.rows >= _MOST_ROWS_A_COMMIT:
                 yield self._outputs(*publication.finish())
-                publication = Publication(state, self._settings, point.offset)
+                publication = Publication(state, self._settings, self._routing, point.offset)
         records, subtotals = publication.finish()
         self._conclude(point, int(history.open_readings.sum()))
         status = self._head.status

@@ -1,6 +1,6 @@
 """A fetch as a partition's own: its readings numbered by series, and the others' forwarded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +10,14 @@ from meterstream.broker.decoding import Decoder, Sorted
 from meterstream.broker.fetched import Record, record_at
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.others import place_prefix
+from meterstream.broker.routing import Routing
 from meterstream.broker.sending import partition_of
-from meterstream.broker.source_records import meter_key, with_origin
+from meterstream.broker.source_records import forwarded_copy, meter_key
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.native import Numbers
+from meterstream.metering.numbering import TextNumbers
 from meterstream.metering.units import base_and_power
-from meterstream.tables.partition import PartitionState
 
 _UNKNOWN, _ELSEWHERE = -1, -2
 
@@ -29,12 +30,28 @@ class Mispartitioned:
     partitions: Numbers
 
 
+def copies_of(
+    records: Sequence[Record], partition: int, routing: Routing, calendar: Calendar
+) -> list[Outgoing]:
+    """Forward those of the records that belong elsewhere, and do nothing with the others."""
+    intake = Intake(partition, routing, calendar, TextNumbers(), lambda *_: 0)
+    return intake.forwarded(records, intake.take(records)[1])
+
+
 class Intake:
+    """`series_of` gives the number for a meter, a register and a base unit."""
+
     def __init__(
-        self, state: PartitionState, partition: int, partitions: int, calendar: Calendar
+        self,
+        partition: int,
+        routing: Routing,
+        calendar: Calendar,
+        texts: TextNumbers,
+        series_of: Callable[[str, str, str], int],
     ) -> None:
-        self._state, self._partition, self._partitions = state, partition, partitions
-        self._decoder = Decoder(partition, calendar, state.texts)
+        self._partition, self._partitions = partition, routing.partitions
+        self._tag, self._series_of = routing.copy_tag, series_of
+        self._decoder = Decoder(partition, calendar, texts, routing)
         # For each of the decoder's names: its series, its unit's power, and its meter's partition.
         self._known = np.empty((3, 0), np.int64)
 
@@ -69,7 +86,9 @@ class Intake:
             some = [
                 record_at(records, o) for o in away.offsets[away.partitions == partition].tolist()
             ]
-            values = [with_origin(r.value or b"", f"{prefix}{r.offset}") for r in some]
+            values = [
+                forwarded_copy(r.value or b"", f"{prefix}{r.offset}", self._tag) for r in some
+            ]
             keys, timestamps_ms = list(map(meter_key, values)), [r.timestamp for r in some]
             outputs.append(Outgoing.of(Role.READINGS, partition, keys, values, timestamps_ms))
         return outputs
@@ -83,5 +102,5 @@ class Intake:
             base_unit, power = base_and_power(unit)
             partition, series = partition_of(meter, self._partitions), _ELSEWHERE
             if partition == self._partition:
-                series = self._state.series.number(meter, register, base_unit)
+                series = self._series_of(meter, register, base_unit)
             self._known[:, name] = series, power, partition

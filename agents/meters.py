@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from meterstream.agents.emit import Emitter
@@ -15,6 +16,7 @@ from meterstream.broker.fetched import Record, record_at
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Status
 from meterstream.broker.records.others import place_prefix, quoted
+from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import LATE, fact_rows, row_records
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS
@@ -44,9 +46,9 @@ _MOST_TEXTS = 200_000
 
 class MeterProcessor:
     def __init__(
-        self, tables: Mapping[Role, Table], partition: int, partitions: int, settings: Settings
+        self, tables: Mapping[Role, Table], partition: int, routing: Routing, settings: Settings
     ) -> None:
-        self._tables, self._partition, self._partitions = tables, partition, partitions
+        self._tables, self._partition, self._routing = tables, partition, routing
         self._settings = settings
         self._load()
 
@@ -114,11 +116,12 @@ class MeterProcessor:
         head.revisions_waiting = True
 
     def _load(self) -> None:
-        blank = Status.blank(self._partition, self._settings)
-        self.state = PartitionState(self._tables, self._settings.calendar, blank)
-        self.head, self._emitter = self.state.head, Emitter(self.state, self._settings)
+        partition, routing, settings = self._partition, self._routing, self._settings
+        blank = Status.blank(partition, settings, routing.added_partitions)
+        self.state = state = PartitionState(self._tables, settings.calendar, blank)
+        self.head, self._emitter = state.head, Emitter(state, settings, routing)
         self._intake = Intake(
-            self.state, self._partition, self._partitions, self._settings.calendar
+            partition, routing, settings.calendar, state.texts, state.series.number
         )
 
     def _admit(
@@ -134,7 +137,8 @@ class MeterProcessor:
         counts.records += len(found.offsets[_within(found.offsets, offsets)])
         counts.ticks += sum(tick.offset in offsets for tick in found.ticks)
         away = replace(away, offsets=away.offsets[forwarded], partitions=away.partitions[forwarded])
-        counts.forwarded += len(away.offsets)
+        foreign = found.foreign_copies[_within(found.foreign_copies, offsets)]
+        counts.forwarded += len(away.offsets) + len(foreign)
         outputs = self._intake.forwarded(records, away)
         if len(set_aside := _rows_within(found.set_aside, offsets)):
             counts.set_aside += len(set_aside)
@@ -192,7 +196,14 @@ class MeterProcessor:
             applied_from=pl.when(pl.col("fact") != Fact.RULING).then("applies_from"),
             origin=place_prefix(self._partition) + pl.col("offset").cast(pl.String),
         )
-        return self._records(Role.FACTS, rows, rows["offset"]) + self._late_records(late, records)
+        routed = self._routing.outputs_of_rows(
+            self._partition, rows["meter"].to_list(), np.arange(len(rows))
+        )
+        outputs = self._late_records(late, records)
+        for output in self._routing.outputs(Role.FACTS, self._partition):
+            some = rows.filter(routed == output)
+            outputs += self._records(Role.FACTS, some, some["offset"], output)
+        return outputs
 
     def _late_rows(self, readings: Transposed) -> pl.DataFrame:
         names, calendar = self.state.series.names, self._settings.calendar
@@ -215,9 +226,14 @@ class MeterProcessor:
         rows = conform(rows.with_columns(partition=self._partition, record=texts), LATE)
         return self._records(Role.LATE, rows, rows["offset"])
 
-    def _records(self, role: Role, rows: pl.DataFrame, revisions: pl.Series) -> list[Outgoing]:
-        zone = self._settings.calendar.zone
-        return row_records(role, self._partition, as_columns(rows), revisions.to_numpy(), zone)
+    def _records(
+        self, role: Role, rows: pl.DataFrame, offsets: pl.Series, output: int | None = None
+    ) -> list[Outgoing]:
+        partition = self._partition if output is None else output
+        revisions = offsets.to_numpy() + self._routing.revision(0)
+        return row_records(
+            role, partition, as_columns(rows), revisions, self._settings.calendar.zone
+        )
 
 
 def _within(ascending: Numbers, offsets: range) -> slice:

@@ -1,5 +1,6 @@
 """Revisions as records for the output topics, and as growth in the partition's subtotals."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 from meterstream.agents.growth import growth_of
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Figures, Subtotal, TotalKey
+from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
 from meterstream.metering.core.records import Finding, Row, Table
@@ -41,7 +43,10 @@ _FINDING_KEYS = {
 class Publication:
     """What one commit publishes of one emit. `rows` counts what it has been given."""
 
-    def __init__(self, state: PartitionState, settings: Settings, offset: int) -> None:
+    def __init__(
+        self, state: PartitionState, settings: Settings, routing: Routing, offset: int
+    ) -> None:
+        self._routing, self._revision = routing, routing.revision(offset)
         self._state, self._settings, self._offset = state, settings, offset
         self._partition, self._zone = state.head.status.partition, settings.calendar.zone
         self._outputs = Outputs(state.series.names, state.texts, settings.calendar)
@@ -66,7 +71,10 @@ class Publication:
                 figures = self._state.grow_subtotal(total, growth)
                 # Compaction may drop a whole subtotal for a later one, but never a mere growth.
                 key = [self._partition, *total, *([] if figures else [self._offset, self.rows])]
-                subtotal = Subtotal(self._partition, total, figures, growth if is_bounded else None)
+                added = self._routing.added_partitions
+                subtotal = Subtotal(
+                    self._partition, total, figures, growth if is_bounded else None, added
+                )
                 subtotals[msgspec.json.encode(key)] = msgspec.json.encode(subtotal)
         return self._records, subtotals
 
@@ -84,13 +92,18 @@ class Publication:
             self._publish(Role(name), _withdrawn(was, now, _FINDING_KEYS[table]), now)
 
     def _publish(self, role: Role, withdrawn: Records, written: Records) -> None:
-        for some, records_of in ((withdrawn, tombstones), (written, row_records)):
-            if len(some):
-                is_rows, outputs = role is Role.CONSUMPTION, self._outputs
+        is_rows, outputs = role is Role.CONSUMPTION, self._outputs
+        for rows, records_of in ((withdrawn, tombstones), (written, row_records)):
+            for output, some in self._by_output(role, rows):
                 columns = outputs.consumption(some) if is_rows else outputs.findings(role, some)
-                self._records += records_of(
-                    role, self._partition, columns, self._offset, self._zone
-                )
+                self._records += records_of(role, output, columns, self._revision, self._zone)
+
+    def _by_output(self, role: Role, rows: Records) -> Iterator[tuple[int, Records]]:
+        meters = self._state.series.names.meters
+        routed = self._routing.outputs_of_rows(self._partition, meters, rows["series"])
+        for output in self._routing.outputs(role, self._partition):
+            if (is_there := routed == output).any():
+                yield output, rows if is_there.all() else rows.compress(is_there)
 
     def _grow(self, rows: Records, sign: int) -> None:
         for total, growth in growth_of(self._outputs.consumption(rows), sign) if len(rows) else ():

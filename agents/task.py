@@ -19,6 +19,7 @@ from meterstream.agents.monitoring import BATCH_SECONDS, CLAIM_SECONDS, PROCESSE
 from meterstream.agents.options import WorkerOptions
 from meterstream.broker.fetched import Record, count_before
 from meterstream.broker.outgoing import Outgoing
+from meterstream.broker.routing import Routing
 from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, raise_unless_passing
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.claim import Claim
@@ -58,11 +59,11 @@ class PartitionTask(ABC):
         requests: MutableMapping[TopicPartition, Request],
         assigned: asyncio.Event,
         options: WorkerOptions,
-        partitions: int,
+        routing: Routing,
     ) -> None:
         """`assigned` is clear during a rebalance, when the partition may be another worker's."""
         self.source, self._new_claim, self._requests = source, new_claim, requests
-        self._assigned, self._options, self._partitions = assigned, options, partitions
+        self._assigned, self._options, self._routing = assigned, options, routing
         self.next_offset: int | None = None  # None while the partition is not claimed
         self.restating: str | None = None  # why its rows are being restated, while they are
         self._batches: asyncio.Queue[Batch] = asyncio.Queue()
@@ -89,7 +90,7 @@ class PartitionTask(ABC):
     async def prepare(self, claim: Claim, records: Sequence[Record]) -> None:  # noqa: B027
         """Fetch what `step` will need besides the tables."""
 
-    async def attend(self, claim: Claim, idle_s: float) -> None:  # noqa: B027
+    async def attend(self, claim: Claim, is_idle: bool) -> None:  # noqa: B027
         """Called after each batch, and often while there is none."""
 
     def deliver(self, batch: Batch) -> None:
@@ -149,11 +150,11 @@ class PartitionTask(ABC):
             for stretch in in_steps(records or [], claim.position.replay_until, self.most_records):
                 await self._process(claim, stretch)
             self.next_offset = claim.position.next_offset
-            await self.attend(claim, 0)
+            await self.attend(claim, is_idle=False)
 
     async def _fetch(self, claim: Claim, request: Request) -> Sequence[Record] | None:
         """None if Faust dropped the answer."""
-        self._requests[self.source], asked_s = request, monotonic()
+        self._requests[self.source] = request
         while True:
             try:
                 async with asyncio.timeout(_ATTEND_S):
@@ -163,7 +164,7 @@ class PartitionTask(ABC):
                     await self._assigned.wait()
                     return None
                 if request.answered_s is None:
-                    await self.attend(claim, monotonic() - asked_s)
+                    await self.attend(claim, is_idle=True)
                 elif monotonic() - request.answered_s > _LOST_EVENT_S:
                     return None
                 continue

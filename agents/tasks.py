@@ -23,7 +23,9 @@ from meterstream.broker.log import open_log
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Figures, TotalKey
 from meterstream.broker.sending import open_producer, send
+from meterstream.broker.source_records import tick_value
 from meterstream.broker.topics import Role, require_partitions
+from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.core.run import UNLIMITED
 from meterstream.tables.claim import Claim
 
@@ -36,15 +38,16 @@ class MeterTask(PartitionTask):
         await restate_if_outputs_differ(claim)
         if restating := claim.position.restating:
             self.restating = restating.reason
-            await Restatement(claim, options, self._partitions, partial(self.commit, claim)).run()
+            await Restatement(claim, options, self._routing, partial(self.commit, claim)).run()
             self.restating = None
         processor = await compute(
-            lambda: MeterProcessor(claim.tables, partition, self._partitions, options.settings)
+            lambda: MeterProcessor(claim.tables, partition, self._routing, options.settings)
         )
         if claim.accepted_loss and not restating:
             processor.accept_loss(await last_status(claim))
         self.processor, self._tick_offset = processor, -1
         self._emitted_offset, self._emitted_s = processor.head.status.emitted_offset, monotonic()
+        self._activity, self._active_s = (0, 0), monotonic()
 
     @property
     def most_records(self) -> int:
@@ -58,20 +61,31 @@ class MeterTask(PartitionTask):
     def end(self) -> None:
         self.processor = None
 
-    async def attend(self, claim: Claim, idle_s: float) -> None:
+    async def attend(self, claim: Claim, is_idle: bool) -> None:
         """Send a tick if one is due and the last has been worked off."""
         assert self.processor
         head, options, position = self.processor.head, self._options, claim.position
         if head.status.emitted_offset != self._emitted_offset:
             self._emitted_offset, self._emitted_s = head.status.emitted_offset, monotonic()
+        # Another topology's ticks and copies must not keep this one from ever being idle.
+        activity = (
+            head.counts.records - head.counts.ticks - head.counts.forwarded,
+            head.watermark_ms,
+        )
+        if activity != self._activity:
+            self._activity, self._active_s = activity, monotonic()
         if not options.ticks or position.next_offset <= max(
             self._tick_offset, position.replay_until - 1
         ):
             return
+        idle_s = is_idle * (monotonic() - self._active_s)
         if tick := due_tick(head, options.settings, monotonic() - self._emitted_s, idle_s):
+            value = tick_value(tick.watermark_ms, topology=options.topics.name)
             async with open_producer(options.connection) as producer:
-                outgoing = Outgoing.of(Role.READINGS, self.source.partition, [None], [tick])
+                outgoing = Outgoing.of(Role.READINGS, self.source.partition, [None], [value])
                 (self._tick_offset,) = await send(producer, options.topics, [outgoing])
+            if tick.watermark_ms is not None or head.watermark_ms == BEGINNING_MS:
+                self._active_s = monotonic()
 
 
 class TotalsTask(PartitionTask):
@@ -83,11 +97,11 @@ class TotalsTask(PartitionTask):
         position, settings = claim.position, self._options.settings
         lenient_until = UNLIMITED if self._options.on_loss == "rebuild" else position.done_offset
         self._processor = await compute(
-            lambda: TotalsProcessor(claim.tables, self._partitions, settings, lenient_until)
+            lambda: TotalsProcessor(claim.tables, self._routing, settings, lenient_until)
         )
         await hold_totals_if_outdated(self._processor, claim, partial(self.commit, claim))
 
-    async def attend(self, claim: Claim, idle_s: float) -> None:
+    async def attend(self, claim: Claim, is_idle: bool) -> None:
         assert self._processor
         progress, position = self._processor.progress, claim.position
         self.restating = "the totals wait for every partition" if progress.restating else None
@@ -103,7 +117,7 @@ class TotalsTask(PartitionTask):
         topics, self._published, self._ends = self._options.topics, {}, {}
         # No total may be called complete while readings wait where no worker has looked yet.
         found = await Admin(claim.producer.client).partition_count(topics[Role.READINGS])
-        require_partitions(topics, self._partitions, found)
+        require_partitions(topics, self._routing.partitions, found)
         if empty := self._processor.progress.without_readings:
             async with open_log(self._options.connection, committed_only=False) as log:
                 extents = await log.extents(TopicPartition(topics[Role.READINGS], p) for p in empty)

@@ -1,9 +1,8 @@
 """When a partition's task should put a tick into its log."""
 
-from meterstream.broker.source_records import tick_value
 from meterstream.metering.calendar import BEGINNING_MS, SECOND_MS
 from meterstream.metering.settings import Settings
-from meterstream.metering.watermark import next_close_ms
+from meterstream.metering.watermark import Tick, next_close_ms
 from meterstream.tables.partition import Head
 
 _REVISION_DELAY_S = 2.0
@@ -14,8 +13,11 @@ _IDLE_S = 5.0
 _LONGEST_IDLE_S = 600.0
 
 
-def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) -> bytes | None:
-    """`unemitted_s` has passed since the last emit, and `idle_s` since the last record."""
+def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) -> Tick | None:
+    """`unemitted_s` has passed since the last emit, and `idle_s` since the last reading.
+
+    The tick has no offset yet.
+    """
     if head.emitting:  # the record that asked for it is fetched next, however long that takes
         return None
     if idle_s >= _IDLE_S and head.watermark_ms != BEGINNING_MS:
@@ -23,7 +25,7 @@ def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) 
         watermark_ms = head.watermark_ms + round(idle_s * SECOND_MS)
         closes = watermark_ms > next_close_ms(head.status.closed_ms, settings)
         if closes or head.unemitted_cuts_ms or idle_s >= _LONGEST_IDLE_S:
-            return tick_value(watermark_ms)
+            return Tick(-1, watermark_ms)
     # The totals agent cannot tell an empty partition from a slow one until it reports its end.
     is_unheard_of = head.watermark_ms == BEGINNING_MS and (
         head.counts.ticks == 0
@@ -35,4 +37,4 @@ def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) 
         or (bool(head.unemitted_cuts_ms) and unemitted_s >= _UNEMITTED_DELAY_S)
         or (is_unheard_of and unemitted_s >= _REVISION_DELAY_S)
     )
-    return tick_value() if is_due else None
+    return Tick(-1) if is_due else None

@@ -10,6 +10,7 @@ import polars as pl
 from meterstream.broker.fetched import Record
 from meterstream.broker.outgoing import Outgoing, whole_batch
 from meterstream.broker.progress import Figures, Progress, Status, Subtotal, TotalKey
+from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
@@ -33,12 +34,14 @@ class TotalsProcessor:
     def __init__(
         self,
         tables: Mapping[Role, Table],
-        partitions: int,
+        routing: Routing,
         settings: Settings,
         lenient_until: int = 0,
     ) -> None:
         self._lenient_until = lenient_until  # statuses before this offset may have old settings
-        blank = Progress(revision=0, partitions=partitions, options=settings.options(), statuses={})
+        blank = Progress(
+            revision=0, partitions=routing.partitions, options=settings.options(), statuses={}
+        )
         self._totals, self._zone = (
             Totals(tables[Role.TOTALS_CHANGELOG], blank),
             settings.calendar.zone,
@@ -46,6 +49,14 @@ class TotalsProcessor:
         self.progress = progress = self._totals.progress
         progress.options, progress.rules = blank.options, Rules.installed(self._zone)
         progress.format_version = blank.format_version
+        if progress.added_partitions != routing.added_partitions:
+            # Meters have moved, so every partition sends all its subtotals again.
+            self._totals.clear()
+            progress.restating = True
+        progress.partitions, progress.added_partitions = (
+            routing.partitions,
+            routing.added_partitions,
+        )
 
     def expired_among(self, records: Sequence[Record]) -> set[TotalKey]:
         """The totals that these records may change, and that only their topic still holds."""
@@ -67,7 +78,8 @@ class TotalsProcessor:
         for record in records:
             message = _decode(record.value or b"")
             if isinstance(message, Subtotal):
-                totals.stage(message)
+                if message.added_partitions == progress.added_partitions:
+                    totals.stage(message)
                 continue
             if message.rules.version == progress.rules.version and (
                 message.options != progress.options

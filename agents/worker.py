@@ -18,13 +18,11 @@ from filelock import FileLock, Timeout
 from meterstream.agents.app import Topology
 from meterstream.agents.endpoints import Endpoints, monitored
 from meterstream.agents.options import WorkerOptions
+from meterstream.agents.preparation import prepare_topics
 from meterstream.agents.source_watch import watch_source
-from meterstream.broker.progress import fetch_progress
 from meterstream.broker.sending import LASTING_ERRORS
-from meterstream.broker.topics import ensure_topics
-from meterstream.metering.errors import BadInputError, MeterstreamError, UnavailableError
+from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.tables.claim import Claim
-from meterstream.tables.position import changed_options
 from meterstream.tables.table import unusable_disk
 
 logger = logging.getLogger(__name__)
@@ -57,15 +55,16 @@ async def _live(
     options: WorkerOptions, folder: Path, claim: type[Claim], endpoints: Endpoints
 ) -> None:
     await options.connection.wait_until_reachable(None)  # Faust would exit
-    partitions = await ensure_topics(options.connection, options.topics, options.partitions)
-    await _check_settings(options)
-    endpoints.topology = topology = Topology(options, partitions, folder, claim)
+    routing = await prepare_topics(options)
+    endpoints.topology = topology = Topology(options, routing, folder, claim)
     # A batch makes tens of thousands of objects that form no cycles.
     gc.freeze()
     gc.set_threshold(500_000)
     # After each call that releases the GIL, a thread waits this long for one that holds it.
     sys.setswitchinterval(0.001)
-    watch = asyncio.create_task(watch_source(options.connection, options.topics, partitions))
+    watch = asyncio.create_task(
+        watch_source(options.connection, options.topics, routing.partitions)
+    )
     watch.add_done_callback(topology.fail_with)
     try:
         await _work(topology)
@@ -78,17 +77,6 @@ async def _live(
         await topology.leave()
         await asyncio.wait([asyncio.create_task(topology.app.stop())], timeout=_LEAVE_LIMIT_S)
         logger.info("stopped")
-
-
-async def _check_settings(options: WorkerOptions) -> None:
-    """A claim would refuse them too, but only after the whole group has stopped to rebalance."""
-    try:
-        progress = await fetch_progress(options.connection, options.topics)
-    except (KafkaError, UnavailableError):
-        return  # Kafka has gone again, and joining will wait for it
-    if progress:
-        may_rebuild, given = options.on_loss == "rebuild", options.settings.options()
-        changed_options(progress.options, given, progress.format_version, may_rebuild)
 
 
 async def _work(topology: Topology) -> None:

@@ -111,6 +111,14 @@ class Admin:
         for topic, code, message in reply.topic_errors:
             _raise_for(code, f"{topic}: {message}", errors.TopicAlreadyExistsError)
 
+    async def add_partitions(self, topics: Collection[str], count: int) -> None:
+        """To those that have fewer."""
+        wanted = [(topic, (count, None)) for topic in topics]
+        request = requests.CreatePartitionsRequest(wanted, REQUEST_TIMEOUT_MS, validate_only=False)
+        reply = await self._send(request, (await self.layout()).controller)
+        for topic, code, message in reply.topic_errors:
+            _raise_for(code, f"{topic}: {message}", errors.InvalidPartitionsError)
+
     async def delete(self, topics: Collection[str]) -> None:
         """Delete those that exist."""
         request = requests.DeleteTopicsRequest(list(topics), REQUEST_TIMEOUT_MS)

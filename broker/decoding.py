@@ -8,8 +8,9 @@ import polars as pl
 
 from meterstream.broker.fetched import Fetched, Record, record_at
 from meterstream.broker.records.dating import fill_dates
-from meterstream.broker.records.others import Others, place_prefix, quoted
+from meterstream.broker.records.others import Others, is_foreign, place_prefix, quoted
 from meterstream.broker.records.parsing import Parser
+from meterstream.broker.routing import Routing
 from meterstream.broker.source_records import stated_time
 from meterstream.metering.amounts import micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
@@ -27,6 +28,7 @@ LOGGED_READINGS = pl.Schema(READINGS | {"offset": pl.Int64(), "timestamp_ms": pl
 LOGGED_REJECTED = pl.Schema(REJECTED | {"offset": pl.Int64()})
 
 _NOTHING_SET_ASIDE = LOGGED_REJECTED.to_frame()
+_BLANK_UNIT, _FOREIGN_COPY = -1, -2
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Decoded:
     facts: pl.DataFrame  # STATED_FACTS
     ticks: list[Tick]
     set_aside: pl.DataFrame  # LOGGED_REJECTED
+    foreign_copies: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,23 +51,33 @@ class Sorted:
     facts: pl.DataFrame
     ticks: list[Tick]
     set_aside: pl.DataFrame
+    foreign_copies: Numbers  # the offsets of those that were forwarded for another topology
     offsets: Numbers  # of all records
 
 
-def decode(records: Sequence[Record], partition: int, calendar: Calendar) -> Decoded:
-    decoder = Decoder(partition, calendar, TextNumbers())
+def decode(
+    records: Sequence[Record], partition: int, calendar: Calendar, routing: Routing | None = None
+) -> Decoded:
+    """As one topology reads them. With no `routing`, every copy of a reading is passed over.
+
+    The copies of facts are then kept, since their place breaks a tie between two facts.
+    """
+    decoder = Decoder(partition, calendar, TextNumbers(), routing)
     found = decoder.sort_out(records)
     readings = decoder.frame(found.readings).with_columns(timestamp_ms=found.timestamps_ms)
-    return Decoded(conform(readings, LOGGED_READINGS), found.facts, found.ticks, found.set_aside)
+    others = (found.facts, found.ticks, found.set_aside, len(found.foreign_copies))
+    return Decoded(conform(readings, LOGGED_READINGS), *others)
 
 
 class Decoder:
     """What a record becomes depends on that record alone, never on the rest of its fetch."""
 
-    def __init__(self, partition: int, calendar: Calendar, texts: TextNumbers) -> None:
+    def __init__(
+        self, partition: int, calendar: Calendar, texts: TextNumbers, routing: Routing | None
+    ) -> None:
         self._partition, self._calendar, self._texts = partition, calendar, texts
-        self._parser = Parser()
-        self._regions = np.zeros(0, np.int64)  # for each name. -1 where its unit is blank
+        self._parser, self._routing = Parser(), routing
+        self._regions = np.zeros(0, np.int64)  # for each name. Negative if it is not used
 
     @property
     def names(self) -> int:
@@ -73,21 +86,26 @@ class Decoder:
 
     def name(self, number: int) -> tuple[str, str, str]:
         """A meter, a register and a canonical unit."""
-        meter, register, unit, _ = self._parser.name(number)
+        meter, register, unit, *_ = self._parser.name(number)
         return meter, register, canonical(unit)
 
     def sort_out(self, records: Sequence[Record]) -> Sorted:
-        parser, others = self._parser, Others(self._partition, self._calendar)
+        parser, others = self._parser, Others(self._partition, self._calendar, self._routing)
         batches = records.batches if isinstance(records, Fetched) else [records]
         readings, times, offsets = parser.parse(batches)
         for place in parser.others:
             others.sort_out(records[place])
         facts, set_aside = others.checked_facts(), _NOTHING_SET_ASIDE
+        self._note_new_names()
+        readings["region"] = regions = self._regions[readings["series"]]
+        foreign = np.append(readings["offset"][regions == _FOREIGN_COPY], others.foreign_copies)
         readings, timestamps_ms, refused = self._screened(readings, times, records)
         if others.set_aside or len(refused):
             unparsed = pl.DataFrame(others.set_aside, LOGGED_REJECTED)
             set_aside = pl.concat([unparsed, refused]).sort("offset")
-        return Sorted(readings, timestamps_ms, facts, others.ticks, set_aside, offsets)
+        return Sorted(
+            readings, timestamps_ms, facts, others.ticks, set_aside, np.sort(foreign), offsets
+        )
 
     def frame(self, readings: Transposed) -> pl.DataFrame:
         """Readings whose `series` numbers a `name`, as `READINGS` with their `offset`."""
@@ -117,13 +135,12 @@ class Decoder:
         """Fill in what the parser left as places, and take out the readings that cannot be used."""
         if not len(readings):
             return readings, np.zeros(0, np.int64), _NOTHING_SET_ASIDE
-        self._note_new_names()
         texts, timestamps_ms = self._parser.texts(), times["timestamp_ms"]
         start_ms, unread = fill_dates(readings, times, texts, self._calendar)
         problems = date_problems(
             start_ms, readings["at_ms"], readings["received_ms"], timestamps_ms
         )
-        readings["region"] = regions = self._regions[readings["series"]]
+        regions = readings["region"]
         self._fill_origins(readings, texts)
         is_bad, indexes = (unread > 0) | (problems > 0) | (regions < 0), None
         if len(self._parser.odd_indexes()):
@@ -134,21 +151,25 @@ class Decoder:
             is_bad[odd] |= indexes["problem"].is_not_null().to_numpy()
         if not is_bad.any():
             return readings, timestamps_ms, _NOTHING_SET_ASIDE
-        rows = self.frame(readings.compress(is_bad)).with_columns(
-            pl.col("at_ms").replace(BEGINNING_MS, None),
-            unread=reason_texts(unread[is_bad]),
-            reason=reason_texts(problems[is_bad]),
-        )
-        refused = self._refused(rows, indexes, records)
+        refused = _NOTHING_SET_ASIDE
+        if (is_refused := is_bad & (regions != _FOREIGN_COPY)).any():
+            rows = self.frame(readings.compress(is_refused)).with_columns(
+                pl.col("at_ms").replace(BEGINNING_MS, None),
+                unread=reason_texts(unread[is_refused]),
+                reason=reason_texts(problems[is_refused]),
+            )
+            refused = self._refused(rows, indexes, records)
         return readings.compress(~is_bad), timestamps_ms[~is_bad], refused
 
     def _note_new_names(self) -> None:
         names = map(self._parser.name, range(self.names, self._parser.names()))
-        regions = [
-            self._texts.number(r or None) if canonical(unit) else -1 for _, _, unit, r in names
-        ]
-        if regions:
+        if regions := [self._region_of(*name[2:]) for name in names]:
             self._regions = np.append(self._regions, regions)
+
+    def _region_of(self, unit: str, region: str, copy_tag: str) -> int:
+        if is_foreign(copy_tag, self._routing):
+            return _FOREIGN_COPY
+        return self._texts.number(region or None) if canonical(unit) else _BLANK_UNIT
 
     def _fill_origins(self, readings: Transposed, texts: list[str | None]) -> None:
         """A reading that states no origin has its partition and offset for one."""

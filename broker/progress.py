@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import Log, open_log
+from meterstream.broker.routing import Routing
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
@@ -25,7 +26,7 @@ class Counts(Struct, kw_only=True):
     readings: Tally = Tally()
     set_aside: int = 0
     too_late: int = 0
-    forwarded: int = 0
+    forwarded: int = 0  # with the copies that were forwarded for other topologies
     facts: int = 0
     ticks: int = 0
     lateness: tuple[int, ...] = ()  # the readings again, in the bins of `lateness.bin_edges`
@@ -63,19 +64,22 @@ class Status(Struct, kw_only=True, tag="status", tag_field="record"):
     tzdata_version: str = ""  # the one that `rules` were first taken from
     restating: bool = False  # its rows are being brought in line with `rules`
     late_from_offset: int = 0  # what its partition of `late` lists before this no longer holds
+    added_partitions: int = 0  # as in `Routing`, once it has forwarded its history accordingly
     format_version: Literal[1, 2] = 2
 
     @classmethod
-    def blank(cls, partition: int, settings: Settings) -> Self:
-        rules = Rules.installed(settings.calendar.zone)
-        options = settings.options()
+    def blank(cls, partition: int, settings: Settings, added_partitions: int = 0) -> Self:
         return cls(
-            partition=partition, options=options, rules=rules, tzdata_version=tzdata_version()
+            partition=partition,
+            options=settings.options(),
+            rules=Rules.installed(settings.calendar.zone),
+            tzdata_version=tzdata_version(),
+            added_partitions=added_partitions,
         )
 
     def under(self, blank: Self, *, restating: bool = False) -> Self:
         """The same figures, as the worker reports them that made this `blank`."""
-        names = ("options", "rules", "tzdata_version", "format_version")
+        names = ("options", "rules", "tzdata_version", "added_partitions", "format_version")
         ours = {name: getattr(blank, name) for name in names}
         return msgspec.structs.replace(self, restating=restating, **ours)
 
@@ -106,6 +110,7 @@ class Subtotal(Struct, tag="subtotal", tag_field="record"):
     key: TotalKey
     figures: Figures | None  # None if the partition has forgotten it
     growth: Figures | None = None  # given where there is a retention
+    added_partitions: int = 0  # it counts only while the topology has added just so many
     format_version: Literal[1, 2] = 2
 
 
@@ -123,7 +128,17 @@ class Progress(Struct):
     # The next `confirmed_ms`, once the partitions with no readings have reported up to these ends.
     awaited_ms: int = BEGINNING_MS
     awaited_ends: dict[int, int] = {}
+    added_partitions: int = 0
     format_version: Literal[1, 2] = 2
+
+    def routing(self, name: str) -> Routing:
+        return Routing(name, self.partitions, self.added_partitions)
+
+    @property
+    def is_repartitioned(self) -> bool:
+        """Whether every partition has forwarded the history of the meters that have moved."""
+        added = [status.added_partitions for status in self.statuses.values()]
+        return not self.added_partitions or added == [self.added_partitions] * self.partitions
 
     @property
     def outdated(self) -> list[int]:
@@ -134,7 +149,8 @@ class Progress(Struct):
     @property
     def is_restated(self) -> bool:
         """Whether the rows of every partition follow `rules`."""
-        return not self.outdated and not any(s.restating for s in self.statuses.values())
+        is_busy = any(status.restating for status in self.statuses.values())
+        return self.is_repartitioned and not self.outdated and not is_busy
 
     @property
     def complete_ms(self) -> int:

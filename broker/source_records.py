@@ -33,6 +33,8 @@ FormatVersion = Literal[1, 2]
 Name = Annotated[str, Meta(min_length=1, max_length=NAME_LIMIT)]
 OptionalName = Annotated[str, Meta(max_length=NAME_LIMIT)] | None
 Origin = Annotated[str, Meta(max_length=NAME_LIMIT + 20)] | None
+# On a forwarded copy: the topology that it is for. All others pass it over.
+CopyTag = Annotated[str, Meta(max_length=NAME_LIMIT + 20)] | None
 
 
 class ReadingRecord(Struct, gc=False):
@@ -49,6 +51,7 @@ class ReadingRecord(Struct, gc=False):
     estimated: bool | None = None
     event: Literal["removed", "installed", ""] | None = None
     origin: Origin = None
+    meterstream_copy: CopyTag = None
     record: Literal["reading"] = "reading"
     format_version: FormatVersion = 2
 
@@ -68,6 +71,7 @@ class FactsRecord(Struct, forbid_unknown_fields=True):
     valid_from: str | None = None
     valid_to: str | None = None
     origin: Origin = None
+    meterstream_copy: CopyTag = None
     record: Literal["facts"] = "facts"
     format_version: FormatVersion = 2
 
@@ -83,15 +87,20 @@ class CorrectionRecord(Struct, forbid_unknown_fields=True):
     why: str
     register: OptionalName = None
     origin: Origin = None
+    meterstream_copy: CopyTag = None
     format_version: FormatVersion = 2
 
 
 class TickRecord(Struct, omit_defaults=True):
-    """Brings a partition's figures up to date. It may move the clock, or publish open windows."""
+    """Brings a partition's figures up to date. It may move the clock, or publish open windows.
+
+    If it names a `topology`, it does those two things only there.
+    """
 
     record: Literal["tick"]
     clock: str | None = None
     flush: bool = False
+    topology: str | None = None
     format_version: FormatVersion = 2
 
 
@@ -111,9 +120,11 @@ class SetAsideRecord(Struct):
     format_version: FormatVersion = 2
 
 
-def tick_value(clock_ms: int | None = None, *, flush: bool = False) -> bytes:
+def tick_value(
+    clock_ms: int | None = None, *, flush: bool = False, topology: str | None = None
+) -> bytes:
     clock = pl.select(instant_text(pl.lit(clock_ms, pl.Int64))).item()
-    return msgspec.json.encode(TickRecord("tick", clock, flush))
+    return msgspec.json.encode(TickRecord("tick", clock, flush, topology))
 
 
 # Every field that is read from a record about a meter, as the bytes that spell it.
@@ -164,12 +175,13 @@ def _decode_spelt(value: bytes, kind: Any = _Spelt) -> dict[str, Any]:
     return {name: raw for name, raw in spelt.items() if len(raw)}
 
 
-def with_origin(value: bytes, origin: str) -> bytes:
+def forwarded_copy(value: bytes, origin: str, tag: str) -> bytes:
     """A usable record's copy, which says where it was first seen, unless the record did already.
 
     The copy must be usable too. It leaves out the ignored fields, which may be long or not UTF-8.
     """
     fields = _decode_spelt(value)
+    fields["meterstream_copy"] = tag
     if bytes(fields.get("origin", b"null")) == b"null":
         fields["origin"] = origin
     copy = msgspec.json.encode(fields)

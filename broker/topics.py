@@ -45,6 +45,8 @@ class Role(StrEnum):
 
 ALL_ROLES = tuple(Role)
 _SINGLE_PARTITION = {Role.SUBTOTALS, Role.TOTALS, Role.PROGRESS, Role.TOTALS_CHANGELOG}
+# These keep their first partition count for ever. `routing.py` says why.
+ROUTED_BY_METER = {Role.CONSUMPTION, Role.BREAKS, Role.SILENCES, Role.ALERTS, Role.FACTS}
 _POLICIES = {
     Role.READINGS: policies.LOG,
     Role.CONSUMPTION: policies.OUTPUT,
@@ -101,11 +103,13 @@ async def ensure_topics(
     topics: Topics,
     partitions: int | None = None,
     roles: Iterable[Role] = ALL_ROLES,
+    output_partitions: int | None = None,
 ) -> int:
     """Check the topics that exist, create the others, and return the partition count.
 
     The count is that of the readings topic, if there is one. On return, every partition has a
-    leader. Several processes may call this at once.
+    leader. Several processes may call this at once. `output_partitions` is the count with which
+    the topology began, if it has begun.
     """
     if partitions is not None and partitions < 1:
         raise BadInputError(f"A topic needs at least one partition, not {partitions}.")
@@ -116,12 +120,15 @@ async def ensure_topics(
         count = _agreed_count(layout, topics[Role.READINGS], partitions)
         if built_for := layout.partitions.get(names.get(Role.WINDOWS_CHANGELOG, "")):
             require_partitions(topics, built_for, layout.partitions.get(topics[Role.READINGS]))
-        doubts = await _check_existing(admin, layout, names, count)
+        counts = {role: partitions_of(role, count, output_partitions or count) for role in names}
+        doubts = await _check_existing(admin, layout, names, counts, bool(output_partitions))
         missing = [role for role, name in names.items() if name not in layout.partitions]
         if missing:
             # Readings go first and alone: of racing processes, its creator sets the count.
             due = [Role.READINGS] if Role.READINGS in missing else missing
-            await admin.create([_new_topic(role, names[role], count, layout) for role in due])
+            await admin.create(
+                [_new_topic(role, names[role], counts[role], layout) for role in due]
+            )
             raise NotYetError(f"{names[missing[0]]} has not appeared")
         for view in await admin.layouts():
             for name in names.values():
@@ -139,17 +146,37 @@ def _agreed_count(layout: Layout, readings: str, asked: int | None) -> int:
     if asked not in (None, count):
         raise BadInputError(
             f"Topic {readings} has {count} partition(s), not {asked}. Leave out --partitions, or "
-            "choose another --name."
+            "choose another --name. Only `worker --rebuild` adds partitions."
         )
     return count
 
 
-def _partitions_of(role: Role, count: int) -> int:
-    return 1 if role in _SINGLE_PARTITION else count
+def partitions_of(role: Role, count: int, output_partitions: int) -> int:
+    """How many a topic needs, when the readings topic has `count`."""
+    if role in _SINGLE_PARTITION:
+        return 1
+    return output_partitions if role in ROUTED_BY_METER else count
+
+
+async def add_partitions(connection: Connection, topics: Topics, count: int) -> None:
+    """Give the readings topic `count` partitions, and each topic that needs as many."""
+    names = [topics[role] for role in Role if role not in _SINGLE_PARTITION | ROUTED_BY_METER]
+
+    async def add(admin: Admin) -> None:
+        views = [view.partitions for view in await admin.layouts()]
+        if short := {name for name in names for view in views if view.get(name, count) < count}:
+            await admin.add_partitions(short, count)
+            raise NotYetError(f"{min(short)} has fewer than {count} partitions")
+
+    await administer(connection, "add partitions", add)
 
 
 async def _check_existing(
-    admin: Admin, layout: Layout, names: Mapping[Role, str], count: int
+    admin: Admin,
+    layout: Layout,
+    names: Mapping[Role, str],
+    counts: Mapping[Role, int],
+    has_begun: bool,
 ) -> list[str]:
     """Raise for all that is unusable, or return what is merely doubtful."""
     existing = {role: name for role, name in names.items() if name in layout.partitions}
@@ -161,8 +188,9 @@ async def _check_existing(
         raise
     faults, doubts = [], []
     for role, name in existing.items():
-        actual, needed = layout.partitions[name], _partitions_of(role, count)
-        if actual != needed:
+        actual, needed = layout.partitions[name], counts[role]
+        # Kafka cannot take a partition away, so one that was added to an output stays empty.
+        if actual < needed or (actual > needed and not (has_begun and role in ROUTED_BY_METER)):
             faults.append(f"Topic {name} has {actual} partition(s), and needs {needed}.")
         if fault := _POLICIES[role].fault(settings[name]):
             faults.append(f"Topic {name} {fault}.")
@@ -175,7 +203,7 @@ async def _check_existing(
 def _new_topic(role: Role, name: str, count: int, layout: Layout) -> NewTopic:
     factor, in_sync = policies.replication(len(layout.brokers))
     settings = {**_POLICIES[role].settings, "min.insync.replicas": str(in_sync)}
-    return NewTopic(name, _partitions_of(role, count), factor, topic_configs=settings)
+    return NewTopic(name, count, factor, topic_configs=settings)
 
 
 async def delete_topics(
@@ -205,7 +233,8 @@ def require_partitions(topics: Topics, expected: int, found: int | None) -> None
     if found and found > expected:
         raise BadInputError(
             f"{readings} now has {found} partitions, and this topology reads only {expected}. "
-            "Carry on under a new name, with the same settings: meterstream worker --name "
+            "Carry on with `meterstream worker --rebuild` and the same settings. Under --retention "
+            "or --late drop, take a new name instead: meterstream worker --name "
             f"{topics.name}-{found} --topic readings={readings}"
         )
 

@@ -87,7 +87,11 @@ async def _unlogged(topology: Topology, snapshot: Snapshot, sent: Inputs) -> lis
         for partition, status in snapshot.progress.statuses.items():
             source = TopicPartition(topology.topics[Role.READINGS], partition)
             logged = await read_source(
-                log, source, topology.partitions, status.emitted_offset, calendar
+                log,
+                source,
+                snapshot.progress.routing(topology.topics.name),
+                status.emitted_offset,
+                calendar,
             )
             missing = missing.join(logged.readings, on=_READING, how="anti")
     return [

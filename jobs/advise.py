@@ -5,6 +5,7 @@ from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
+from meterstream.broker.routing import Routing
 from meterstream.broker.topics import Role, Topics, partition_count
 from meterstream.jobs.source import decoded_source, event_times_of, in_partition
 from meterstream.jobs.watcher import Watcher
@@ -33,7 +34,13 @@ async def arrivals_in_topic(
             parts = [
                 part
                 async for part, _ in decoded_source(
-                    log, source, None, calendar, watcher, whole=False
+                    log,
+                    source,
+                    Routing(topics.name, partitions),
+                    None,
+                    calendar,
+                    watcher,
+                    whole=False,
                 )
             ]
             readings = in_partition(parts, 0, partition, partitions).readings

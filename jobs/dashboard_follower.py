@@ -110,8 +110,8 @@ class Follower:
         return _Group(await admin.owners(self._topics.name), await admin.offsets(self._topics.name))
 
     def _partitions(self, role: Role, progress: Progress) -> list[TopicPartition]:
-        count = 1 if role is Role.TOTALS else progress.partitions
-        return [TopicPartition(self._topics[role], number) for number in range(count)]
+        numbers = progress.routing(self._topics.name).outputs(role)
+        return [TopicPartition(self._topics[role], number) for number in numbers]
 
     def _outputs(self, progress: Progress) -> dict[TopicPartition, Role]:
         return {each: role for role in FOLLOWED for each in self._partitions(role, progress)}

@@ -9,6 +9,7 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.decoding import Decoded
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress
+from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import stated_facts
 from meterstream.broker.sending import partition_of
 from meterstream.broker.times import read_instant
@@ -140,7 +141,13 @@ async def read_meter(
     parts, closed_at, is_ours = [], None, pl.col("meter") == meter
     async with open_log(connection) as log:
         async for decoded, _ in decoded_source(
-            log, source, end_offset, settings.calendar, watcher, whole=whole
+            log,
+            source,
+            Routing(topics.name, partitions),
+            end_offset,
+            settings.calendar,
+            watcher,
+            whole=whole,
         ):
             if closed_at is None:
                 readings = in_partition([decoded], 0, source.partition, partitions).readings

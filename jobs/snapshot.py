@@ -70,7 +70,8 @@ async def read_snapshot(connection: Connection, topics: Topics, progress: Progre
 
 
 async def _read(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
-    emitted = {partition: status.emitted_offset for partition, status in progress.statuses.items()}
+    routing = progress.routing(topics.name)
+    emitted = {p: routing.revision(s.emitted_offset) for p, s in progress.statuses.items()}
     bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
     revision = pl.col("revision")
     # An emit comes before its own record is admitted, and so before that is found too late.
@@ -91,17 +92,21 @@ async def read_output(
     partition: int | None = None,
     wanted: pl.Expr | bool = True,
 ) -> pl.DataFrame:
-    """Every record that an output topic still holds, in order within each `partition`.
+    """Every record that an output topic still holds, in order for each key.
 
+    `partition` is the partition of readings that answers for it.
     What `late` listed before a restatement is left out.
     """
     schema = output_schemas(progress.options["timezone"])[role]
-    every = range(1 if role is Role.TOTALS else progress.partitions)
-    sources = [TopicPartition(topics[role], p) for p in every if partition in (None, p)]
+    routing = progress.routing(topics.name)
+    sources = [TopicPartition(topics[role], p) for p in routing.outputs(role, partition)]
+    if partition is not None:
+        wanted = (pl.col("partition") == partition) & wanted
     parts = [read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))]
     async for source, records in read_to_end(connection, sources):
         if role is Role.LATE and (status := progress.statuses.get(source.partition)):
             records = records[count_before(records, status.late_from_offset) :]
-        number = pl.lit(source.partition, pl.Int64)
-        parts.append(read_history(records, schema).filter(wanted).with_columns(partition=number))
+        rows = read_history(records, schema)
+        owners = routing.owners(role, source.partition, rows["key"])
+        parts.append(rows.with_columns(partition=owners).filter(wanted))
     return pl.concat(parts)

@@ -9,6 +9,7 @@ from aiokafka import TopicPartition
 
 from meterstream.broker.decoding import Decoded, decode
 from meterstream.broker.log import Log
+from meterstream.broker.routing import Routing
 from meterstream.broker.sending import partition_of
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
@@ -71,6 +72,7 @@ def event_times_of(readings: pl.DataFrame) -> Numbers:
 async def decoded_source(
     log: Log,
     source: TopicPartition,
+    routing: Routing,
     end_offset: int | None,
     calendar: Calendar,
     watcher: Watcher,
@@ -91,15 +93,18 @@ async def decoded_source(
     yield decode([], source.partition, calendar), 0
     async for _, records in log.read({source: stretch}):
         watcher.show("Reading the log", records[-1].offset - stretch.start, len(stretch))
-        yield decode(records, source.partition, calendar), len(records)
+        yield decode(records, source.partition, calendar, routing), len(records)
 
 
 async def read_source(
-    log: Log, source: TopicPartition, partitions: int, end_offset: int, calendar: Calendar
+    log: Log, source: TopicPartition, routing: Routing, end_offset: int, calendar: Calendar
 ) -> Logged:
-    fetches = [each async for each in decoded_source(log, source, end_offset, calendar, Watcher())]
+    stream = decoded_source(log, source, routing, end_offset, calendar, Watcher())
+    fetches = [each async for each in stream]
     records = sum(count for _, count in fetches)
-    return in_partition([decoded for decoded, _ in fetches], records, source.partition, partitions)
+    return in_partition(
+        [decoded for decoded, _ in fetches], records, source.partition, routing.partitions
+    )
 
 
 def in_partition(parts: list[Decoded], records: int, partition: int, partitions: int) -> Logged:

@@ -41,7 +41,7 @@ async def verify(
             watcher.show("Computing the batch", done, len(progress.statuses))
             source = TopicPartition(topics[Role.READINGS], partition)
             logged = await read_source(
-                log, source, progress.partitions, status.emitted_offset, settings.calendar
+                log, source, progress.routing(topics.name), status.emitted_offset, settings.calendar
             )
             results, wrong = await asyncio.to_thread(expected_of, logged, snapshot, status)
             parts.append(results)

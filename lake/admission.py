@@ -96,6 +96,7 @@ class Admission:
     def _decode(self, raw: pl.DataFrame) -> list[pl.DataFrame]:
         read = read_repaired(raw, self._declaration.repairs, self._workspace.method.calendar)
         self.intake.ticks += len(read.decoded.ticks)
+        self.intake.forwarded += read.decoded.foreign_copies
         facts, first = read.decoded.facts, raw.row(0, named=True)
         strays = [
             meter
@@ -154,7 +155,7 @@ class Admission:
         )
 
     def _unique(self, readings: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Drop a worker's copy of a record from another partition, then check for repeats."""
+        """Drop the forwarded copies that release 0.1 left unmarked, then check for repeats."""
         days = on(set(readings["date"].unique()))
         moments = pl.concat(
             [self._workspace.readings.read(days, _MOMENT), readings.select(_MOMENT)]

@@ -99,6 +99,9 @@ class Reason(StrEnum):
     VOIDED = "voided"
 
 
+# The reasons that the rules give a usable reading. The others are for records that are set aside.
+RULES_REASONS = [reason.value for reason in Reason][list(Reason).index(Reason.SUPERSEDED) :]
+
 # All text, since the time or the index may be the very thing that is wrong. Unknown is null.
 REJECTED = pl.Schema(
     dict.fromkeys(

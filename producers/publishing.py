@@ -69,7 +69,7 @@ class Publisher:
 
     async def tick(self, watermark_ms: int | None = None, *, flush: bool = False) -> list[int]:
         """Send a tick to every partition, and return their offsets."""
-        value = tick_value(watermark_ms, flush=flush)
+        value = tick_value(watermark_ms, flush=flush, topology=self._topics.name)
         outputs = [Outgoing.of(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
         return await self._deliver(outputs)
 

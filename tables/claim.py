@@ -53,6 +53,7 @@ class Terms:
     topics: Topics
     options: Mapping[str, str]
     on_loss: OnLoss = "refuse"
+    added_partitions: int = 0  # as in `Routing`
 
 
 class Claim:
@@ -76,6 +77,7 @@ class Claim:
         async with open_log(self.terms.connection) as log:
             await self.restore(log)  # claim step 2
             self.position = await self.check(log)  # claim step 3
+        self.position.added_partitions = self.terms.added_partitions
 
     async def commit(self, outputs: Sequence[Outgoing], last: Record | None) -> None:
         """Commit the tables' writes, and `outputs`, as the effect of the records up to `last`.

@@ -11,6 +11,7 @@ from meterstream.broker.fetched import Record
 from meterstream.broker.progress import Progress, Status
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError, MeterstreamError
+from meterstream.metering.settings import FOREVER
 from meterstream.metering.versions import Rules
 from meterstream.metering.zones import tzdata_version, zone_named
 from meterstream.tables.table import Table
@@ -18,9 +19,8 @@ from meterstream.tables.table import Table
 STATE_VERSION = 2
 
 _KEY = b"#position"
-# Totals that a retention has expired could not be told from new ones, and a meter that moved to
-# another partition would have its rows in two.
-_FIXED_OPTIONS = ("retention", "partitions", "source topic")
+# Totals that a retention has expired could not be told from new ones.
+_FIXED_OPTIONS = ("retention", "source topic")
 
 
 class Stamp(NamedTuple):
@@ -37,12 +37,14 @@ class Stamp(NamedTuple):
 
 class Stage(IntEnum):
     ANNOUNCING = 0
-    CLEARING = 1
-    TAKING_SNAPSHOTS = 2
-    TAKING_READINGS = 3
-    REPLAYING = 4
-    PUBLISHING = 5
-    TIDYING = 6
+    FORWARDING = 1
+    MARKING = 2
+    CLEARING = 3
+    TAKING_SNAPSHOTS = 4
+    TAKING_READINGS = 5
+    REPLAYING = 6
+    PUBLISHING = 7
+    TIDYING = 8
 
 
 class Restating(msgspec.Struct, kw_only=True):
@@ -51,6 +53,7 @@ class Restating(msgspec.Struct, kw_only=True):
     reason: str
     from_format: int
     forwarded_until: int  # the mispartitioned records before this offset have their copies
+    repartitions: bool = False  # meters have moved, and their history must follow them
     stage: Stage = Stage.ANNOUNCING
     takes_over: bool = False  # it starts from the old state, since the source has lost its start
     tick_offset: int = 0  # where it ends. This is the revision of every row that it changes
@@ -75,6 +78,7 @@ class Position(_Versions, kw_only=True):
     replay_until: int = 0
     zone_fingerprint: str = ""
     tzdata_version: str = ""
+    added_partitions: int = 0
     restating: Restating | None = None
 
     @classmethod
@@ -107,7 +111,8 @@ class Position(_Versions, kw_only=True):
 
     def agrees_with(self, report: Status | Progress) -> bool:
         """Whether the report's figures are by the same rules and settings."""
-        return report.rules == self.rules and report.options.items() <= self.options.items()
+        is_alike = (report.rules, report.added_partitions) == (self.rules, self.added_partitions)
+        return is_alike and report.options.items() <= self.options.items()
 
     @property
     def done_offset(self) -> int:
@@ -137,6 +142,8 @@ class Position(_Versions, kw_only=True):
             )
         if self.format_version < STATE_VERSION:
             self.restate("an older release wrote the state")
+        elif "partitions" in changed:
+            self.repartition()
         elif changed:
             self.restate(f"the settings have changed ({', '.join(changed)})")
         elif self.rules_version < rules.version:
@@ -158,6 +165,14 @@ class Position(_Versions, kw_only=True):
         )
         self.replay_until = 0
 
+    def repartition(self) -> None:
+        """Begin again even within a restatement: no worker can go back to fewer partitions."""
+        if self.restating and not self.restating.takes_over:
+            self.restating = None
+        self.restate("partitions were added")
+        assert self.restating
+        self.restating.repartitions = True
+
     def write(self, table: Table) -> None:
         table.put(_KEY, msgspec.json.encode(self))
 
@@ -168,9 +183,15 @@ def changed_options(
     """The names of those that differ. Raise unless the state may be rebuilt for them."""
     if format_version == 1:  # it always had a retention, which may have been nobody's choice
         stored, may_rebuild = {**stored, "retention": given["retention"]}, False
-    kept = {name: stored[name] for name in stored if name in _FIXED_OPTIONS or not may_rebuild}
+    kept = {name: stored[name] for name in stored if name in _fixed(stored) or not may_rebuild}
     require_same_options(kept, given, can_rebuild=format_version > 1)
     return [name for name in stored if stored[name] != given.get(name)]
+
+
+def _fixed(stored: Mapping[str, str]) -> set[str]:
+    """A moved meter's history reaches its new partition last, where it could be too late."""
+    takes_all = (stored.get("retention"), stored.get("late")) == (FOREVER, "revise")
+    return {*_FIXED_OPTIONS, *([] if takes_all else ["partitions"])}
 
 
 def require_same_options(
@@ -181,7 +202,7 @@ def require_same_options(
         way = (
             "build the new ones under another --name, with --topic readings=… for the same readings"
         )
-        if can_rebuild and not set(differing) & set(_FIXED_OPTIONS):
+        if can_rebuild and not set(differing) & _fixed(stored):
             way = "change them with `meterstream worker --rebuild`, which restates every row"
         raise BadInputError(
             f"this topology was started with {pairs}. Give the same settings, or {way}."

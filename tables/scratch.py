@@ -15,6 +15,9 @@ _FIRST_KEY = b"a"
 
 def set_state_aside(table: Table, *, keep: bool) -> Iterator[int]:
     """Delete each entry of the state, or `keep` it under `OLD_STATE`. Yield the bytes written."""
+    for key, _ in table.with_prefix(_UNSENT):  # from a restatement that had to begin again
+        table.delete(key)
+        yield len(key)
     for key, value in table.items(_FIRST_KEY, _SCRATCH):
         table.delete(key)
         if keep:
@@ -32,15 +35,17 @@ def hold_back(table: Table, outputs: Iterable[Outgoing], held: int) -> int:
     """Store records instead of sending them, still compressed. `held` counts the batches so far."""
     for outgoing in outputs:
         for body in outgoing.bodies:
-            table.put(_prefix(outgoing.role) + sortable(held), whole_batch(body))
+            table.put(
+                _prefix(outgoing.role, outgoing.partition) + sortable(held), whole_batch(body)
+            )
             held += 1
     return held
 
 
-def held_back(table: Table, role: Role) -> Iterator[bytes]:
-    """The record batches for one topic, in order."""
-    return (batch for _, batch in table.with_prefix(_prefix(role)))
+def held_back(table: Table, role: Role, partition: int) -> Iterator[bytes]:
+    """The record batches for one partition of a topic, in order."""
+    return (batch for _, batch in table.with_prefix(_prefix(role, partition)))
 
 
-def _prefix(role: Role) -> bytes:
-    return _UNSENT + role.encode() + b"/"
+def _prefix(role: Role, partition: int) -> bytes:
+    return _UNSENT + f"{role}/{partition}/".encode()

@@ -75,6 +75,13 @@ class Totals:
             self._table.delete(_key(total))
         self.progress.expired_ms = max(self.progress.expired_ms, until_ms)
 
+    def clear(self) -> None:
+        """Forget every subtotal."""
+        for prefix in (_STAGED, _TOTAL):
+            for key, _ in self._table.with_prefix(prefix):
+                self._table.delete(key)
+        self._staged, self._stored, self._unstored = {}, set(), set()
+
     def flush(self) -> None:
         for partition, total in self._unstored:
             subtotal = self._staged[partition][total]

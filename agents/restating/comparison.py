@@ -35,7 +35,7 @@ _DIGEST = np.dtype(
 
 
 class Fate(IntEnum):
-    SUPERSEDED = 0  # or it is a tombstone
+    SUPERSEDED = 0  # or it is a tombstone, or another partition's
     SAME = 1  # the other side has this row
     CHANGED = 2  # the other side has another row under this key
     ALONE = 3  # the other side lacks this key
@@ -43,7 +43,10 @@ class Fate(IntEnum):
 
 
 class Comparison:
-    """`wanted` gives record batches. `stands` tells which published rows are never withdrawn."""
+    """`wanted` gives record batches. `stands` tells which published rows are never withdrawn.
+
+    `is_ours` tells by their keys which published records to compare, if others write there too.
+    """
 
     def __init__(
         self,
@@ -53,7 +56,9 @@ class Comparison:
         wanted: Callable[[], Iterable[bytes]],
         stands: Callable[[pl.DataFrame], pl.Series] | None = None,
         from_offset: int = 0,
+        is_ours: Callable[[pl.Series], pl.Series] | None = None,
     ) -> None:
+        self._is_ours = is_ours
         self._options, self._role, self._partition = options, role, partition
         self._wanted, self._stands, self._from_offset = wanted, stands, from_offset
         self._schema = output_schemas(options.settings.calendar.timezone)[role]
@@ -119,6 +124,8 @@ class Comparison:
         digests["place"], digests["gone"] = places, rows["withdrawn"]
         if self._stands and side == "published":
             digests["stands"] = self._stands(rows)
+        if self._is_ours and side == "published":
+            digests = digests[self._is_ours(rows["key"]).to_numpy()]
         return digests.tobytes()
 
     def _compare_share(self, files: dict[Side, IO[bytes]], share: int, shares: int) -> None:

@@ -3,6 +3,7 @@
 Every commit records how far it has come, so any worker can carry on from there.
 """
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -12,25 +13,28 @@ import msgspec
 import polars as pl
 from aiokafka import TopicPartition
 
+from meterstream.agents.intake import copies_of
 from meterstream.agents.meters import MeterProcessor
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.restating.comparison import Comparison, Fate
 from meterstream.agents.restating.subtotals import messages, summed_changes
 from meterstream.agents.task import compute, in_steps
+from meterstream.broker.connection import Connection
 from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log, read_to_end
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Progress, Status, fetch_progress
+from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.source_records import tick_value
-from meterstream.broker.topics import Role
+from meterstream.broker.topics import Role, Topics
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.inputs import SERIES
 from meterstream.tables import scratch
 from meterstream.tables.claim import Claim
-from meterstream.tables.partition import PartitionState
+from meterstream.tables.partition import PartitionState, stored_head
 from meterstream.tables.position import Stage
 from meterstream.tables.upgrade.first_format import FirstFormat, read_head
 from meterstream.tables.upgrade.takeover import Takeover
@@ -43,6 +47,7 @@ _MOST_BYTES_A_COMMIT = 8 << 20
 _TAKING_OVER = (Stage.TAKING_SNAPSHOTS, Stage.TAKING_READINGS)
 _ENTRY_BYTES = 200  # what a write costs in memory, besides its content
 _MOST_SUBTOTALS_A_COMMIT = 20_000
+_ASK_AGAIN_S = 0.3
 
 
 async def last_progress(claim: Claim) -> Progress | None:
@@ -57,6 +62,11 @@ async def last_status(claim: Claim) -> Status | None:
 async def restate_if_outputs_differ(claim: Claim) -> None:
     """A rebuild publishes nothing, which is right only if the topics hold what it computes."""
     position = claim.position
+    is_new = not position.restating and stored_head(claim.tables[Role.WINDOWS_CHANGELOG]) is None
+    if is_new and position.added_partitions:
+        status = await last_status(claim)
+        if status is None or status.added_partitions != position.added_partitions:
+            position.repartition()
     if position.restating or position.next_offset >= position.replay_until:
         return
     status = await last_status(claim)
@@ -75,11 +85,20 @@ async def require_all_restatable(claim: Claim) -> None:
     agrees = claim.position.agrees_with
     if agrees(progress) or any(map(agrees, progress.statuses.values())):
         return  # it has begun
-    sources = (TopicPartition(terms.topics[Role.READINGS], p) for p in range(progress.partitions))
-    async with open_log(terms.connection) as log:
-        for source, extent in (await log.extents(sources)).items():
-            if extent.start:
-                raise _not_restatable(claim, source.partition, extent.start)
+    if cut := await first_with_deleted_start(terms.connection, terms.topics, progress.partitions):
+        raise _not_restatable(claim, *cut)
+
+
+async def first_with_deleted_start(
+    connection: Connection, topics: Topics, partitions: int
+) -> tuple[int, int] | None:
+    """A partition of readings that has lost its first records, and how many those were."""
+    sources = (TopicPartition(topics[Role.READINGS], p) for p in range(partitions))
+    async with open_log(connection) as log:
+        extents = await log.extents(sources)
+    return next(
+        ((s.partition, extent.start) for s, extent in extents.items() if extent.start), None
+    )
 
 
 def _not_restatable(claim: Claim, partition: int, start: int) -> MeterstreamError:
@@ -96,17 +115,19 @@ class Restatement:
     """Run it on a claim whose position is `restating`."""
 
     def __init__(
-        self, claim: Claim, options: WorkerOptions, partitions: int, commit: Commit
+        self, claim: Claim, options: WorkerOptions, routing: Routing, commit: Commit
     ) -> None:
         assert claim.position.restating
         self._claim, self._options, self._commit = claim, options, commit
-        self._partition, self._partitions = claim.source.partition, partitions
+        self._partition, self._routing = claim.source.partition, routing
         self._position, self._restating = claim.position, claim.position.restating
         self._windows = claim.tables[Role.WINDOWS_CHANGELOG]
 
     async def run(self) -> None:
         stages = {
             Stage.ANNOUNCING: self._announce,
+            Stage.FORWARDING: self._forward,
+            Stage.MARKING: self._mark,
             Stage.CLEARING: self._clear,
             Stage.TAKING_SNAPSHOTS: self._take_snapshots,
             Stage.TAKING_READINGS: self._take_readings,
@@ -117,7 +138,9 @@ class Restatement:
         logger.info("restating %s-%d, since %s", *source, restating.reason)
         for stage, work in stages.items():
             if restating.stage == stage:
-                if restating.takes_over or stage not in _TAKING_OVER:
+                is_needed = dict.fromkeys(_TAKING_OVER, restating.takes_over)
+                is_needed[Stage.FORWARDING] = restating.repartitions
+                if is_needed.get(stage, True):
                     name, fields = stage.name.lower(), {"fields": {"event": "restating"}}
                     logger.info("restating %s-%d: %s", *source, name, extra=fields)
                 outputs = await work()
@@ -143,16 +166,60 @@ class Restatement:
             raise _not_restatable(self._claim, self._partition, start)
         if not restating.takes_over:
             position.first_offset, position.next_offset, position.last = start, start, None
-        # A replay meets the ticks that published open windows. A takeover does not.
-        is_flushed = head is not None and head.status.published_ms > head.status.closed_ms
-        tick = tick_value(flush=restating.takes_over and is_flushed)
+        if restating.repartitions:
+            restating.forwarded_until = start
+        status = await self._status_meanwhile()
+        restating.late_from_offset = status.late_from_offset
+        if restating.repartitions:
+            status.added_partitions = 0
+        return [_report(status)]
+
+    async def _forward(self) -> list[Outgoing]:
+        """Send the history of each meter that has moved to its new partition."""
+        restating, source, options = self._restating, self._claim.source, self._options
+        if not restating.repartitions:
+            return []
+        arguments = (self._partition, self._routing, options.settings.calendar)
+        async with open_log(options.connection) as log:
+            unsent = range(restating.forwarded_until, (await log.extent(source)).stop)
+            async for _, records in log.read({source: unsent}):
+                copies = await compute(partial(copies_of, records, *arguments))
+                restating.forwarded_until = records[-1].offset + 1
+                await self._commit(copies, None)
+        return [_report(await self._status_meanwhile())]
+
+    async def _mark(self) -> list[Outgoing]:
+        """Write the tick at which the restatement ends, behind all history that was moved here."""
+        restating, options, watermark_ms = self._restating, self._options, None
+        # A replay meets the ticks that closed or published windows. A takeover does not, and
+        # neither does a moved meter.
+        head = read_head(self._windows) if restating.takes_over else None
+        statuses = [head.status] if head else []
+        if self._routing.added_partitions:
+            statuses = list((await self._once_repartitioned()).statuses.values())
+            watermark_ms = max(status.watermark_ms for status in statuses)
+        tick = tick_value(
+            None if watermark_ms == BEGINNING_MS else watermark_ms,
+            flush=any(status.published_ms > status.closed_ms for status in statuses),
+            topology=self._routing.name,
+        )
         async with open_producer(options.connection) as producer:
             outgoing = Outgoing.of(Role.READINGS, self._partition, [None], [tick])
             (restating.tick_offset,) = await send(producer, options.topics, [outgoing])
-        blank = self._blank()
+        return []
+
+    async def _once_repartitioned(self) -> Progress:
+        while True:
+            progress = await last_progress(self._claim)
+            is_ours = progress and progress.routing(self._routing.name) == self._routing
+            if progress and is_ours and progress.is_repartitioned:
+                return progress
+            await asyncio.sleep(_ASK_AGAIN_S)
+
+    async def _status_meanwhile(self) -> Status:
+        head, blank = read_head(self._windows), self._blank()
         status = (head.status if head else await last_status(self._claim)) or blank
-        restating.late_from_offset = status.late_from_offset
-        return [_report(status.under(blank, restating=True))]
+        return status.under(blank, restating=True)
 
     async def _clear(self) -> list[Outgoing]:
         for table in self._claim.tables.values():
@@ -192,7 +259,7 @@ class Restatement:
                 MeterProcessor,
                 self._claim.tables,
                 self._partition,
-                self._partitions,
+                self._routing,
                 options.settings,
             )
         )
@@ -216,14 +283,16 @@ class Restatement:
         for role in output_schemas("UTC"):
             if role is Role.TOTALS or role in restating.published:
                 continue
-            comparison = await self._compared(role)
+            outputs = self._routing.outputs(role, self._partition)
+            comparisons = [await self._compared(role, output) for output in outputs]
             if role is Role.CONSUMPTION and restating.subtotals_sent is not None:
-                await self._send_subtotals(state, await summed_changes(comparison))
-            if role is Role.LATE and comparison.count("published", Fate.ALONE):
-                comparison = await self._list_late_anew()
-            revision = None if role is Role.LATE else restating.tick_offset
-            async for outgoing in comparison.changes(revision):
-                await self._commit([outgoing], None)
+                await self._send_subtotals(state, await summed_changes(comparisons))
+            if role is Role.LATE and comparisons[0].count("published", Fate.ALONE):
+                comparisons = [await self._list_late_anew()]
+            revision = None if role is Role.LATE else self._routing.revision(restating.tick_offset)
+            for comparison in comparisons:
+                async for outgoing in comparison.changes(revision):
+                    await self._commit([outgoing], None)
             restating.published.append(role)
         state.head.status.late_from_offset = restating.late_from_offset
         state.flush()
@@ -244,16 +313,17 @@ class Restatement:
         late = TopicPartition(self._options.topics[Role.LATE], self._partition)
         async with open_log(self._options.connection, committed_only=False) as log:
             self._restating.late_from_offset = (await log.extent(late)).stop
-        return await self._compared(Role.LATE)
+        return await self._compared(Role.LATE, self._partition)
 
-    async def _compared(self, role: Role) -> Comparison:
+    async def _compared(self, role: Role, output: int) -> Comparison:
         comparison = Comparison(
             self._options,
             role,
-            self._partition,
-            partial(scratch.held_back, self._windows, role),
+            output,
+            partial(scratch.held_back, self._windows, role, output),
             partial(self._takeover.stands, role) if self._takeover else None,
             self._restating.late_from_offset if role is Role.LATE else 0,
+            lambda keys: self._routing.owners(role, output, keys) == self._partition,
         )
         await comparison.compare()
         return comparison
@@ -294,7 +364,7 @@ class Restatement:
         return PartitionState(self._claim.tables, self._options.settings.calendar, self._blank())
 
     def _blank(self) -> Status:
-        return Status.blank(self._partition, self._options.settings)
+        return Status.blank(self._partition, self._options.settings, self._routing.added_partitions)
 
 
 def _report(status: Status) -> Outgoing:

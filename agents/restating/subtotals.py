@@ -1,5 +1,8 @@
 """A partition's subtotals after a restatement, as messages for the totals processor."""
 
+from collections.abc import Sequence
+from itertools import product
+
 import msgspec
 import polars as pl
 
@@ -19,12 +22,12 @@ _TERMS: tuple[tuple[Side, tuple[Fate, ...], int, int], ...] = (
 )
 
 
-async def summed_changes(consumption: Comparison) -> pl.DataFrame:
+async def summed_changes(consumption: Sequence[Comparison]) -> pl.DataFrame:
     """Each total that has or had a row, in order: its key, the standing rows' sum, its growth."""
     sums: list[pl.DataFrame] = []
     figures = pl.col(_FIGURES).to_physical()
-    for side, fates, standing, growth in _TERMS:
-        async for rows in consumption.rows(side, *fates):
+    for comparison, (side, fates, standing, growth) in product(consumption, _TERMS):
+        async for rows in comparison.rows(side, *fates):
             part = totals_of(rows).select(
                 pl.col(KEYS["totals"]).to_physical(),
                 figures * standing,
@@ -45,6 +48,6 @@ def messages(state: PartitionState, sums: pl.DataFrame) -> dict[bytes, bytes]:
         figures = state.grow_subtotal(total, standing)
         # Compaction may drop a whole subtotal for a later one, but never a mere growth.
         key = [status.partition, *total, *([] if figures else [status.emitted_offset])]
-        subtotal = Subtotal(status.partition, total, figures, growth)
+        subtotal = Subtotal(status.partition, total, figures, growth, status.added_partitions)
         subtotals[msgspec.json.encode(key)] = msgspec.json.encode(subtotal)
     return subtotals

@@ -7,6 +7,7 @@ import msgspec
 import polars as pl
 
 from meterstream.broker.fetched import Record
+from meterstream.broker.routing import Routing
 from meterstream.broker.source_records import (
     NESTING_LIMIT,
     PARSE_FAILURES,
@@ -21,7 +22,7 @@ from meterstream.broker.source_records import (
 from meterstream.broker.times import read_instant
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.facts import STATED_FACTS, fact_problem
-from meterstream.metering.inputs import METER_FACTS, NAME_LIMIT, Fact, Reason
+from meterstream.metering.inputs import METER_FACTS, NAME_LIMIT, RULES_REASONS, Fact, Reason
 from meterstream.metering.watermark import Tick
 
 _QUOTED_BYTES = 8 << 10
@@ -57,11 +58,17 @@ def quoted(value: bytes | None) -> str | None:
     return None if value is None else value[:_QUOTED_BYTES].decode(errors="backslashreplace")
 
 
+def is_foreign(copy_tag: str | None, routing: Routing | None) -> bool:
+    """Whether a record is a copy for someone else. Its original is in the same topic."""
+    return bool(copy_tag) and (routing is None or copy_tag != routing.copy_tag)
+
+
 class Others:
     """Collects the records that are not well-formed readings."""
 
-    def __init__(self, partition: int, calendar: Calendar) -> None:
-        self._partition, self._calendar = partition, calendar
+    def __init__(self, partition: int, calendar: Calendar, routing: Routing | None) -> None:
+        self._partition, self._calendar, self._routing = partition, calendar, routing
+        self.foreign_copies: list[int] = []  # their offsets
         self.ticks: list[Tick] = []
         self.set_aside: list[dict[str, Any]] = []
         self._facts: list[dict[str, Any]] = []
@@ -83,7 +90,19 @@ class Others:
         return facts.join(faulty, on="offset", how="anti", maintain_order="left")
 
     def _keep(self, parsed: object, record: Record) -> None:
+        routing = self._routing
         match parsed:
+            case TickRecord(topology=str(name)) if not routing or name != routing.name:
+                # It still gets an emit. Otherwise two topologies would answer each other for ever.
+                self.ticks.append(Tick(record.offset))
+            case FactsRecord() | CorrectionRecord() if routing and is_foreign(
+                parsed.meterstream_copy, routing
+            ):
+                self.foreign_copies.append(record.offset)
+            case SetAsideRecord(reason=reason) if reason in RULES_REASONS:
+                raise _RefusalError(
+                    Reason.WRONG_TYPE, f"only the rules can find a reading {reason}"
+                )
             case TickRecord(clock=clock, flush=flush):
                 watermark_ms = min(self._instant(clock), record.timestamp) if clock else None
                 self.ticks.append(Tick(record.offset, watermark_ms, flush))

@@ -42,7 +42,7 @@ from meterstream.metering.native import (
     kernel,
 )
 
-_FIELDS = 13  # of `ReadingRecord`
+_FIELDS = 14  # of `ReadingRecord`
 _FIRST_OF_REMOVED = ord("r")
 
 
@@ -93,6 +93,7 @@ class Stated(IntEnum):
     ESTIMATED = 8
     EVENT = 9
     ORIGIN = 10
+    COPY_TAG = 11
 
 
 class Noted(IntEnum):
@@ -190,7 +191,7 @@ class Parser:
         return Transposed(Reading.dtype, readings), Transposed(Times.dtype, times), offsets
 
     def name(self, number: int) -> list[str]:
-        """A meter, a register, a unit and a region. One that is not stated is empty."""
+        """A meter, a register, a unit, a region and a copy's tag. One not stated is empty."""
         return [part.decode() for part in self._names.strings(number)]
 
     def names(self) -> int:
@@ -383,6 +384,7 @@ class Parser:
         self._add_to_name(Stated.REGISTER)
         self._add_to_name(Stated.UNIT)
         self._add_to_name(Stated.REGION)
+        self._add_to_name(Stated.COPY_TAG)
         return self._names.number()
 
     @kernel

@@ -14,6 +14,7 @@ from meterstream.agents.totals import TotalsProcessor
 from meterstream.broker.decoding import decode
 from meterstream.broker.fetched import PackedBatch
 from meterstream.broker.outgoing import whole_batch
+from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.topics import Role
 from meterstream.jobs.snapshot import Snapshot
@@ -58,6 +59,7 @@ def records_of(outgoing):
 class Partition:
     def __init__(self, folder, settings, partitions=1):
         self.settings, self.partitions = settings, partitions
+        self.routing = Routing("ours", partitions)
         self.tables = {
             role: Table(Rdict(str(folder / role), Options(raw_mode=True))) for role in TABLES
         }
@@ -67,8 +69,8 @@ class Partition:
 
     def reload(self):
         """Forget all that is not in the tables, as a new claim does."""
-        self.meters = MeterProcessor(self.tables, 0, self.partitions, self.settings)
-        self.totals = TotalsProcessor(self.tables, self.partitions, self.settings)
+        self.meters = MeterProcessor(self.tables, 0, self.routing, self.settings)
+        self.totals = TotalsProcessor(self.tables, self.routing, self.settings)
 
     def set_bucket_size(self, size):
         """Before the first record."""
@@ -126,7 +128,10 @@ class Partition:
             return []
         snapshot, emitted = self.snapshot(), self.log[: self.status.emitted_offset]
         logged = in_partition(
-            [decode(emitted, 0, self.settings.calendar)], len(emitted), 0, self.partitions
+            [decode(emitted, 0, self.settings.calendar, self.routing)],
+            len(emitted),
+            0,
+            self.partitions,
         )
         expected, miscounts = expected_of(logged, snapshot, self.status)
         return pl.concat([differences(snapshot.results(), expected), miscounts]).rows()

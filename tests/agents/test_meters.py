@@ -7,10 +7,10 @@ from meterstream.agents.ticking import due_tick
 from meterstream.broker.decoding import decode
 from meterstream.broker.progress import Status
 from meterstream.broker.sending import partition_of
-from meterstream.broker.source_records import RECORD_LIMIT_BYTES, tick_value
+from meterstream.broker.source_records import RECORD_LIMIT_BYTES, forwarded_copy, tick_value
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import epoch_ms
-from tests.agents.partition import Record, at, reading, records_of
+from tests.agents.partition import NOW_MS, Record, at, reading, records_of
 
 
 def history(partition, role=Role.CONSUMPTION):
@@ -31,9 +31,7 @@ def test_a_late_reading_revises_at_the_next_tick_and_only_what_changed(start):
     partition.feed(reading(0), reading(24), reading(47), reading(49), reading(51))
     partition.feed(reading(48, 147.5))
     assert history(partition) == [(4, 24), (4, 24)]
-    assert json.loads(due_tick(partition.meters.head, partition.settings, 2, 0)) == {
-        "record": "tick"
-    }
+    assert due_tick(partition.meters.head, partition.settings, 2, 0).watermark_ms is None
 
     partition.feed(tick_value())
     assert history(partition)[2:] == [(6, 23.5)]
@@ -109,7 +107,7 @@ def test_the_copy_of_a_usable_record_is_as_usable(start, value):
     (copy,) = records_of(outgoing)
 
     there, here = (
-        decode([r._replace(offset=0)], p, partition.settings.calendar)
+        decode([r._replace(offset=0)], p, partition.settings.calendar, partition.routing)
         for r, p in ((copy, 1), (sent, 0))
     )
     assert copy.key == ELSEWHERE.encode()
@@ -123,7 +121,7 @@ def test_an_idle_tick_moves_the_watermark_by_the_time_spent_idle(start):
     head = partition.meters.head
 
     assert due_tick(head, partition.settings, 170, 170) is None
-    partition.feed(due_tick(head, partition.settings, 190, 190))
+    partition.feed(tick_value(due_tick(head, partition.settings, 190, 190).watermark_ms))
     assert head.watermark_ms == epoch_ms(at(25.95)) + 190_000
     assert history(partition) == [(4, 24)]
 
@@ -151,3 +149,19 @@ def test_a_total_is_complete_once_every_partition_has_closed_its_window(start):
     totals, _ = partition.totals.step([Record(99, msgspec.json.encode(other))], {}, {})
     rows = [json.loads(record.value) for record in records_of(totals)]
     assert [(row["window_end"], row["complete"]) for row in rows] == [(at(24).isoformat(), True)]
+
+
+def test_what_is_meant_for_another_topology_changes_no_figure(start):
+    partition = start()
+    facts = json.dumps({"meter": "m", "multiplier": 2}).encode()
+    unusable = reading(1, -5)
+    partition.feed(reading(0), reading(12), forwarded_copy(reading(24), "", "ours/1"))
+    for tag in ("theirs/1", "ours/2"):
+        partition.feed(*(forwarded_copy(v, "", tag) for v in (reading(6, 999), facts, unusable)))
+    partition.feed(tick_value(NOW_MS, flush=True, topology="theirs"))
+    assert partition.history(Role.CONSUMPTION).is_empty()
+    partition.feed(tick_value(flush=True, topology="ours"))
+    assert partition.history(Role.CONSUMPTION)["consumption"].to_list() == [24]
+    fates = {name: count for name, count in partition.status.counts.fates().items() if count}
+    assert fates == {"used": 3, "forwarded": 6, "ticks": 1}
+    assert partition.differences_from_batch() == []

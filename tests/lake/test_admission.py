@@ -5,7 +5,7 @@ from dataclasses import astuple
 import pytest
 
 from meterstream.broker.sending import partition_of
-from meterstream.broker.source_records import tick_value, with_origin
+from meterstream.broker.source_records import forwarded_copy, tick_value
 from meterstream.lake.admission import Intake
 from tests.lake.lakes import FIRST, Lake, at, found, hourly, reading, record
 
@@ -43,21 +43,22 @@ def test_a_date_is_judged_against_the_record_s_timestamp(lake):
     assert total(lake) == 24
 
 
+@pytest.mark.parametrize("tag", ["ours/2", None], ids=["marked", "as 0.1 wrote it"])
 @pytest.mark.parametrize("order", ["together", "original first", "copy first"])
-def test_a_forwarded_record_counts_once_and_at_once(tmp_path, order):
+def test_a_forwarded_record_counts_once_and_at_once(tmp_path, order, tag):
     lake, stray = Lake(tmp_path, partitions=2), reading("a", 24, 1024)
     lake.ingest(hourly("a", [0]), HOME)
-    arrivals = [(stray, AWAY), (with_origin(stray, f"partition {AWAY} offset 1"), HOME)]
+    arrivals = [(stray, AWAY), (forwarded_copy(stray, f"partition {AWAY} offset 1", tag), HOME)]
     if order == "copy first":
-        arrivals = [(with_origin(stray, f"partition {AWAY} offset 2"), HOME), (stray, AWAY)]
+        arrivals = [(forwarded_copy(stray, f"partition {AWAY} offset 2", tag), HOME), (stray, AWAY)]
     lake.ingest([arrivals[0][0]], arrivals[0][1])
     if order != "together":
         lake.build()
-        assert total(lake) == 24
+        assert len(lake.table("readings")) == (1 if tag and order == "copy first" else 2)
     lake.ingest([arrivals[1][0]], arrivals[1][1])
     report = lake.build(uniqueness={"action": "fail"})
-    assert (report.intake.forwarded, report.findings) == (1, [])
-    assert len(lake.table("readings")) == 2
+    assert report.intake.forwarded == (0 if tag and order == "copy first" else 1)
+    assert (report.findings, len(lake.table("readings")), total(lake)) == ([], 2, 24)
 
 
 def test_a_forwarded_fact_ranks_where_its_copy_is(tmp_path):
@@ -67,7 +68,7 @@ def test_a_forwarded_fact_ranks_where_its_copy_is(tmp_path):
     lake.ingest([*hourly("a", [0, 24]), record(meter="a", multiplier=3)], HOME)
     lake.build()
     assert total(lake) == 3 * 24
-    lake.ingest([with_origin(stray, f"partition {AWAY} offset 0")], HOME)
+    lake.ingest([forwarded_copy(stray, f"partition {AWAY} offset 0", "ours/2")], HOME)
     lake.build()
     assert total(lake) == 2 * 24
 

@@ -12,11 +12,17 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 
 from meterstream.broker.admin import administer
 from meterstream.broker.log import open_log
-from meterstream.broker.topics import delete_topics, ensure_topics
+from meterstream.broker.topics import Role, delete_topics, ensure_topics
 from meterstream.harness.audit import audit
 from meterstream.harness.journal import Journal
+from meterstream.jobs.batch import batch
+from meterstream.jobs.live import current_snapshot, last_progress
+from meterstream.jobs.snapshot import read_output
 from meterstream.jobs.topology import open_topology
+from meterstream.jobs.verify import verify
+from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import DAY_MS, Duration
+from meterstream.metering.derived.comparison import differences
 from meterstream.metering.evaluation import Method
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
@@ -26,6 +32,7 @@ from tests.side_by_side import outcomes_of
 PARTITIONS = 2
 SESSION_S = 3
 SETTINGS = Settings.of(Method(), retention=Duration(3 * DAY_MS))
+FOREVER = replace(SETTINGS, retention=None)
 NETWORK = Network(meters=20, cadence="day", start=date(2025, 1, 1), span=Duration(40 * DAY_MS))
 DAYS = list(NETWORK.periods(SETTINGS.calendar))
 
@@ -104,6 +111,26 @@ def outcomes_on_rigs(request, connection, at_once, settings=SETTINGS):
             await scenario(rig)
 
     return outcomes_of(request, run, at_once)
+
+
+def settings_with(settings, **options):
+    return Settings.from_options(settings.options() | options)
+
+
+async def assert_exact(rig, settings, sent=None):
+    """As a user would ask for the figures, and against a batch that never saw Kafka."""
+    snapshot = await current_snapshot(rig.connection, rig.topics, Watcher(), {}, flush=True)
+    assert snapshot.settings == settings
+    expected = batch(sent or Inputs(pl.concat(DAYS[: rig.days_sent])), settings.method).results
+    assert differences(snapshot.results(), expected).rows() == []
+    assert (await verify(rig.connection, rig.topics, snapshot, Watcher())).differences.rows() == []
+    return snapshot
+
+
+async def complete_totals(rig):
+    progress = await last_progress(rig.connection, rig.topics)
+    totals = await read_output(rig.connection, rig.topics, progress, Role.TOTALS)
+    return totals.filter("complete")
 
 
 async def recreate(connection, topics, role, settings=None, partitions=PARTITIONS):

@@ -12,23 +12,18 @@ from urllib.request import urlopen
 import polars as pl
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 
 from meterstream.broker.listening import Listener
 from meterstream.broker.log import read_to_end
 from meterstream.broker.sending import partition_of
-from meterstream.broker.topics import Role, Topics, delete_topics, partition_count
+from meterstream.broker.topics import Role, delete_topics
 from meterstream.jobs.batch import batch
 from meterstream.jobs.live import current_snapshot, last_progress
-from meterstream.jobs.snapshot import read_output
 from meterstream.jobs.verify import verify
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Duration
 from meterstream.metering.derived.comparison import differences
-from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import Inputs
-from meterstream.metering.settings import Settings
-from meterstream.producers.publishing import open_publisher
 from tests.side_by_side import Scenarios
 from tests.tables.odd_workers import (
     CountedRestore,
@@ -41,37 +36,26 @@ from tests.tables.odd_workers import (
 )
 from tests.tables.rig import (
     DAYS,
+    FOREVER,
     PARTITIONS,
     SETTINGS,
+    assert_exact,
+    complete_totals,
     expire,
     open_rig,
     outcomes_on_rigs,
     recreate,
+    settings_with,
 )
 
 pytestmark = pytest.mark.slow
 
-FOREVER = replace(SETTINGS, retention=None)
 scenario = Scenarios()
 
 
 @pytest.fixture(scope="module")
 def result(request, connection):
     return outcomes_on_rigs(request, connection, at_once=6, settings=FOREVER)
-
-
-def settings_with(settings, **options):
-    return Settings.from_options(settings.options() | options)
-
-
-async def assert_exact(rig, settings):
-    """As a user would ask for the figures, and against a batch that never saw Kafka."""
-    snapshot = await current_snapshot(rig.connection, rig.topics, Watcher(), {}, flush=True)
-    assert snapshot.settings == settings
-    sent = Inputs(pl.concat(DAYS[: rig.days_sent]))
-    expected = batch(sent, settings.method).results
-    assert differences(snapshot.results(), expected).rows() == []
-    assert (await verify(rig.connection, rig.topics, snapshot, Watcher())).differences.rows() == []
 
 
 @scenario
@@ -181,46 +165,6 @@ async def a_rebuild_that_cannot_be_right_changes_nothing(rig):
     await rig.send(len(DAYS))
     expected = batch(Inputs(pl.concat(DAYS)), FOREVER.method).results
     assert differences((await rig.topology.drain()).results(), expected).rows() == []
-
-
-async def complete_totals(rig):
-    progress = await last_progress(rig.connection, rig.topics)
-    totals = await read_output(rig.connection, rig.topics, progress, Role.TOTALS)
-    return totals.filter("complete")
-
-
-@scenario
-async def an_added_partition_stops_the_workers_and_a_new_name_carries_on(rig):
-    readings, count = rig.topics[Role.READINGS], PARTITIONS + 1
-    rig.start()
-    await rig.work(10)
-    complete = await complete_totals(rig)
-    admin = AIOKafkaAdminClient(**rig.connection.client_options())
-    await admin.start()
-    await admin.create_partitions({readings: NewPartitions(count)})
-    await admin.close()
-    while await partition_count(rig.connection, readings) != count:
-        await asyncio.sleep(0.05)
-    async with open_publisher(rig.connection, rig.topics, count) as publisher:
-        await publisher.publish(Inputs(pl.concat(DAYS[10:20])))
-    rig.days_sent = 20
-    command = f"meterstream worker --name {rig.topics.name}-{count} --topic readings={readings}"
-    assert command in await rig.refusal()
-    assert (await complete_totals(rig)).equals(complete)
-    rig.start()
-    assert command in await rig.refusal()
-    with pytest.raises(BadInputError, match=command):
-        await current_snapshot(rig.connection, rig.topics, Watcher(), {})
-
-    rig.topics = Topics(f"{rig.topics.name}-{count}", {Role.READINGS: readings})
-    rig.change(topics=rig.topics)
-    try:
-        rig.start()
-        await rig.until_said("worker", "claimed", time.time())
-        await assert_exact(rig, FOREVER)
-    finally:
-        await rig.topology.stop_worker()
-        await delete_topics(rig.connection, rig.topics)
 
 
 @scenario

@@ -15,6 +15,7 @@ from confluent_kafka import Producer
 from meterstream.agents.endpoints import Endpoints
 from meterstream.agents.restating import comparison, partition
 from meterstream.broker.log import open_log
+from meterstream.broker.routing import Routing
 from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role, delete_topics, ensure_topics
 from meterstream.jobs import live
@@ -238,7 +239,12 @@ async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
     old = await old_figures(workers)
     async with open_log(workers.connection) as log:  # for the batch, while the log is still whole
         sources = [TopicPartition(workers.topics[Role.READINGS], p) for p in range(PARTITIONS)]
-        logs = [await read_source(log, s, PARTITIONS, None, old.settings.calendar) for s in sources]
+        logs = [
+            await read_source(
+                log, s, Routing(workers.topics.name, PARTITIONS), None, old.settings.calendar
+            )
+            for s in sources
+        ]
     released_topology.delete_readings(before=day(60))
 
     new = await workers.catch_up(claim=claim)
