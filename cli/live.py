@@ -63,7 +63,7 @@ def broker(port: int | None, data: Path | None) -> None:
 @click.option(
     "--rebuild",
     is_flag=True,
-    help="If state is missing, or has other settings or partitions, compute it again from the readings.",
+    help="Compute the state again if it is missing, or has other settings or partitions.",
 )
 @click.option("--accept-loss", is_flag=True, help="If state is missing, go on without it.")
 @click.option(
