@@ -13,6 +13,7 @@ from rocksdict import Options, Rdict
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.tasks import MeterTask, TotalsTask
 from meterstream.broker.log import open_log
+from meterstream.broker.routing import Routing
 from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role, ensure_topics
 from meterstream.jobs.live import last_progress
@@ -128,7 +129,9 @@ class Workers:
 
         assigned, options = asyncio.Event(), replace(worker, on_loss=on_loss)
         assigned.set()
-        return kind(source, new_claim, requests, assigned, options, PARTITIONS)
+        return kind(
+            source, new_claim, requests, assigned, options, Routing(self.topics.name, PARTITIONS)
+        )
 
     def _store(self, name):
         if name not in self._stores:
