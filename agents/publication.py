@@ -12,7 +12,7 @@ from meterstream.broker.progress import Figures, Subtotal, TotalKey
 from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
-from meterstream.metering.core.records import Finding, Row, Table
+from meterstream.metering.core.records import Finding, RoleCode, Row, Table
 from meterstream.metering.core.revise import Revision
 from meterstream.metering.core.snapshot import Snapshots, join
 from meterstream.metering.native import Records
@@ -23,7 +23,7 @@ from meterstream.tables.partition import PartitionState
 # Spelling rows has a fixed cost of about a thousand rows, so small revisions wait for others.
 _ROWS_AT_A_TIME = 50_000
 # The fields that make up each table's key.
-_ROW_KEY = ("series", "unit", "start_ms", "end_ms")
+_ROW_KEY = ("series", "unit", "report_unit", "start_ms", "end_ms")
 _FINDING_KEYS = {
     Table.REJECTED: (
         "series",
@@ -70,7 +70,11 @@ class Publication:
             if any(growth):
                 figures = self._state.grow_subtotal(total, growth)
                 # Compaction may drop a whole subtotal for a later one, but never a mere growth.
-                key = [self._partition, *total, *([] if figures else [self._offset, self.rows])]
+                key = [
+                    self._partition,
+                    *total.stated,
+                    *([] if figures else [self._offset, self.rows]),
+                ]
                 added = self._routing.added_partitions
                 subtotal = Subtotal(
                     self._partition, total, figures, growth if is_bounded else None, added
@@ -106,6 +110,8 @@ class Publication:
                 yield output, rows if is_there.all() else rows.compress(is_there)
 
     def _grow(self, rows: Records, sign: int) -> None:
+        if rows["role"].any():  # as in `totals_of`
+            rows = rows.compress(rows["role"] == RoleCode.CUSTOMER)
         for total, growth in growth_of(self._outputs.consumption(rows), sign) if len(rows) else ():
             so_far = self._growth.get(total)
             self._growth[total] = growth.plus(so_far) if so_far else growth

@@ -40,5 +40,5 @@ class NewestTotals:
         for key, is_withdrawn, *fields in rows.iter_rows():
             if is_withdrawn:
                 self.by_key.pop(key, None)
-            elif (total := TotalKey(*fields[:5])) in self._wanted:
-                self.by_key[key] = total, Figures(*fields[5:])
+            elif (total := TotalKey(*fields[:6])) in self._wanted:
+                self.by_key[key] = total, Figures(*fields[6:])

@@ -144,19 +144,21 @@ class TotalsProcessor:
 
     def _records(self, totals: Mapping[TotalKey, Figures]) -> list[Outgoing]:
         ordered = sorted(totals.items(), key=lambda item: (item[0].window_start_ms, item[0]))
-        empty = [(total, figures) for total, figures in ordered if not any(figures[1:])]
-        filled = [(total, figures) for total, figures in ordered if any(figures[1:])]
+        groups: dict[tuple[bool, bool], list[tuple[TotalKey, Figures]]] = {}
+        for total, figures in ordered:
+            groups.setdefault((any(figures[1:]), bool(total.commodity)), []).append(
+                (total, figures)
+            )
         return [
             outgoing
-            for some, records_of in ((empty, tombstones), (filled, row_records))
-            if some
-            for outgoing in records_of(
+            for (has_rows, _), some in sorted(groups.items())
+            for outgoing in (row_records if has_rows else tombstones)(
                 Role.TOTALS, 0, self._columns(some), self.progress.revision, self._zone
             )
         ]
 
     def _columns(self, rows: list[tuple[TotalKey, Figures]]) -> Columns:
-        *texts, starts_ms, ends_ms = zip(*(total for total, _ in rows), strict=True)
+        *texts, starts_ms, ends_ms, commodities = zip(*(total for total, _ in rows), strict=True)
         amounts_micro, *counts = zip(*(figures for _, figures in rows), strict=True)
         names = zip(TotalKey._fields, texts, strict=False)
         is_complete = np.array(ends_ms) <= self.progress.confirmed_ms
@@ -166,5 +168,6 @@ class TotalsProcessor:
             "window_end": Instants(np.array(ends_ms)),
             "consumption": Amounts.of_any_size(amounts_micro),
             **{name: Counts(np.array(n)) for name, n in zip(QUALITIES, counts, strict=True)},
+            "commodity": Texts(np.arange(len(rows)), commodities),
             "complete": Texts(is_complete.astype(np.int64), (False, True)),
         }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,18 +11,27 @@ from meterstream.broker.fetched import Fetched, Record, record_at
 from meterstream.broker.records.dating import fill_dates
 from meterstream.broker.records.others import Others, is_foreign, place_prefix, quoted
 from meterstream.broker.records.parsing import Parser
+from meterstream.broker.records.usage import UsageKind, complete_intervals
 from meterstream.broker.routing import Routing
 from meterstream.broker.source_records import stated_time
-from meterstream.metering.amounts import micro_from_text
+from meterstream.metering.amounts import INDEX_LIMIT_MICRO, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.columns import Texts
 from meterstream.metering.core.records import NO_NUMBER, Event
 from meterstream.metering.core.transposed import Transposed
-from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Reason, conform
+from meterstream.metering.inputs import (
+    NAME_LIMIT,
+    READINGS,
+    REJECTED,
+    Reason,
+    commodity_name,
+    conform,
+)
+from meterstream.metering.intervals import INTERVAL_DETAILS
 from meterstream.metering.native import Numbers
 from meterstream.metering.numbering import TextNumbers
 from meterstream.metering.screening import as_rejected, date_problems, index_problem, reason_texts
-from meterstream.metering.units import canonical
+from meterstream.metering.units import canonical, summed_unit
 from meterstream.metering.watermark import Tick
 
 LOGGED_READINGS = pl.Schema(READINGS | {"offset": pl.Int64(), "timestamp_ms": pl.Int64()})
@@ -29,6 +39,20 @@ LOGGED_REJECTED = pl.Schema(REJECTED | {"offset": pl.Int64()})
 
 _NOTHING_SET_ASIDE = LOGGED_REJECTED.to_frame()
 _BLANK_UNIT, _FOREIGN_COPY = -1, -2
+_NEEDS = "a reading needs `unit`, and `at` or `period`"
+_USAGE_NEEDS = "usage needs `unit`, and a `period` or two of `start`, `end` and `interval` (as 15m)"
+
+
+class _Name(NamedTuple):
+    """What many records share, and the parser gives one number."""
+
+    meter: str
+    register: str
+    unit: str
+    region: str
+    copy_tag: str = ""
+    commodity: str = ""
+    interval: str | None = None  # None for an index
 
 
 @dataclass(frozen=True)
@@ -77,17 +101,20 @@ class Decoder:
     ) -> None:
         self._partition, self._calendar, self._texts = partition, calendar, texts
         self._parser, self._routing = Parser(), routing
-        self._regions = np.zeros(0, np.int64)  # for each name. Negative if it is not used
+        # For each name: its region, which is negative if it is not used, commodity and usage kind.
+        self._labels = np.zeros((3, 0), np.int64)
+        self._usage_kinds: dict[UsageKind, int] = {}  # from 1
 
     @property
     def names(self) -> int:
         """How many it has seen."""
-        return len(self._regions)
+        return int(self._labels.shape[1])
 
     def name(self, number: int) -> tuple[str, str, str]:
         """A meter, a register and a canonical unit."""
-        meter, register, unit, *_ = self._parser.name(number)
-        return meter, register, canonical(unit)
+        name = _Name(*self._parser.name(number))
+        unit = canonical(name.unit)
+        return name.meter, name.register, (name.interval is not None and summed_unit(unit)) or unit
 
     def sort_out(self, records: Sequence[Record]) -> Sorted:
         parser, others = self._parser, Others(self._partition, self._calendar, self._routing)
@@ -97,7 +124,9 @@ class Decoder:
             others.sort_out(records[place])
         facts, set_aside = others.checked_facts(), _NOTHING_SET_ASIDE
         self._note_new_names()
-        readings["region"] = regions = self._regions[readings["series"]]
+        readings["region"] = regions = self._labels[0][readings["series"]]
+        if self._labels[1].any():
+            readings["commodity"] = self._labels[1][readings["series"]]
         foreign = np.append(readings["offset"][regions == _FOREIGN_COPY], others.foreign_copies)
         readings, timestamps_ms, refused = self._screened(readings, times, records)
         if others.set_aside or len(refused):
@@ -115,10 +144,19 @@ class Decoder:
             dict.fromkeys(("meter", "register", "unit"), pl.String),
             orient="row",
         )[names]
-        numbers = ("at_ms", "index_micro", "received_ms", "origin_number", "offset", "estimated")
+        numbers: tuple[str, ...] = (
+            "at_ms",
+            "index_micro",
+            "received_ms",
+            "origin_number",
+            "offset",
+            "estimated",
+        )
+        numbers += ("start_ms", "replaces")
         rows = named.with_columns(
             *(pl.Series(name, readings[name]) for name in numbers),
             region=Texts(np.maximum(readings["region"], 0), self._texts.texts).series(),
+            commodity=Texts(readings["commodity"], self._texts.texts).series(),
             origin_prefix=Texts(readings["origin_prefix"], self._texts.texts).series(),
             removed=readings["event"] == Event.REMOVED,
             installed=readings["event"] == Event.INSTALLED,
@@ -126,7 +164,8 @@ class Decoder:
         return rows.with_columns(
             pl.col("received_ms").replace(BEGINNING_MS, None),
             pl.col("origin_number").replace(NO_NUMBER, None),
-            pl.col("estimated").cast(pl.Boolean),
+            pl.col("start_ms").replace(0, None),
+            pl.col("estimated", "replaces").cast(pl.Boolean),
         )
 
     def _screened(
@@ -137,39 +176,48 @@ class Decoder:
             return readings, np.zeros(0, np.int64), _NOTHING_SET_ASIDE
         texts, timestamps_ms = self._parser.texts(), times["timestamp_ms"]
         start_ms, unread = fill_dates(readings, times, texts, self._calendar)
+        self._fill_origins(readings, texts)
+        regions, stated_micro = readings["region"], self._fill_odd_indexes(readings, texts)
+        kinds = self._labels[2][readings["series"]] if self._usage_kinds else np.zeros(1, np.int64)
+        unusable = complete_intervals(readings, kinds, list(self._usage_kinds), self._calendar)
+        if self._usage_kinds:
+            start_ms = np.where(kinds, readings["start_ms"], start_ms)
+        readings["start_ms"] = np.where(kinds, start_ms, 0) if self._usage_kinds else 0
         problems = date_problems(
             start_ms, readings["at_ms"], readings["received_ms"], timestamps_ms
         )
-        regions = readings["region"]
-        self._fill_origins(readings, texts)
-        is_bad, indexes = (unread > 0) | (problems > 0) | (regions < 0), None
-        if len(self._parser.odd_indexes()):
-            indexes = self._exact_indexes(texts)
-            odd = readings["offset"].searchsorted(indexes["offset"].to_numpy())
-            micro = indexes["index_micro"].cast(pl.Int64, strict=False).fill_null(-1)
-            readings["index_micro"][odd] = micro.to_numpy()
-            is_bad[odd] |= indexes["problem"].is_not_null().to_numpy()
+        is_bad = (unread > 0) | (unusable > 0) | (problems > 0) | (regions < 0)
+        if stated_micro is not None:
+            index_micro = readings["index_micro"]
+            is_bad |= (kinds == 0) & ((index_micro < 0) | (index_micro >= INDEX_LIMIT_MICRO))
         if not is_bad.any():
             return readings, timestamps_ms, _NOTHING_SET_ASIDE
         refused = _NOTHING_SET_ASIDE
         if (is_refused := is_bad & (regions != _FOREIGN_COPY)).any():
             rows = self.frame(readings.compress(is_refused)).with_columns(
                 pl.col("at_ms").replace(BEGINNING_MS, None),
+                is_usage=np.broadcast_to(kinds > 0, len(readings))[is_refused],
                 unread=reason_texts(unread[is_refused]),
+                unusable=reason_texts(unusable[is_refused]),
                 reason=reason_texts(problems[is_refused]),
             )
-            refused = self._refused(rows, indexes, records)
+            refused = self._refused(rows, stated_micro, records)
         return readings.compress(~is_bad), timestamps_ms[~is_bad], refused
 
     def _note_new_names(self) -> None:
-        names = map(self._parser.name, range(self.names, self._parser.names()))
-        if regions := [self._region_of(*name[2:]) for name in names]:
-            self._regions = np.append(self._regions, regions)
+        names = (_Name(*self._parser.name(n)) for n in range(self.names, self._parser.names()))
+        if labels := list(map(self._labels_of, names)):
+            self._labels = np.hstack([self._labels, np.array(labels).T])
 
-    def _region_of(self, unit: str, region: str, copy_tag: str) -> int:
-        if is_foreign(copy_tag, self._routing):
-            return _FOREIGN_COPY
-        return self._texts.number(region or None) if canonical(unit) else _BLANK_UNIT
+    def _labels_of(self, name: _Name) -> tuple[int, int, int]:
+        if is_foreign(name.copy_tag, self._routing):
+            return _FOREIGN_COPY, 0, 0
+        unit, kind, kinds = canonical(name.unit), 0, self._usage_kinds
+        if name.interval is not None:
+            usage = UsageKind.of(name.interval, is_rate=bool(summed_unit(unit)))
+            kind = kinds.setdefault(usage, len(kinds) + 1)
+        region = self._texts.number(name.region or None) if unit else _BLANK_UNIT
+        return region, self._texts.number(commodity_name(name.commodity) or None), kind
 
     def _fill_origins(self, readings: Transposed, texts: list[str | None]) -> None:
         """A reading that states no origin has its partition and offset for one."""
@@ -181,29 +229,39 @@ class Decoder:
             )
         readings["origin_prefix"] = numbers[places]
 
-    def _exact_indexes(self, texts: list[str | None]) -> pl.DataFrame:
+    def _fill_odd_indexes(
+        self, readings: Transposed, texts: list[str | None]
+    ) -> pl.DataFrame | None:
+        """Read those that are not plain digits, cap them, and return them uncapped by offset."""
+        if not len(self._parser.odd_indexes()):
+            return None
         offsets, places = self._parser.odd_indexes().T.copy()
-        micro = micro_from_text(pl.lit(Texts(places, texts).series()))
-        return pl.select(offset=pl.Series(offsets), index_micro=micro, problem=index_problem(micro))
+        micro = pl.select(micro_from_text(pl.lit(Texts(places, texts).series()))).to_series()
+        capped = micro.clip(-INDEX_LIMIT_MICRO, INDEX_LIMIT_MICRO).fill_null(INDEX_LIMIT_MICRO)
+        odd = readings["offset"].searchsorted(offsets)
+        readings["index_micro"][odd] = capped.cast(pl.Int64).to_numpy()
+        return pl.DataFrame({"offset": offsets, "index_micro": micro})
 
     def _refused(
-        self, rows: pl.DataFrame, indexes: pl.DataFrame | None, records: Sequence[Record]
+        self, rows: pl.DataFrame, stated_micro: pl.DataFrame | None, records: Sequence[Record]
     ) -> pl.DataFrame:
         rows = rows.cast({"index_micro": pl.Int128})
-        if indexes is not None:
-            rows = rows.update(indexes.drop("problem"), on="offset", include_nulls=True)
+        if stated_micro is not None:
+            rows = rows.update(stated_micro, on="offset", include_nulls=True)
         is_blank = pl.when(pl.col("unit") == "").then(pl.lit(Reason.MISSING_FIELD.value))
+        of_index = pl.when(~pl.col("is_usage")).then(index_problem(pl.col("index_micro")))
         rows = rows.with_columns(
-            reason=pl.coalesce(is_blank, "unread", index_problem(pl.col("index_micro")), "reason")
+            reason=pl.coalesce(is_blank, "unread", of_index, "unusable", "reason")
         )
         values = [record_at(records, offset).value or b"" for offset in rows["offset"]]
         stated_at = pl.Series(map(stated_time, values), dtype=pl.String).str.head(NAME_LIMIT)
         lacks_field = pl.col("reason") == Reason.MISSING_FIELD.value
         return as_rejected(rows, self._calendar).with_columns(
             at=pl.col("at").fill_null(stated_at),
-            detail=pl.when(lacks_field).then(
-                pl.lit("a reading needs `unit`, and `at` or `period`")
-            ),
+            detail=pl.when(lacks_field)
+            .then(pl.when(rows["is_usage"]).then(pl.lit(_USAGE_NEEDS)).otherwise(pl.lit(_NEEDS)))
+            .when(rows["unread"].is_null())
+            .then(rows["unusable"].replace({r.value: d for r, d in INTERVAL_DETAILS.items()})),
             record=pl.Series(map(quoted, values)),
             offset=rows["offset"],
         )

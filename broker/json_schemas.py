@@ -10,23 +10,25 @@ import polars as pl
 from meterstream.broker import source_records as source
 from meterstream.broker.row_records import FORMAT_VERSION, output_schemas
 from meterstream.metering.inputs import NUMERIC_FACTS
+from meterstream.metering.results import schemas
 
 FOLDER = Path(__file__).resolve().with_name("schemas")
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _SOURCE_RECORDS = (
     source.ReadingRecord,
+    source.UsageRecord,
     source.FactsRecord,
     source.CorrectionRecord,
     source.TickRecord,
     source.SetAsideRecord,
 )
 _NEVER_NULL = {
-    "consumption": None,
+    "consumption": set(schemas("UTC")["consumption"]) - {"index_start", "index_end"},
     "totals": None,
     "breaks": None,
     "rejected": {"reason"},
-    "silences": {"meter", "register", "unit", "last_at", "last_index", "removed"},
+    "silences": {"meter", "register", "unit", "last_at", "removed", "commodity"},
     "alerts": {"meter", "register", "unit", "kind", "since", "detail"},
     "facts": {"meter", "fact", "value", "stated_ms", "offset"},
     "late": {"meter", "what", "partition", "offset"},
@@ -44,19 +46,24 @@ def json_schemas() -> dict[str, dict[str, Any]]:
         "minimum": 0,
         "exclusiveMaximum": 10**12,
     }
+    for kind in ("ReadingRecord", "UsageRecord"):
+        definitions[kind]["properties"] |= {
+            name: {"description": f"Ignored unless it is a {msgspec.json.schema(wanted)['type']}."}
+            for name, wanted in source.LABELS.items()
+        }
     for name in NUMERIC_FACTS:
         definitions["FactsRecord"]["properties"][name] = {
             "type": ["number", "null"],
             "exclusiveMinimum": 0,
         }
-    schemas = {"readings": {"anyOf": list(kinds), "$defs": definitions}}
-    schemas |= {
+    documents = {"readings": {"anyOf": list(kinds), "$defs": definitions}}
+    documents |= {
         role.value: _of_rows(rows, _NEVER_NULL[role])
         for role, rows in output_schemas("UTC").items()
     }
     return {
         name: {**_DIALECT, "title": f"meterstream {name}", **schema}
-        for name, schema in schemas.items()
+        for name, schema in documents.items()
     }
 
 

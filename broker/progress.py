@@ -90,6 +90,12 @@ class TotalKey(NamedTuple):
     unit: str
     window_start_ms: int
     window_end_ms: int
+    commodity: str = ""
+
+    @property
+    def stated(self) -> tuple[str | int, ...]:
+        """For a stored key, which has no place for a commodity unless there is one."""
+        return self if self.commodity else self[:-1]
 
 
 class Figures(NamedTuple):

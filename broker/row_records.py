@@ -17,7 +17,7 @@ from meterstream.metering.columns import Columns, Counts, height
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.facts import STATED_FACTS, validity_moments, validity_ms
 from meterstream.metering.native import Numbers
-from meterstream.metering.results import KEYS, from_text, schemas
+from meterstream.metering.results import ADDED_COLUMNS, KEYS, from_text, schemas
 from meterstream.metering.zones import Zone, zone_named
 
 FORMAT_VERSION = 2
@@ -69,7 +69,10 @@ def stated_facts(rows: pl.DataFrame) -> pl.DataFrame:
 def row_records(
     role: Role, partition: int, columns: Columns, revision: int | Numbers, zone: Zone
 ) -> list[Outgoing]:
-    """Records for rows. `revision` is one offset for all, or each row's own."""
+    """Records for rows. `revision` is one offset for all, or each row's own.
+
+    Of totals, either all must have a commodity, or none.
+    """
     ending = f',"format_version":{FORMAT_VERSION}}}'
     if isinstance(revision, int):
         ending = f',"{_REVISION}":{revision}{ending}'
@@ -115,8 +118,11 @@ def _records(
     if not height(columns):
         return []
     rows, packed, now_ms = JsonRows(columns, zone.texts), [], time.time_ns() // 1_000_000
+    key = _KEYS[role]
+    if role is Role.TOTALS and not columns["commodity"].series(pl.String)[0]:
+        key = key[:-1]  # consumers hold such a total under the key that it has always had
     for start in range(0, height(columns), _ROWS_AT_A_TIME):
-        keys = rows.spell(_KEYS[role], start, start + _ROWS_AT_A_TIME, b"}")
+        keys = rows.spell(key, start, start + _ROWS_AT_A_TIME, b"}")
         values = Strings(b"", np.full(len(keys.lengths), NO_BYTES))
         if value_ending:
             values = rows.spell(list(columns), start, start + _ROWS_AT_A_TIME, value_ending)
@@ -136,8 +142,11 @@ def read_history(records: Sequence[Record], schema: pl.Schema) -> pl.DataFrame:
         texts = pl.read_ndjson(io.BytesIO(b"\n".join(lines)), schema=texts.schema)
     if (texts["format_version"] > FORMAT_VERSION).any():
         raise MeterstreamError("these topics were written by a newer meterstream; upgrade this one")
-    if "doubtful" in schema:  # totals of format 1 lack this count
-        texts = texts.with_columns(pl.col("doubtful").fill_null(0))
+    texts = texts.with_columns(
+        pl.col(name).fill_null(pl.lit(value))
+        for name, value in ADDED_COLUMNS.items()
+        if name in schema
+    )
     return from_text(texts, schema).with_columns(
         texts[_REVISION],
         key=pl.Series([record.key for record in records], dtype=pl.Binary),

@@ -1,6 +1,7 @@
 """The records of the readings topic, and how we write them. `docs/records.md` describes them."""
 
 import re
+from contextlib import suppress
 from decimal import Decimal
 from itertools import accumulate
 from typing import Annotated, Any, Literal
@@ -17,6 +18,7 @@ from meterstream.metering.inputs import (
     NUMERIC_FACTS,
     Direction,
     Fact,
+    MeterRole,
     Reason,
     Ruling,
     origin_text,
@@ -37,13 +39,9 @@ Origin = Annotated[str, Meta(max_length=NAME_LIMIT + 20)] | None
 CopyTag = Annotated[str, Meta(max_length=NAME_LIMIT + 20)] | None
 
 
-class ReadingRecord(Struct, gc=False):
-    """A cumulative index at an instant (`at`), or at the end of a `period`."""
-
+class MeterRecord(Struct, gc=False, kw_only=True):
     meter: Name
-    index: float
     unit: Name
-    at: str | None = None
     period: str | None = None
     register: OptionalName = None
     region: OptionalName = None
@@ -54,6 +52,26 @@ class ReadingRecord(Struct, gc=False):
     meterstream_copy: CopyTag = None
     record: Literal["reading"] = "reading"
     format_version: FormatVersion = 2
+
+
+class ReadingRecord(MeterRecord, kw_only=True):
+    """A cumulative index at an instant (`at`), or at the end of a `period`."""
+
+    index: float
+    at: str | None = None
+
+
+class UsageRecord(MeterRecord, kw_only=True):
+    """What was used in a `period`, or in an interval: give two of `start`, `end` and `interval`."""
+
+    usage: float
+    start: str | None = None
+    end: str | None = None
+    interval: OptionalName = None
+
+
+# Both kinds of reading can have these. With another type they are ignored, like any unknown field.
+LABELS = {"commodity": str, "replaces": bool}
 
 
 class FactsRecord(Struct, forbid_unknown_fields=True):
@@ -68,6 +86,9 @@ class FactsRecord(Struct, forbid_unknown_fields=True):
     modulus: Decimal | None = None
     multiplier: Decimal | None = None
     direction: Direction | None = None
+    commodity: OptionalName = None
+    report_unit: OptionalName = None
+    role: MeterRole | None = None
     valid_from: str | None = None
     valid_to: str | None = None
     origin: Origin = None
@@ -77,7 +98,7 @@ class FactsRecord(Struct, forbid_unknown_fields=True):
 
 
 class CorrectionRecord(Struct, forbid_unknown_fields=True):
-    """An operator's ruling on the readings of a meter at one instant."""
+    """An operator's ruling on the readings of a meter at one instant, or on one `index` of it."""
 
     record: Literal["correction"]
     meter: Name
@@ -85,6 +106,7 @@ class CorrectionRecord(Struct, forbid_unknown_fields=True):
     ruling: Ruling
     by: Name
     why: str
+    index: Decimal | None = None
     register: OptionalName = None
     origin: Origin = None
     meterstream_copy: CopyTag = None
@@ -127,18 +149,32 @@ def tick_value(
     return msgspec.json.encode(TickRecord("tick", clock, flush, topology))
 
 
-# Every field that is read from a record about a meter, as the bytes that spell it.
-_FIELDS = dict.fromkeys(
-    name
-    for kind in (ReadingRecord, FactsRecord, CorrectionRecord)
-    for name in kind.__struct_fields__
+def _spelt(*names: str) -> Any:
+    """A record type that holds each of these fields as the bytes that spell it."""
+    return msgspec.defstruct(
+        "Spelt", [(n, msgspec.Raw, msgspec.Raw()) for n in dict.fromkeys(names)]
+    )
+
+
+_READING_KINDS = (ReadingRecord, UsageRecord)
+_SPELT_READINGS = {kind: _spelt(*kind.__struct_fields__, *LABELS) for kind in _READING_KINDS}
+# Every field that is read from a record about a meter.
+_Spelt = _spelt(
+    *(
+        name
+        for kind in (*_READING_KINDS, FactsRecord, CorrectionRecord)
+        for name in kind.__struct_fields__
+    ),
+    *LABELS,
 )
-_Spelt = msgspec.defstruct("_Spelt", [(name, msgspec.Raw, msgspec.Raw()) for name in _FIELDS])
-_SpeltReading = msgspec.defstruct(
-    "_SpeltReading",
-    [(name, msgspec.Raw, msgspec.Raw()) for name in ReadingRecord.__struct_fields__],
-)
-_decode_reading = msgspec.json.Decoder(ReadingRecord).decode
+_decode_amounts = msgspec.json.Decoder(_spelt("index", "usage")).decode
+
+
+def reading_kind(value: bytes) -> type[ReadingRecord | UsageRecord]:
+    """Beside an `index`, a `usage` is just another field."""
+    amounts = _decode_amounts(value)
+    has_index = bytes(amounts.index) not in (b"", b"null")
+    return UsageRecord if len(amounts.usage) and not has_index else ReadingRecord
 
 
 def is_too_deep(value: bytes) -> bool:
@@ -153,16 +189,21 @@ def plain_reading(value: bytes) -> bytes | None:
     if len(value) > RECORD_LIMIT_BYTES or is_too_deep(value):
         return None
     try:
-        _decode_reading(value)
-        return msgspec.json.encode(_decode_spelt(value, _SpeltReading))
+        msgspec.json.decode(value, type=(kind := reading_kind(value)))
+        fields = _decode_spelt(value, _SPELT_READINGS[kind])
     except PARSE_FAILURES:
         return None
+    for name, wanted in LABELS.items():
+        with suppress(*PARSE_FAILURES):
+            fields[name] = msgspec.json.decode(fields.pop(name, b""), type=wanted)
+    return msgspec.json.encode(fields)
 
 
 def stated_time(value: bytes) -> str | None:
-    """A well-formed reading's `at` or `period`, as it is spelt there."""
-    reading = _decode_reading(value)
-    return reading.period if reading.at is None else reading.at
+    """A well-formed reading's time or `period`, as it is spelt there."""
+    reading: Any = msgspec.json.decode(value, type=reading_kind(value))
+    times = (getattr(reading, name, None) for name in ("at", "end", "start", "period"))
+    return next((time for time in times if time is not None), None)
 
 
 def meter_key(value: bytes) -> bytes:
@@ -191,12 +232,17 @@ def forwarded_copy(value: bytes, origin: str, tag: str) -> bytes:
 def reading_values(readings: pl.DataFrame) -> pl.Series:
     """`READINGS` as JSON. A field that no reading has is left out."""
     event = pl.when("removed").then(pl.lit("removed")).when("installed").then(pl.lit("installed"))
+    is_index = pl.col("start_ms").is_null()
     fields = readings.select(
         "meter",
         "unit",
-        "period",
         "region",
-        at=instant_text(pl.when(pl.col("period").is_null()).then("at_ms")),
+        "commodity",
+        period=pl.when(is_index).then("period"),
+        at=instant_text(pl.when(is_index, pl.col("period").is_null()).then("at_ms")),
+        start=instant_text(pl.col("start_ms")),
+        end=instant_text(pl.when(~is_index).then("at_ms")),
+        replaces=pl.when("replaces").then(True),
         register=pl.when(pl.col("register") != "").then("register"),
         received_at=instant_text(pl.col("received_ms")),
         estimated=pl.when("estimated").then(True),
@@ -207,7 +253,12 @@ def reading_values(readings: pl.DataFrame) -> pl.Series:
     # The index is spliced in, since a JSON writer would make it a float or a string.
     index = readings.select(amount_text(amount_from_micro(pl.col("index_micro")))).to_series()
     head = pl.struct(stated).struct.json_encode().str.strip_suffix("}")
-    return fields.select(pl.concat_str(head, pl.lit(',"index":'), index, pl.lit("}"))).to_series()
+    name = (
+        pl.when(readings["start_ms"].is_null())
+        .then(pl.lit(',"index":'))
+        .otherwise(pl.lit(',"usage":'))
+    )
+    return fields.select(pl.concat_str(head, name, index, pl.lit("}"))).to_series()
 
 
 def fact_values(facts: pl.DataFrame) -> pl.Series:
@@ -217,7 +268,9 @@ def fact_values(facts: pl.DataFrame) -> pl.Series:
     values = []
     for row in facts.with_columns(since=since, valid_to=until).iter_rows(named=True):
         if row["fact"] == Fact.RULING:
-            fields = {"record": "correction", "at": row["since"], "ruling": row["value"]}
+            ruling, *index = row["value"].split()
+            fields = {"record": "correction", "at": row["since"], "ruling": ruling}
+            fields |= {"index": Decimal(index[0])} if index else {}
             fields |= {name: row[name] for name in ("register", "by", "why")}
         else:
             value = Decimal(row["value"]) if row["fact"] in NUMERIC_FACTS else row["value"]

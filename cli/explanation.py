@@ -11,12 +11,12 @@ from meterstream.cli.terminal import echo_table, printable
 from meterstream.jobs.explain import Trace
 from meterstream.metering.advice import Prospect
 from meterstream.metering.amounts import amount_from_micro, amount_text
-from meterstream.metering.calendar import Calendar, moment_text
+from meterstream.metering.calendar import HOUR_MS, Calendar, moment_text
 from meterstream.metering.core.records import Verdict
 from meterstream.metering.derived.explain import Stage
 from meterstream.metering.evaluation import Gaps, Method
 from meterstream.metering.facts import validity_moments
-from meterstream.metering.inputs import Direction, Fact
+from meterstream.metering.inputs import Direction, Fact, Ruling
 from meterstream.metering.results import as_text
 
 # Each verdict, and the rule of `docs/rules.md` that gives it to a register that only counts up.
@@ -36,6 +36,7 @@ _VERDICTS = {
     Verdict.SUPERSEDED: ("rejected: a better one has this instant", None),
     Verdict.VOIDED: ("rejected", None),
     Verdict.TOO_LARGE: ("rejected: too large in the series' unit", None),
+    Verdict.OVERLAP: ("rejected: part of its interval is booked already", None),
 }
 _DOUBTS = {
     "slip": "a span bridges readings whose decimal point had slipped",
@@ -43,7 +44,7 @@ _DOUBTS = {
     "backwards": "the register counts down, and no direction is stated",
     "resetting": "the counter keeps starting from zero, and no direction is stated",
 }
-_FIGURES = ("register", "region", "consumption", "unit", "quality")
+_FIGURES = ("register", "region", "commodity", "role", "consumption", "unit", "quality")
 
 
 def echo_trace(trace: Trace) -> None:
@@ -131,15 +132,21 @@ def _readings(verdicts: pl.DataFrame, method: Method) -> pl.DataFrame:
     has_step = (pl.col("verdict") <= Verdict.RETURN) | pl.col("is_struck")
     is_converted = pl.col("read_unit") != pl.col("unit")
     has_namesake = pl.col("series").n_unique().over("register") > 1
-    marks = (pl.when(name).then(pl.lit(name)) for name in ("estimated", "removed", "installed"))
+    marks = (
+        pl.when(name).then(pl.lit(name))
+        for name in ("estimated", "removed", "installed", "replaces")
+    )
     words = [_verdict(row, method.judging) for row in verdicts.iter_rows(named=True)]
+    is_index = pl.col("start_ms").is_null()
     return verdicts.select(
         "register",
+        start=_time("start_ms", method.calendar),
         at=_time("at_ms", method.calendar),
-        index=_amount("index_micro"),
+        index=pl.when(is_index).then(_amount("index_micro")),
+        usage=pl.when(~is_index).then(_amount("index_micro")),
         unit=pl.when(is_converted.any() | has_namesake.any()).then("unit"),
         read_as=pl.when(is_converted).then(pl.format("{} {}", _amount("read_micro"), "read_unit")),
-        step=pl.when(has_step).then(_amount("step_micro")),
+        step=pl.when(has_step & is_index).then(_amount("step_micro")),
         marked=pl.concat_str(marks, separator=" ", ignore_nulls=True),
         verdict=pl.Series(words, dtype=pl.String),
         origin="origin",
@@ -149,7 +156,11 @@ def _readings(verdicts: pl.DataFrame, method: Method) -> pl.DataFrame:
 def _verdict(reading: Mapping[str, Any], is_judged: bool) -> str:
     verdict, direction = reading["verdict"], reading["direction"]
     words, rule = _VERDICTS[verdict]
-    if reading["is_struck"]:
+    if reading["start_ms"] and verdict == Verdict.GOOD:
+        words, rule = "booked", None
+    elif verdict == Verdict.FIRST and reading["before_ms"]:
+        words = "baseline: the time before it is left to intervals"
+    elif reading["is_struck"]:
         words, rule = "baseline: its step was struck by a later return", "rule 5"
     elif reading["is_stale"]:
         words = "rejected: a stale copy of the index before"
@@ -161,7 +172,8 @@ def _verdict(reading: Mapping[str, Any], is_judged: bool) -> str:
     ):
         is_reset = direction == Direction.RESETTING
         words, rule = "good: counted from zero" if is_reset else "good: the dial wrapped", "rule 2"
-    if reading["ruling"] and verdict in (Verdict.GOOD, Verdict.RULED, Verdict.VOIDED):
+    is_ruled = reading["ruling"] and verdict in (Verdict.GOOD, Verdict.RULED, Verdict.VOIDED)
+    if is_ruled and (verdict == Verdict.VOIDED or not reading["ruling"].startswith(Ruling.VOID)):
         return f"{words}, by the correction {reading['ruling']}"
     if rule and direction in (Direction.BOTH, Direction.RESETTING):
         rule = f"direction {direction}"
@@ -178,6 +190,8 @@ def _share(edge: Mapping[str, Any], gaps: Gaps) -> tuple[str, str]:
     """How a span was shared out at an edge, and a sum that leads to the index there."""
     before, after, step = edge["before_micro"], edge["index_micro"], edge["step_micro"]
     index = edge["edge_micro"]
+    if edge["start_ms"]:
+        return _usage_share(edge, gaps)
     if gaps == "carry":
         return "not at all: it goes to the window in which it ends", _number(index)
     part_ms, whole_ms = edge["edge_ms"] - edge["before_ms"], edge["at_ms"] - edge["before_ms"]
@@ -193,6 +207,18 @@ def _share(edge: Mapping[str, Any], gaps: Gaps) -> tuple[str, str]:
         part_s, whole_s = _number(part_ms * 1000), _number(whole_ms * 1000)
         how, amount = "by time", f"{_number(step)} * {part_s} s / {whole_s} s"
     return how, f"{_number(start)} {sign} {amount} = {_number(index)}"
+
+
+def _usage_share(edge: Mapping[str, Any], gaps: Gaps) -> tuple[str, str]:
+    length_ms, usage = edge["at_ms"] - edge["start_ms"], _number(edge["step_micro"])
+    if gaps == "carry":
+        return f"not at all: the usage of {usage} goes to the window in which it ends", ""
+    how = "by time" if length_ms <= 2 * HOUR_MS else "by the daily profile, if known, or by time"
+    part_s, whole_s = (
+        _number((edge["edge_ms"] - edge["start_ms"]) * 1000),
+        _number(length_ms * 1000),
+    )
+    return f"{how}: {part_s} s of the {whole_s} s of a usage of {usage} lie before it", ""
 
 
 def _facts(facts: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:

@@ -175,12 +175,12 @@ fact_files_options = gathered(
         "meters": click.option(
             "--meters",
             type=FILE,
-            help="A file of facts about meters: region, modulus, multiplier, direction.",
+            help="A file of facts about meters: region, commodity, multiplier and so on.",
         ),
         "corrections": click.option(
             "--corrections",
             type=FILE,
-            help="A file of rulings: meter, at, ruling, by, why, register.",
+            help="A file of rulings: meter, at, ruling, by, why, register, index.",
         ),
     },
 )

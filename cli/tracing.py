@@ -126,6 +126,9 @@ def advise(
 @click.option("--at", required=True, metavar="TIME", help="The time of the reading.")
 @click.option("--by", required=True, metavar="WHO", help="Who rules so.")
 @click.option("--why", required=True, metavar="TEXT", help="On what grounds.")
+@click.option(
+    "--index", metavar="NUMBER", help="Of several for that time, the one to keep or void."
+)
 @click.option("--register", metavar="NAME", help="[default: all of the meter's]")
 @zone_options
 @topics_options
@@ -136,6 +139,7 @@ def correct(
     at: str,
     by: str,
     why: str,
+    index: str | None,
     register: str | None,
     choices: Choices,
     topics: Topics,
@@ -153,7 +157,7 @@ def correct(
 
     async def publish(watcher: Watcher) -> bool:
         settings = choices.over(await options_in_force(connection, topics)).settings()
-        stated = job.ruling_of(meter_id, register, at, ruling, by, why, settings.calendar)
+        stated = job.ruling_of(meter_id, register, at, ruling, by, why, settings.calendar, index)
         return await job.correct(connection, topics, stated, settings, watcher)
 
     if watched(publish):

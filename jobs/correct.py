@@ -10,18 +10,26 @@ from meterstream.jobs.live import feeding, last_progress
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import END_MS, Calendar, moment_text
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.facts import fact_problem, unmatched_rulings
+from meterstream.metering.facts import fact_problem, ruling_value, unmatched_rulings
 from meterstream.metering.inputs import FACTS, Fact, Inputs
 from meterstream.metering.settings import Settings
 from meterstream.metering.watermark import horizon_ms
 
 
 def ruling_of(
-    meter: str, register: str | None, at: str, ruling: str, by: str, why: str, calendar: Calendar
+    meter: str,
+    register: str | None,
+    at: str,
+    ruling: str,
+    by: str,
+    why: str,
+    calendar: Calendar,
+    index: str | None = None,
 ) -> pl.DataFrame:
     """One row of `FACTS`. A month stands for the reading of that period, which is at its end."""
     month_ms = calendar.period(at) if len(at) == len("2026-07") else None
-    row = {"meter": meter, "register": register, "fact": Fact.RULING.value, "value": ruling}
+    value = pl.select(ruling_value(pl.lit(ruling), pl.lit(index, pl.String))).item()
+    row = {"meter": meter, "register": register, "fact": Fact.RULING.value, "value": value}
     at_ms = month_ms[1] if month_ms else instant_of(at, calendar)
     times = {"valid_from_ms": at_ms, "valid_to_ms": END_MS}
     facts = pl.DataFrame([{**row, **times, "by": by.strip(), "why": why.strip()}], FACTS)

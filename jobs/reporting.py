@@ -111,7 +111,12 @@ def _totals_as_they_were(totals: pl.DataFrame, changes: pl.DataFrame | None) -> 
     keys = KEYS["totals"]
     moves = pl.concat(
         changes.select(
-            *keys[1:], region=f"{age}_region", growth=sign * pl.col(f"{age}_consumption")
+            *keys[1:-1],
+            region=f"{age}_region",
+            commodity=f"{age}_commodity",
+            growth=sign
+            * pl.col(f"{age}_consumption")
+            * (pl.col(f"{age}_role") == "").cast(pl.Int64),
         )
         for age, sign in (("old", -1), ("new", 1))
     )

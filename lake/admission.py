@@ -32,7 +32,7 @@ CHECK_OF = {
     **dict.fromkeys((Reason.WRONG_TYPE, Reason.UNREADABLE, Reason.TOO_LONG), Check.TYPE),
 }
 _PLACE = ("ingest", "source", "partition", "offset")
-_MOMENT = ("series", "at_ms", "removed", "installed")
+_MOMENT = ("series", "at_ms", "start_ms", "removed", "installed")
 _DECODED_AT_A_TIME = 100_000
 
 
@@ -161,7 +161,9 @@ class Admission:
             [self._workspace.readings.read(days, _MOMENT), readings.select(_MOMENT)]
         )
         contested = moments.filter(moments.is_duplicated())
-        rivals = readings.join(contested, on=_MOMENT, how="semi", maintain_order="left")
+        rivals = readings.join(
+            contested, on=_MOMENT, how="semi", nulls_equal=True, maintain_order="left"
+        )
         if len(rivals):
             dates = rivals.select("series", start="number", stop="number").unique()
             earlier = self._workspace.rows_in(self._workspace.readings, dates)

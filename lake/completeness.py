@@ -15,7 +15,7 @@ from meterstream.metering.calendar import Calendar
 from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.results import QUALITIES, Results
 
-_GROUP = ("region", "register", "unit")
+_GROUP = ("region", "register", "unit", "commodity")
 
 
 def with_completeness(
@@ -36,7 +36,7 @@ def with_completeness(
 
 
 def monthly_absences(curated: Curated, days: Iterable[date]) -> pl.DataFrame:
-    """`month`, `region`, `register`, `unit` and `absent`, for each total in those days' months.
+    """`month`, the total's names and `absent`, for each total in those days' months.
 
     Finer totals cannot tell who had no figure for a whole month.
     """

@@ -11,7 +11,7 @@ from meterstream.lake.location import Location
 from meterstream.lake.manifest import Manifest, Register
 from meterstream.lake.table import Shape, Table, Traffic, on
 from meterstream.metering.errors import BadInputError, MeterstreamError
-from meterstream.metering.results import KEYS, schemas
+from meterstream.metering.results import ADDED_COLUMNS, KEYS, schemas
 
 # These tables are not cut by date, since an alert or a silence can last for months.
 FINDINGS = ("alerts", "breaks", "silences")
@@ -34,7 +34,7 @@ def curated_shape(name: str, timezone: str) -> Shape:
     if name in FINDINGS:
         return Shape(name, schemas(timezone)[name])
     schema = pl.Schema(curated_schemas(timezone)[name] | {"date": pl.Date()})
-    return Shape(name, schema, by_date=True, defaults={"doubtful": 0})
+    return Shape(name, schema, by_date=True, defaults=ADDED_COLUMNS)
 
 
 class Curated:

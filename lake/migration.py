@@ -92,11 +92,14 @@ def _migrate(
 
 
 def _rewrite_with_new_columns(old: Workspace, new: Workspace) -> None:
-    new.facts.clear()
-    new.facts.append(old.facts.read())
-    new.totals.clear()
-    for days in in_shares(old.totals.dates()):
-        new.totals.append(old.totals.read(on(days)))
+    for was, now in ((old.facts, new.facts), (old.restatements, new.restatements)):
+        now.clear()
+        now.append(was.read())
+    for name in ("totals", "consumption", "drafts"):
+        was, now = getattr(old, name), getattr(new, name)
+        now.clear()
+        for days in in_shares(was.dates()):
+            now.append(was.read(on(days)))
 
 
 def _merged_by_base_unit(names: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

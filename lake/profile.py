@@ -16,7 +16,7 @@ from meterstream.metering.units import units_of
 PROFILE = pl.Schema(
     {"date": pl.Date()}
     | dict.fromkeys(("region", "register", "unit"), pl.String())
-    | {"count": pl.Int64(), "total": pl.Float64()}  # of readings, and of the indexes' rises
+    | {"count": pl.Int64(), "total": pl.Float64()}  # of readings, and of rises or usage
 )
 
 _DATES_AT_A_TIME = 16
@@ -27,6 +27,8 @@ def sightings_of(readings: pl.DataFrame) -> pl.DataFrame:
 
     Nothing is judged here: judging would take a changed unit for a fault, and hide it.
     """
+    usage = pl.col("index_micro").cast(pl.Float64) * pl.lit(1000.0).pow(pl.col("power"))
+    is_usage = pl.col("start_ms").is_not_null() & pl.col("at_ms").is_last_distinct()
     return (
         readings.sort("series", "at_ms", "installed", "index_micro", "region")
         .group_by("series", "date")
@@ -37,7 +39,9 @@ def sightings_of(readings: pl.DataFrame) -> pl.DataFrame:
             last_micro=pl.last("index_micro"),
             region=pl.col("region").drop_nulls().last(),
             exchanged=(pl.col("installed") | pl.col("removed")).any(),
+            usage_micro=pl.when(is_usage.any()).then(usage.filter(is_usage).sum()),
         )
+        .with_columns(pl.col("usage_micro") / pl.lit(1000.0).pow(pl.col("power")))
         .select(SIGHTING.names())
     )
 
@@ -88,13 +92,16 @@ def _with_rises(workspace: Workspace, run: list[int], series: pl.DataFrame) -> p
     index, power = pl.col("last_micro").cast(pl.Float64), pl.col("power")
     earlier = index.shift() * pl.lit(1000.0).pow(power.shift() - power)  # 2 m3 were 2,000 l
     goes_on = pl.col("series") == pl.col("series").shift()
+    goes_on &= pl.col("usage_micro").shift().is_null()
     return (
         pl.concat([workspace.newest_in(table, before), seen])
         .sort("series", "date", "build")
         .filter(pl.struct("series", "date").is_last_distinct())
         .with_columns(
             pl.col("region").forward_fill().over("series"),
-            rise=pl.when(goes_on & ~pl.col("exchanged")).then(index - earlier),
+            rise=pl.col("usage_micro").fill_null(
+                pl.when(goes_on & ~pl.col("exchanged")).then(index - earlier)
+            ),
         )
         .filter(pl.col("date") >= dates.day(run[0]))
     )

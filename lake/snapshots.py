@@ -11,26 +11,23 @@ from meterstream.lake.table import on
 from meterstream.lake.workspace import SNAPSHOT, Workspace
 from meterstream.metering.columns import Texts
 from meterstream.metering.core.records import Reading
-from meterstream.metering.core.snapshot import Snapshots, State
+from meterstream.metering.core.snapshot import READING_TEXTS, STATE_TEXTS, Snapshots, State
 from meterstream.metering.numbering import TextNumbers
-
-# A text's number means nothing to another run, so these are stored as texts.
-_TEXTS = ("region", "window_region")
 
 
 def snapshot_rows(workspace: Workspace, snapshots: Snapshots, texts: TextNumbers) -> pl.DataFrame:
-    """As `SNAPSHOT`. Origins are left out: they only label rejected readings."""
+    """As `SNAPSHOT`. Texts are spelt out, and origins left out: those only label rejections."""
     states, pending = snapshots.states.copy(), snapshots.pending.copy()
-    named = {name: Texts(states[name], texts.texts).series() for name in _TEXTS}
-    regions = pl.DataFrame(
+    named = {name: Texts(states[name], texts.texts).series() for name in STATE_TEXTS}
+    labels = pl.DataFrame(
         {
             "row": np.arange(len(states)).repeat(states["pending"]),
-            "pending_regions": Texts(pending["region"], texts.texts).series(),
+            **{f"pending_{n}": Texts(pending[n], texts.texts).series() for n in READING_TEXTS},
         }
     )
-    for name in _TEXTS:
+    for name in STATE_TEXTS:
         states[name] = 0
-    for name in ("region", "origin_prefix", "origin_number", "offset"):
+    for name in (*READING_TEXTS, "origin_prefix", "origin_number", "offset"):
         pending[name] = 0
     content, ends = pending.tobytes(), (states["pending"].cumsum() * pending.itemsize).tolist()
     dates = workspace.dates
@@ -45,7 +42,7 @@ def snapshot_rows(workspace: Workspace, snapshots: Snapshots, texts: TextNumbers
         }
     )
     return (
-        rows.join(regions.group_by("row").all(), on="row", how="left", maintain_order="left")
+        rows.join(labels.group_by("row").all(), on="row", how="left", maintain_order="left")
         .with_columns(build=workspace.build)
         .select(SNAPSHOT.names())
         .cast(SNAPSHOT)
@@ -56,10 +53,10 @@ def snapshots_of(rows: pl.DataFrame, texts: TextNumbers) -> Snapshots:
     """The inverse of `snapshot_rows`."""
     states = np.frombuffer(bytearray().join(rows["state"].to_list()), State.dtype)
     pending = np.frombuffer(bytearray().join(rows["pending"].to_list()), Reading.dtype)
-    for name in _TEXTS:
+    for name in STATE_TEXTS:
         states[name] = texts.numbers(rows[name])
-    if len(pending):
-        pending["region"] = texts.numbers(rows["pending_regions"].drop_nulls().explode())
+    for name in READING_TEXTS if len(pending) else ():
+        pending[name] = texts.numbers(rows[f"pending_{name}"].drop_nulls().explode())
     return Snapshots(states, pending)
 
 

@@ -39,7 +39,7 @@ class Shape:
     schema: pl.Schema
     by_date: bool = False  # partitioned by its `date` column
     # What a column reads as in a version from before it was added.
-    defaults: Mapping[str, int] = field(default_factory=dict)
+    defaults: Mapping[str, int | str | None] = field(default_factory=dict)
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Table:
                 self._traffic.size_bytes += int(sizes.sum())
             absent = (self._shape.defaults.keys() & schema.keys()) - set(self._columns())
             rows = pl.DataFrame(self._delta.scan([n for n in schema if n not in absent], where))
-        rows = rows.with_columns(**{name: self._shape.defaults[name] for name in absent})
+        rows = rows.with_columns(**{name: pl.lit(self._shape.defaults[name]) for name in absent})
         return rows.select(schema.names()).rechunk().cast(schema)
 
     def dates(self) -> dict[date, int]:

@@ -1,6 +1,7 @@
 """The tables that a build writes, each at the version that the last finished build left."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -11,10 +12,12 @@ from meterstream.lake.manifest import Manifest
 from meterstream.lake.raw import RAW
 from meterstream.lake.table import Shape, Table, Traffic, on
 from meterstream.metering.calendar import END_MS
+from meterstream.metering.core.snapshot import READING_TEXTS, STATE_TEXTS
+from meterstream.metering.derived.changes import restatement_schema
 from meterstream.metering.facts import STATED_FACTS
 from meterstream.metering.inputs import READINGS, SERIES
 from meterstream.metering.numbering import SERIES_NAMES
-from meterstream.metering.results import KEYS, schemas
+from meterstream.metering.results import ADDED_COLUMNS
 
 _TEXT, _COUNT = pl.String(), pl.Int64()
 _DATED = {"build": _COUNT, "date": pl.Date()}
@@ -31,12 +34,13 @@ STAGED_FACTS = pl.Schema(STATED_FACTS | {"is_stray": pl.Boolean(), "build": _COU
 # A sighting is a series' readings on one date, unjudged: how many, and what the last ones said.
 SIGHTING = pl.Schema(
     {"series": pl.UInt32(), "count": _COUNT, "last_micro": _COUNT, "power": _COUNT}
-    | {"region": _TEXT, "exchanged": pl.Boolean()}
+    | {"region": _TEXT, "exchanged": pl.Boolean(), "usage_micro": pl.Float64()}
     | _DATED
 )
 SNAPSHOT = pl.Schema(
     {"series": pl.UInt32(), "state": pl.Binary(), "pending": pl.Binary()}
-    | {"region": _TEXT, "window_region": _TEXT, "pending_regions": pl.List(_TEXT)}
+    | dict.fromkeys(STATE_TEXTS, _TEXT)
+    | {f"pending_{name}": pl.List(_TEXT) for name in READING_TEXTS}
     | _DATED
 )
 # Where some readings of a series lie, and how many they are.
@@ -67,17 +71,6 @@ def news_of(readings: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _restatement_schema(timezone: str) -> pl.Schema:
-    rows = schemas(timezone)["consumption"]
-    shown = ("region", "consumption", "quality")
-    return pl.Schema(
-        {"build": _COUNT}
-        | {name: rows[name] for name in KEYS["consumption"]}
-        | {f"{age}_{name}": rows[name] for name in shown for age in ("old", "new")}
-        | {"cause": _TEXT}
-    )
-
-
 class Workspace:
     def __init__(
         self, location: Location, manifest: Manifest, traffic: Traffic | None = None
@@ -90,7 +83,13 @@ class Workspace:
             table = Table(location, shape, manifest.tables.get(shape.name, 0), traffic)
             return self._tables.setdefault(shape.name, table)
 
-        self.readings = opened(Shape("readings", STAGED, by_date=True, defaults={"power": 0}))
+        plain: dict[str, int | None] = {
+            "power": 0,
+            "start_ms": None,
+            "commodity": None,
+            "replaces": False,
+        }
+        self.readings = opened(Shape("readings", STAGED, by_date=True, defaults=plain))
         self.facts = opened(Shape("facts", STAGED_FACTS, defaults={"valid_to_ms": END_MS}))
         self.quarantine = opened(Shape("quarantine", QUARANTINE))
         self.repairs = opened(Shape("repairs", REPAIRED))
@@ -98,10 +97,12 @@ class Workspace:
         self.snapshots = opened(Shape("snapshots", SNAPSHOT, by_date=True))
         self.sightings = opened(Shape("sightings", SIGHTING, by_date=True))
         self.findings = {name: opened(curated_shape(name, zone)) for name in FINDINGS}
-        self.drafts = opened(Shape("drafts", curated_shape("consumption", zone).schema, True))
+        self.drafts = opened(replace(curated_shape("consumption", zone), name="drafts"))
         self.consumption = opened(curated_shape("consumption", zone))
         self.totals = opened(curated_shape("totals", zone))
-        self.restatements = opened(Shape("restatements", _restatement_schema(zone)))
+        restated = pl.Schema({"build": _COUNT} | restatement_schema(zone))
+        unlabelled = {name: "" for name in restated if name[len("old_") :] in ADDED_COLUMNS}
+        self.restatements = opened(Shape("restatements", restated, defaults=unlabelled))
 
     def recover(self) -> None:
         """Undo what an unfinished build has written, and delete files that were long replaced."""

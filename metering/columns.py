@@ -9,6 +9,7 @@ import polars as pl
 
 from meterstream.metering.amounts import amount_from_micro
 from meterstream.metering.calendar import END_MS
+from meterstream.metering.core.records import NO_INDEX
 from meterstream.metering.native import Numbers
 
 _HIGH_BIT = pl.lit(2**64, pl.Int128)
@@ -54,14 +55,14 @@ class Instants:
 
 @dataclass(frozen=True)
 class Amounts:
-    """Millionths, as the low and the high 64 bits."""
+    """Millionths, as the low and the high 64 bits. High bits of NO_INDEX stand for null."""
 
     low: Numbers
     high: Numbers
 
     @classmethod
     def of(cls, micro: Numbers) -> "Amounts":
-        return cls(micro, micro >> 63)
+        return cls(micro, np.where(micro == NO_INDEX, NO_INDEX, micro >> 63))
 
     @classmethod
     def of_any_size(cls, micro: Sequence[int]) -> "Amounts":
@@ -73,7 +74,9 @@ class Amounts:
 
     def series(self, _: Any = None) -> pl.Series:
         # The low bits are read as signed, so one that is negative has borrowed from the high ones.
-        micro, high = pl.lit(pl.Series(self.low.copy())), self.high - (self.low >> 63)
+        is_null, low = self.high == NO_INDEX, pl.Series(self.low.copy())
+        micro = pl.lit(low.scatter(np.flatnonzero(is_null), None) if is_null.any() else low)
+        high = np.where(is_null, 0, self.high - (self.low >> 63))
         if high.any():
             micro = micro.cast(pl.Int128) + pl.lit(pl.Series(high)).cast(pl.Int128) * _HIGH_BIT
         return pl.select(amount_from_micro(micro)).to_series()

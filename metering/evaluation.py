@@ -87,7 +87,10 @@ def reading_records(readings: pl.DataFrame, texts: TextNumbers) -> Records:
     columns = readings.with_columns(
         pl.col("received_ms").fill_null(BEGINNING_MS),
         pl.col("origin_number").fill_null(NO_NUMBER),
+        pl.col("start_ms").fill_null(0),
+        pl.col("replaces").fill_null(False),
         unit="power",
+        commodity=pl.Series(texts.numbers(readings["commodity"])),
         event=event.otherwise(Event.NONE),
         region=pl.Series(texts.numbers(readings["region"])),
         origin_prefix=pl.Series(texts.numbers(readings["origin_prefix"])),
@@ -100,8 +103,8 @@ def reading_records(readings: pl.DataFrame, texts: TextNumbers) -> Records:
 def work_on(
     series: Numbers, snapshots: Snapshots, readings: Records, texts: TextNumbers, method: Method
 ) -> Work:
-    good_ms = snapshots.states["good_ms"]
-    instants = (readings["at_ms"], snapshots.pending["at_ms"], good_ms[good_ms > 0])
+    starts = (snapshots.states["good_ms"], readings["start_ms"], snapshots.pending["start_ms"])
+    instants = (readings["at_ms"], snapshots.pending["at_ms"], *(ms[ms > 0] for ms in starts))
     known = [np.ascontiguousarray(instants_ms) for instants_ms in instants if len(instants_ms)]
     from_ms = min((int(instants_ms.min()) for instants_ms in known), default=EARLIEST_MS)
     to_ms = max((int(instants_ms.max()) for instants_ms in known), default=EARLIEST_MS)

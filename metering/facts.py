@@ -3,12 +3,26 @@
 import numpy as np
 import polars as pl
 
-from meterstream.metering.amounts import INDEX_LIMIT_MICRO, NANO, micro_from_text
+from meterstream.metering.amounts import (
+    INDEX_LIMIT_MICRO,
+    NANO,
+    amount_from_micro,
+    amount_text,
+    micro_from_text,
+)
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
-from meterstream.metering.core.records import DirectionCode, FactKind, RulingCode, SeriesFact
-from meterstream.metering.inputs import FACTS, NAME_LIMIT, Direction, Fact, Ruling
+from meterstream.metering.core.records import (
+    NO_INDEX,
+    DirectionCode,
+    FactKind,
+    RoleCode,
+    RulingCode,
+    SeriesFact,
+)
+from meterstream.metering.inputs import FACTS, NAME_LIMIT, Direction, Fact, MeterRole, Ruling
 from meterstream.metering.native import Records
 from meterstream.metering.numbering import TextNumbers
+from meterstream.metering.units import base_and_power, conversion
 
 # Facts as a log holds them. Of two about the same thing, the later `stated_ms` wins, then the
 # later offset. One that came too late has no effect before `applies_from_ms`.
@@ -22,7 +36,27 @@ _NO_LIMIT_MS = {"valid_from": BEGINNING_MS, "valid_to": END_MS}
 _MULTIPLIER_LIMIT = 10**6
 _REASON_LIMIT = 2_000
 _KINDS = {kind.name.lower(): kind.value for kind in FactKind}
-_CODES = {code.name.lower(): code.value for code in (*DirectionCode, *RulingCode)}
+_CODES = {code.name.lower(): code.value for code in (*DirectionCode, *RulingCode, *RoleCode)}
+_TEXT_FACTS = [Fact.REGION.value, Fact.COMMODITY.value, Fact.REPORT_UNIT.value]
+_CONVERSIONS = pl.Schema(
+    dict.fromkeys(("base_unit", "report_unit"), pl.String())
+    | dict.fromkeys(("power", "numerator", "denominator"), pl.Int64())
+)
+
+
+def ruling_value(ruling: pl.Expr, index: pl.Expr) -> pl.Expr:
+    """A ruling's `value`: `void`, or `void 112` if it names an index, which is given as text."""
+    exact = amount_text(amount_from_micro(micro_from_text(index)))
+    return pl.concat_str(ruling, exact.fill_null(index), separator=" ", ignore_nulls=True)
+
+
+def ruling_word(value: pl.Expr) -> pl.Expr:
+    return value.str.extract(r"^(\S*)")
+
+
+def ruled_index(value: pl.Expr) -> pl.Expr:
+    """As text, or null if the ruling is for every reading of its instant."""
+    return value.str.extract(r"(?s)^\S* (.*)")
 
 
 def multiplier_nano(value: pl.Expr) -> pl.Expr:
@@ -35,19 +69,27 @@ def fact_problem() -> pl.Expr:
     modulus_fits = micro_from_text(value).is_between(1, INDEX_LIMIT_MICRO)
     finer = value.cast(pl.Decimal(38, 24), strict=False).to_physical() % 10**15
     multiplier_fits = multiplier_nano(value).is_between(1, _MULTIPLIER_LIMIT * NANO) & (finer == 0)
+    index = ruled_index(value)
+    index_fits = micro_from_text(index).abs() < INDEX_LIMIT_MICRO
     signed = pl.col("by").str.len_chars().is_between(1, NAME_LIMIT)
     explained = pl.col("why").str.len_chars().is_between(1, _REASON_LIMIT)
     return (
-        pl.when((fact == Fact.REGION) & (value.str.len_chars() > NAME_LIMIT))
-        .then(pl.lit(f"a region has at most {NAME_LIMIT} characters"))
+        pl.when(fact.is_in(_TEXT_FACTS) & (value.str.len_chars() > NAME_LIMIT))
+        .then(pl.format(f"a {{}} has at most {NAME_LIMIT} characters", fact))
+        .when((fact == Fact.ROLE) & ~value.is_in([role.value for role in MeterRole]))
+        .then(pl.lit("a role is inflow, outflow or customer"))
         .when((fact == Fact.MODULUS) & ~modulus_fits.fill_null(False))
         .then(pl.lit("a modulus is a number above 0 and up to 10^12"))
         .when((fact == Fact.MULTIPLIER) & ~multiplier_fits.fill_null(False))
         .then(pl.lit("a multiplier is a number above 0 and up to 10^6, with at most 9 decimals"))
         .when((fact == Fact.DIRECTION) & ~value.is_in([way.value for way in Direction]))
         .then(pl.lit("a direction is forward, both or resetting"))
-        .when((fact == Fact.RULING) & ~value.is_in([ruling.value for ruling in Ruling]))
+        .when(
+            (fact == Fact.RULING) & ~ruling_word(value).is_in([ruling.value for ruling in Ruling])
+        )
         .then(pl.lit("a ruling is accept, void or baseline"))
+        .when((fact == Fact.RULING) & index.is_not_null() & ~index_fits.fill_null(False))
+        .then(pl.lit("the index that a ruling names is a number under 10^12"))
         .when((fact == Fact.RULING) & ~(signed & explained).fill_null(False))
         .then(pl.lit(f"a ruling says by whom and why, in at most {_REASON_LIMIT} characters"))
         .otherwise(scope_problem())
@@ -99,27 +141,58 @@ def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
 
 
 def series_facts(facts: pl.DataFrame, series: pl.DataFrame, texts: TextNumbers) -> Records:
-    """`STATED_FACTS` for the core. `series` gives the `meter` and `register` of each `series`."""
+    """`STATED_FACTS` for the core. `series` gives the `SERIES_NAMES` of each `series`."""
     if facts.is_empty() or (theirs := facts.join(series, on="meter", how="semi")).is_empty():
         return SeriesFact.none()
-    rows = _ranked(theirs, series)
     fact, value = pl.col("fact"), pl.col("value")
-    regions = rows.select(pl.when(fact == Fact.REGION).then(value)).to_series()
-    numbers = rows.select(
-        "series",
-        "kind",
-        "from_ms",
-        "until_ms",
-        value=pl.when(fact == Fact.REGION)
-        .then(pl.Series(texts.numbers(regions)))
+    rows = _with_conversions(_ranked(theirs, series), series)
+    names = rows.select(pl.when(fact.is_in(_TEXT_FACTS)).then(value)).to_series()
+    named_index = pl.when(fact == Fact.RULING).then(micro_from_text(ruled_index(value)))
+    numbers = rows.with_columns(
+        pl.col("power", "numerator", "denominator").fill_null(0),
+        index_micro=named_index.fill_null(NO_INDEX),
+        value=pl.when(fact.is_in(_TEXT_FACTS))
+        .then(pl.Series(texts.numbers(names)))
         .when(fact == Fact.MODULUS)
         .then(micro_from_text(value))
         .when(fact == Fact.MULTIPLIER)
         .then(multiplier_nano(value))
-        .otherwise(value.replace_strict(_CODES, default=1)),
-    )
+        .otherwise(ruling_word(value).replace_strict(_CODES, default=1)),
+    ).select(SeriesFact.dtype.names)
     matrix = np.ascontiguousarray(numbers.cast(pl.Int64).to_numpy(order="c"))
     return matrix.reshape(-1).view(SeriesFact.dtype)
+
+
+def _with_conversions(rows: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
+    """For each fact that states a report unit, how its series' base unit converts into that."""
+    rows = rows.join(series.select("series", "base_unit"), on="series", maintain_order="left")
+    rows = rows.with_columns(report_unit=pl.when(pl.col("fact") == Fact.REPORT_UNIT).then("value"))
+    pairs, conversions = ["base_unit", "report_unit"], []
+    for base_unit, unit in rows.select(pairs).drop_nulls().unique().rows():
+        (base, power), factor = base_and_power(unit), conversion(base_unit, unit) or 0
+        ratio = factor.as_integer_ratio()
+        conversions.append((base_unit, unit, power if base == base_unit else -1, *ratio))
+    known = pl.DataFrame(conversions, _CONVERSIONS, orient="row")
+    return rows.join(known, on=pairs, how="left", maintain_order="left")
+
+
+def reported_unit() -> pl.Expr:
+    """The unit of the figures, given a series' `unit`, and its `report_unit` and `multiplier`."""
+
+    def converts(pairs: pl.Series) -> pl.Series:
+        names = pairs.struct.unnest()
+        known = names.unique().drop_nulls()
+        known = known.filter(
+            pl.Series([bool(conversion(*p)) for p in known.rows()], dtype=pl.Boolean)
+        )
+        found = names.join(
+            known.with_columns(yes=True), on=names.columns, how="left", maintain_order="left"
+        )
+        return found["yes"].is_not_null()
+
+    applies = pl.struct("unit", "report_unit").map_batches(converts, pl.Boolean)
+    applies |= pl.col("multiplier").is_not_null() & pl.col("unit").is_not_null()
+    return pl.when(applies).then("report_unit").fill_null(pl.col("unit"))
 
 
 def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFrame:
@@ -184,8 +257,15 @@ def unmatched_rulings(facts: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFra
     rulings = facts.filter(pl.col("fact") == Fact.RULING).with_row_index()
     if rulings.is_empty():
         return rulings
+    named_micro = micro_from_text(ruled_index(pl.col("value")))
     pairs = rulings.join(readings, left_on=("meter", "valid_from_ms"), right_on=("meter", "at_ms"))
     matched = pairs.filter(
-        pl.col("register").is_null() | (pl.col("register") == pl.col("register_right"))
+        pl.col("register").is_null() | (pl.col("register") == pl.col("register_right")),
+        # A series may be in another unit than its reading.
+        ruled_index(pl.col("value")).is_null()
+        | pl.any_horizontal(
+            named_micro * up == pl.col("index_micro").cast(pl.Int128) * down
+            for up, down in ((1, 1), (1000, 1), (1, 1000), (10**6, 1), (1, 10**6))
+        ),
     )
     return rulings.join(matched, on="index", how="anti")

@@ -29,6 +29,10 @@ READINGS = pl.Schema(
         # The origin is the two joined, as in `may.csv:17`. Apart, they cost almost no memory.
         "origin_prefix": pl.String(),
         "origin_number": pl.Int64(),
+        # Null for an index. Otherwise `index_micro` is the usage from this instant to `at_ms`.
+        "start_ms": pl.Int64(),
+        "commodity": pl.String(),  # in lower case
+        "replaces": pl.Boolean(),  # it outranks the other readings of its instant
     }
 )
 
@@ -38,6 +42,9 @@ class Fact(StrEnum):
     MODULUS = "modulus"
     MULTIPLIER = "multiplier"
     DIRECTION = "direction"
+    COMMODITY = "commodity"
+    REPORT_UNIT = "report_unit"
+    ROLE = "role"
     RULING = "ruling"  # an operator's correction. It holds at its instant only
 
 
@@ -52,6 +59,14 @@ class Direction(StrEnum):
     FORWARD = "forward"  # only up, so a fall is a fault
     BOTH = "both"  # up and down, as a net register does
     RESETTING = "resetting"  # up, and from zero again each day, session or year
+
+
+class MeterRole(StrEnum):
+    """A meter on a district's boundary counts in no total."""
+
+    CUSTOMER = "customer"
+    INFLOW = "inflow"
+    OUTFLOW = "outflow"
 
 
 class Ruling(StrEnum):
@@ -97,6 +112,7 @@ class Reason(StrEnum):
     JUMP = "jump"  # only in what release 0.1 stored
     SLIP = "slip"
     VOIDED = "voided"
+    OVERLAP = "overlap"
 
 
 # The reasons that the rules give a usable reading. The others are for records that are set aside.
@@ -141,3 +157,8 @@ def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 def origin_text() -> pl.Expr:
     return pl.concat_str("origin_prefix", "origin_number", ignore_nulls=True)
+
+
+def commodity_name(text: str) -> str:
+    """`Gas` and `gas` are one commodity."""
+    return text.strip().lower()[:NAME_LIMIT]

@@ -29,8 +29,8 @@ class TextNumbers:
         return number
 
     def numbers(self, texts: pl.Series) -> Numbers:
-        if texts.is_empty():
-            return np.zeros(0, np.int64)
+        if texts.null_count() == len(texts):
+            return np.zeros(len(texts), np.int64)
         runs = texts.rle().struct.unnest()
         distinct = runs["value"].unique().drop_nulls().cast(pl.String)
         known: Numbers = np.array([*map(self.number, distinct.to_list()), 0], np.int64)

@@ -18,7 +18,8 @@ from meterstream.metering.results import UNASSIGNED, Results, as_text, schemas
 FINDING_TABLES = {table.name.lower(): table for table in Table if table is not Table.KEPT}
 
 _VERDICTS, _ALERTS, _QUALITIES = ([m.name.lower() for m in e] for e in (Verdict, Alert, Quality))
-_EDGES = ("none", "start", "end", "both")
+_EDGES = ("none", "start", "end", "both", "usage")
+_ROLES = ("", "inflow", "outflow")
 _DETAILS = {
     Alert.SURGE: "the index rose by {amount}, far faster than this meter has run before",
     Alert.SLIP: "the indexes are {number} times too high, and are not used",
@@ -53,11 +54,15 @@ class Outputs:
 
     def consumption(self, rows: Records) -> Columns:
         names = self.series.columns(rows["series"], rows["unit"])
+        units, stated = names["unit"], ["", *self.texts.texts[1:]]
+        if (reported := rows["report_unit"]).any():
+            codes = np.where(reported, reported + len(units.values), units.codes)
+            units = Texts(codes, [*units.values, *stated])
         return {
             "meter": names["meter"],
             "register": names["register"],
-            "region": Texts(rows["region"], [UNASSIGNED, *self.texts.texts[1:]]),
-            "unit": names["unit"],
+            "region": Texts(rows["region"], [UNASSIGNED, *stated[1:]]),
+            "unit": units,
             "window_start": Instants(rows["start_ms"]),
             "window_end": Instants(rows["end_ms"]),
             "consumption": Amounts(*rows["consumption_micro"].T),
@@ -67,6 +72,8 @@ class Outputs:
             "index_end": Amounts.of(rows["index_end_micro"]),
             "covered_seconds": Amounts.of(rows["covered_ms"] * 1000),
             "estimated_edges": Texts(rows["estimated_edges"], _EDGES),
+            "commodity": Texts(rows["commodity"], stated),
+            "role": Texts(rows["role"], _ROLES),
         }
 
     def findings(self, table: str, found: Records) -> Columns:
@@ -88,6 +95,7 @@ class Outputs:
                 removed = Texts(kinds, [event is Event.REMOVED for event in Event])
                 columns.update(region=Texts(found["region"], self.texts.texts), last_at=at)
                 columns.update(last_index=index, resumed_at=other_at, removed=removed)
+                columns.update(commodity=Texts(found["commodity"], ["", *self.texts.texts[1:]]))
             case Table.ALERTS:
                 columns.update(kind=Texts(kinds, _ALERTS), since=at, until=other_at)
                 columns.update(detail=_details(kinds, found["other_micro"]))

@@ -14,13 +14,15 @@ from meterstream.metering.zones import moment_texts, zone_named
 # The columns that identify a row. They are its key on a topic and its order in a file.
 KEYS = {
     "consumption": (*SERIES, "window_start", "window_end"),
-    "totals": ("region", "register", "unit", "window_start", "window_end"),
+    "totals": ("region", "register", "unit", "window_start", "window_end", "commodity"),
     "rejected": (*SERIES, "at", "index", "origin", "reason"),
     "breaks": (*SERIES, "at_after"),
     "silences": (*SERIES, "last_at"),
     "alerts": (*SERIES, "kind", "since"),
 }
 QUALITIES = ("measured", "estimated", "partial", "doubtful")
+# What a column holds in rows that were stored before it existed. Empty is "not stated".
+ADDED_COLUMNS: Mapping[str, int | str] = {"doubtful": 0, "commodity": "", "role": ""}
 UNASSIGNED = "unassigned"  # the region of a meter that has none
 
 
@@ -34,12 +36,13 @@ def schemas(timezone: str) -> Mapping[str, pl.Schema]:
             | window
             | {"quality": text, "readings": count}
             | dict.fromkeys(("index_start", "index_end", "covered_seconds"), AMOUNT)
-            | {"estimated_edges": text}
+            | dict.fromkeys(("estimated_edges", "commodity", "role"), text)
         ),
         "totals": pl.Schema(
             dict.fromkeys(("region", "register", "unit"), text)
             | window
             | dict.fromkeys(QUALITIES, count)
+            | {"commodity": text}
         ),
         "rejected": REJECTED,
         "breaks": pl.Schema(
@@ -51,7 +54,7 @@ def schemas(timezone: str) -> Mapping[str, pl.Schema]:
         "silences": pl.Schema(
             dict.fromkeys((*SERIES, "region"), text)
             | {"last_at": moment, "last_index": AMOUNT}
-            | {"resumed_at": moment, "removed": pl.Boolean()}
+            | {"resumed_at": moment, "removed": pl.Boolean(), "commodity": text}
         ),
         "alerts": pl.Schema(
             dict.fromkeys((*SERIES, "kind"), text)

@@ -1,4 +1,6 @@
-"""Spellings of one unit are one unit."""
+"""Units: their spellings, and how they convert."""
+
+from fractions import Fraction
 
 import polars as pl
 
@@ -17,12 +19,13 @@ _SPELLINGS = {
     "therm": ("therm", "therms"),
 }
 _UNIT_BY_SPELLING = {spelling: unit for unit, known in _SPELLINGS.items() for spelling in known}
+_UNIT_BY_EXACT_SPELLING = {"mWh": "mWh", "mJ": "mJ"}  # milli is not mega
 
 
 def canonical(text: str) -> str:
     """The usual spelling of a known unit. Any other only loses the white space around it."""
     unit = text.strip()
-    return _UNIT_BY_SPELLING.get(unit.lower(), unit)
+    return _UNIT_BY_EXACT_SPELLING.get(unit) or _UNIT_BY_SPELLING.get(unit.lower(), unit)
 
 
 def canonical_unit(unit: pl.Expr) -> pl.Expr:
@@ -51,3 +54,32 @@ def units_of(base: str) -> list[str]:
     """The unit for each of the `POWERS`. One that does not exist is spelt as the base."""
     ladder = next((ladder for ladder in _LADDERS if ladder[0] == base), ())
     return [*ladder, *[base] * (POWERS - len(ladder))]
+
+
+# A gallon and a therm have more than one size, so those need a multiplier.
+_LITRES = {
+    "dl": "0.1",
+    "l": "1",
+    "hl": "100",
+    "m3": "1000",
+    "ft3": "28.316846592",
+    "ccf": "2831.6846592",
+}
+_JOULES = {"mWh": "3.6", "Wh": "3.6e3", "kWh": "3.6e6", "MWh": "3.6e9", "MJ": "1e6", "GJ": "1e9"}
+
+
+def conversion(unit: str, into: str) -> Fraction | None:
+    """What one of a unit is in another: 1/1000 for l into m3. None if they do not convert."""
+    for sizes in (_LITRES, _JOULES):
+        if unit in sizes and into in sizes and into != "mWh":  # that could pass the core's range
+            return Fraction(sizes[unit]) / Fraction(sizes[into])
+    return None
+
+
+_SUMMED = {"w": "Wh", "kw": "kWh", "mw": "MWh", "var": "varh", "kvar": "kvarh", "va": "VAh"}
+_SUMMED |= {"kva": "kVAh", "m3/h": "m3", "m³/h": "m3", "l/h": "l"}
+
+
+def summed_unit(unit: str) -> str | None:
+    """What a rate adds up to in an hour: kWh for kW. None for a unit that is no rate."""
+    return "mWh" if unit == "mW" else _SUMMED.get(unit.lower())

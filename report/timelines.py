@@ -10,13 +10,13 @@ from meterstream.metering.results import QUALITIES, as_text
 
 View = dict[str, Any]
 
-_MEASURE = ("register", "unit")
+_MEASURE = ("commodity", "register", "unit")
 _MOST_MEASURES, _MOST_REGIONS, _FEWEST_WINDOWS = 12, 300, 48
 _START_MS = pl.col("window_start").to_physical()
 
 
 def totals_view(totals: pl.DataFrame, calendar: Calendar, cells: int) -> View:
-    """A line for each region of each register and unit, after one for all its regions.
+    """A line for each region of each commodity, register and unit, after one for all its regions.
 
     Rows also have `complete`, and `was`, which is null unless revised. They may have `expected`.
     """
@@ -44,8 +44,8 @@ def totals_view(totals: pl.DataFrame, calendar: Calendar, cells: int) -> View:
         "axis": axis["label"].to_list(),
         "since": totals.select(moment_text(pl.min("window_start"))).item(),
         "measures": [
-            {"register": register, "unit": unit, "lines": by_measure[register, unit].to_dicts()}
-            for register, unit, _ in measures.head(_MOST_MEASURES).rows()
+            dict(zip(_MEASURE, measure, strict=True), lines=by_measure[measure].to_dicts())
+            for measure in measures.head(_MOST_MEASURES).select(_MEASURE).rows()
         ],
         "measures_left_out": len(measures[_MOST_MEASURES:]),
         "regions_left_out": len(lines) - len(drawn),

@@ -13,7 +13,7 @@ from meterstream.report.timelines import View
 
 REJECTION_COLUMNS = ("meter", "register", "unit", "at", "index", "reason", "origin", "detail")
 
-# A ruling names an instant, so it can neither mend a record nor choose between two at one time.
+# A ruling cannot mend a record that was set aside.
 _OVERRULED = {Reason.TOO_LOW, Reason.TOO_HIGH, Reason.JUMP, Reason.VOIDED}
 # A return has none: voiding its reading would only make the next one the return.
 _BREAK_RULINGS = {"jump": Ruling.ACCEPT, "ruled": Ruling.ACCEPT, "restart": Ruling.VOID}

@@ -11,6 +11,7 @@ import cramjam
 import msgspec
 import numpy as np
 
+from meterstream.metering.core.snapshot import READING_TEXTS, STATE_TEXTS
 from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.native import Array, Bytes, gil_released, kernel
@@ -20,7 +21,7 @@ VALUE_LIMIT_BYTES = 512 << 10
 
 _VERSION = b"\x02"
 _DAMAGED = "a stored value is damaged. Delete the worker's --state folder, and start it again"
-_TEXT_FIELDS = ("region", "origin_prefix", "window_region")
+_TEXT_FIELDS = tuple(dict.fromkeys((*STATE_TEXTS, *READING_TEXTS, "origin_prefix")))
 _BLOCK_ROWS = 128  # an outlier widens only its own block
 _IN_THOUSANDS = 16
 _ONE = 1

@@ -64,7 +64,7 @@ class PartitionState:
         """The subtotal as it now is, unless it has expired."""
         if total.window_end_ms <= self.head.status.expired_ms:
             return None
-        key = _SUBTOTAL + sortable(total.window_end_ms) + msgspec.json.encode(total)
+        key = _SUBTOTAL + sortable(total.window_end_ms) + msgspec.json.encode(total.stated)
         stored = self._windows.get(key)
         figures = growth.plus(msgspec.json.decode(stored, type=Figures)) if stored else growth
         self._windows.put(key, msgspec.json.encode(figures))

@@ -98,8 +98,8 @@ _decode_shares = msgspec.json.Decoder(dict[int, Figures]).decode
 
 
 def _key(total: TotalKey) -> bytes:
-    return _TOTAL + sortable(total.window_end_ms) + msgspec.json.encode(total)
+    return _TOTAL + sortable(total.window_end_ms) + msgspec.json.encode(total.stated)
 
 
 def _staged_key(partition: int, total: TotalKey) -> bytes:
-    return _STAGED + msgspec.json.encode([partition, total])
+    return _STAGED + msgspec.json.encode([partition, total.stated])

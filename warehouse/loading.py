@@ -41,8 +41,9 @@ UPDATE dates SET month_start = %(start)s, month_end = %(end)s
 WHERE month = %(month)s AND (month_start, month_end) <> (%(start)s, %(end)s)
 """
 _NOTE_ABSENCES = """
-INSERT INTO absences (month, region, register, unit, absent) VALUES (%s, %s, %s, %s, %s)
-ON CONFLICT (month, region, register, unit) DO UPDATE SET absent = excluded.absent
+INSERT INTO absences (month, region, register, unit, commodity, absent)
+VALUES (%s, %s, %s, %s, %s, %s)
+ON CONFLICT (month, region, register, unit, commodity) DO UPDATE SET absent = excluded.absent
 WHERE absences.absent <> excluded.absent
 """
 

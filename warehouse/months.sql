@@ -7,21 +7,31 @@ SELECT
     CASE
         WHEN is_doubtful THEN 'doubtful'
         WHEN covered_seconds < extract(epoch FROM window_end - window_start) THEN 'partial'
-        WHEN start_estimated OR end_estimated THEN 'estimated'
+        WHEN start_estimated OR end_estimated OR usage_estimated THEN 'estimated'
         WHEN EXISTS (
             SELECT FROM breaks
-            WHERE (meter, register, unit) = (merged.meter, merged.register, merged.unit)
+            WHERE (meter, register) = (merged.meter, merged.register)
                 AND kind = 'return' AND at_before < window_end AND at_after > window_start
+                -- A break is in the meter's unit, and its rows may be in a report unit.
+                AND (unit = merged.unit OR NOT EXISTS (
+                    SELECT FROM consumption AS own
+                    WHERE own.date BETWEEN merged.date AND merged.date + 31
+                        AND own.window_start < merged.window_end
+                        AND (own.meter, own.register, own.unit)
+                            = (breaks.meter, breaks.register, breaks.unit)
+                ))
         ) THEN 'estimated'
         ELSE 'measured'
     END AS quality,
     readings, index_start, index_end, covered_seconds,
     CASE
+        WHEN usage_estimated THEN 'usage'
         WHEN start_estimated AND end_estimated THEN 'both'
         WHEN start_estimated THEN 'start'
         WHEN end_estimated THEN 'end'
         ELSE 'none'
-    END AS estimated_edges
+    END AS estimated_edges,
+    commodity, role
 FROM (
     SELECT
         month AS date, meter, register, unit,
@@ -31,6 +41,9 @@ FROM (
         sum(readings)::bigint AS readings,
         sum(covered_seconds) AS covered_seconds,
         bool_or(quality = 'doubtful') AS is_doubtful,
+        bool_or(estimated_edges = 'usage') AS usage_estimated,
+        (array_agg(commodity ORDER BY window_start))[1] AS commodity,
+        (array_agg(role ORDER BY window_start))[1] AS role,
         (array_agg(region ORDER BY window_start))[1] AS region,
         (array_agg(index_start ORDER BY window_start))[1] AS index_start,
         (array_agg(index_end ORDER BY window_start DESC))[1] AS index_end,
@@ -52,7 +65,10 @@ SELECT
     count(*) FILTER (WHERE quality = 'partial') AS partial,
     count(*) AS reported,
     count(*) + absent AS expected,
-    count(*) FILTER (WHERE quality = 'doubtful') AS doubtful
+    count(*) FILTER (WHERE quality = 'doubtful') AS doubtful,
+    commodity
 FROM monthly_consumption
-LEFT JOIN (SELECT month AS date, * FROM absences) AS absences USING (date, region, register, unit)
-GROUP BY date, region, register, unit, window_start, window_end, absent;
+LEFT JOIN (SELECT month AS date, * FROM absences) AS absences
+    USING (date, region, register, unit, commodity)
+WHERE role = ''
+GROUP BY date, region, register, unit, commodity, window_start, window_end, absent;

@@ -15,7 +15,7 @@ from meterstream.warehouse.database import Session
 from meterstream.warehouse.names import with_storable_names
 
 _ROWS_PER_WRITE = 50_000
-_NULLABLE = ("until",)
+_NULLABLE = ("until", "index_start", "index_end")
 
 _RETIRE = """
 WITH retired AS (

@@ -47,10 +47,12 @@ CREATE TABLE consumption (
     consumption numeric(38, 6) NOT NULL,
     quality text NOT NULL,
     readings bigint NOT NULL,
-    index_start numeric(38, 6) NOT NULL,
-    index_end numeric(38, 6) NOT NULL,
+    index_start numeric(38, 6), -- null where usage was given
+    index_end numeric(38, 6),
     covered_seconds numeric(38, 6) NOT NULL,
     estimated_edges text NOT NULL,
+    commodity text COLLATE "C" NOT NULL, -- empty if none is stated
+    role text NOT NULL, -- empty for a customer
     load_id bigint NOT NULL,
     PRIMARY KEY (date, meter, register, unit, window_start)
 );
@@ -67,10 +69,11 @@ CREATE TABLE totals (
     estimated bigint NOT NULL,
     partial bigint NOT NULL,
     doubtful bigint NOT NULL,
+    commodity text COLLATE "C" NOT NULL,
     reported bigint NOT NULL,
     expected bigint NOT NULL,
     load_id bigint NOT NULL,
-    PRIMARY KEY (date, region, register, unit, window_start)
+    PRIMARY KEY (date, region, register, unit, window_start, commodity)
 );
 
 -- How many series were expected and had no figure all month. Finer totals cannot tell.
@@ -80,7 +83,8 @@ CREATE TABLE absences (
     register text COLLATE "C" NOT NULL,
     unit text COLLATE "C" NOT NULL,
     absent bigint NOT NULL,
-    PRIMARY KEY (month, region, register, unit)
+    commodity text COLLATE "C" NOT NULL,
+    PRIMARY KEY (month, region, register, unit, commodity)
 );
 
 CREATE TABLE consumption_history (
@@ -92,5 +96,5 @@ CREATE TABLE consumption_history (
 CREATE TABLE totals_history (
     LIKE totals,
     replaced_by bigint NOT NULL,
-    PRIMARY KEY (date, region, register, unit, window_start, replaced_by)
+    PRIMARY KEY (date, region, register, unit, window_start, commodity, replaced_by)
 );

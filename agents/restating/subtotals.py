@@ -44,10 +44,10 @@ def messages(state: PartitionState, sums: pl.DataFrame) -> dict[bytes, bytes]:
     """
     status, subtotals = state.head.status, {}
     for row in sums.iter_rows():
-        total, standing, growth = TotalKey(*row[:5]), Figures(*row[5:10]), Figures(*row[10:])
+        total, standing, growth = TotalKey(*row[:6]), Figures(*row[6:11]), Figures(*row[11:])
         figures = state.grow_subtotal(total, standing)
         # Compaction may drop a whole subtotal for a later one, but never a mere growth.
-        key = [status.partition, *total, *([] if figures else [status.emitted_offset])]
+        key = [status.partition, *total.stated, *([] if figures else [status.emitted_offset])]
         subtotal = Subtotal(status.partition, total, figures, growth, status.added_partitions)
         subtotals[msgspec.json.encode(key)] = msgspec.json.encode(subtotal)
     return subtotals

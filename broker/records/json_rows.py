@@ -12,6 +12,7 @@ from meterstream.metering.amounts import MICRO
 from meterstream.metering.calendar import END_MS
 from meterstream.metering.columns import Amounts, Columns, Counts, Instants, height
 from meterstream.metering.core.arithmetic import divide
+from meterstream.metering.core.records import NO_INDEX
 from meterstream.metering.native import (
     Array,
     Bytes,
@@ -28,6 +29,7 @@ _MINUS = ord("-")
 _POINT = ord(".")
 _QUOTE = ord('"')
 _OPEN = ord("{")
+_NULL = 0x6C6C756E  # its four bytes, the first one lowest
 _EIGHTEEN_DIGITS = 10**18
 
 
@@ -125,8 +127,11 @@ class JsonRows:
                 content.append(_MINUS)
             _spell_whole(content, -Wide(number) if number < 0 else Wide(number))
         elif field.kind == Kind.AMOUNT:
-            high = self._numbers[field.column + self._height + row] - (number >> 63)
-            _spell_amount(content, (Wide(high) << 64) + number)
+            high = self._numbers[field.column + self._height + row]
+            if high == NO_INDEX:
+                content.append_number(_NULL, 4)
+            else:
+                _spell_amount(content, (Wide(high - (number >> 63)) << 64) + number)
 
 
 @kernel

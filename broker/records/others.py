@@ -1,5 +1,6 @@
 """The records of the readings topic that are no readings: facts, ticks, and dead letters."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,15 +15,23 @@ from meterstream.broker.source_records import (
     RECORD_LIMIT_BYTES,
     CorrectionRecord,
     FactsRecord,
-    ReadingRecord,
     SetAsideRecord,
     TickRecord,
     is_too_deep,
+    reading_kind,
 )
 from meterstream.broker.times import read_instant
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
-from meterstream.metering.facts import STATED_FACTS, fact_problem
-from meterstream.metering.inputs import METER_FACTS, NAME_LIMIT, RULES_REASONS, Fact, Reason
+from meterstream.metering.facts import STATED_FACTS, fact_problem, ruling_value
+from meterstream.metering.inputs import (
+    METER_FACTS,
+    NAME_LIMIT,
+    RULES_REASONS,
+    Fact,
+    Reason,
+    commodity_name,
+)
+from meterstream.metering.units import canonical
 from meterstream.metering.watermark import Tick
 
 _QUOTED_BYTES = 8 << 10
@@ -33,12 +42,17 @@ _OTHER_KINDS: dict[str, Any] = {
     "tick": TickRecord,
     "set_aside": SetAsideRecord,
 }
+_SPELLINGS: dict[Fact, Callable[[Any], str]] = {
+    Fact.COMMODITY: commodity_name,
+    Fact.REPORT_UNIT: canonical,
+}
 
 
 class _Heading(msgspec.Struct):
     record: str | None = None
     meter: Any = None
     index: Any = msgspec.UNSET
+    usage: msgspec.Raw = msgspec.Raw()
     unit: Any = msgspec.UNSET
     at: Any = msgspec.UNSET
     period: Any = msgspec.UNSET
@@ -115,13 +129,16 @@ class Others:
                 self.set_aside.append(row | {"reason": parsed.reason.value})
             case CorrectionRecord():
                 ruling = {"register": parsed.register, "by": parsed.by, "why": parsed.why}
-                ruling |= {"fact": Fact.RULING.value, "value": parsed.ruling.value}
+                index = pl.lit(None if parsed.index is None else str(parsed.index), pl.String)
+                value = pl.select(ruling_value(pl.lit(parsed.ruling.value), index)).item()
+                ruling |= {"fact": Fact.RULING.value, "value": value}
                 self._state(record, parsed.meter, self._instant(parsed.at), END_MS, [ruling])
             case FactsRecord():
                 stated = [
-                    {"fact": fact.value, "value": str(value), "register": parsed.register or None}
+                    {"fact": fact.value, "value": value, "register": parsed.register or None}
                     for fact in METER_FACTS
-                    if (value := getattr(parsed, fact)) not in (None, "")
+                    if (given := getattr(parsed, fact)) is not None
+                    and (value := _SPELLINGS.get(fact, str)(given))
                 ]
                 if not stated:
                     raise _RefusalError(
@@ -164,18 +181,20 @@ def _parse_other(value: bytes | None) -> object:
     if is_too_deep(value):
         raise _RefusalError(Reason.TOO_LONG, f"a record is nested at most {NESTING_LIMIT} deep")
     try:
-        return msgspec.json.decode(value, type=_kind(msgspec.json.decode(value, type=_Heading)))
+        return msgspec.json.decode(value, type=_kind(value))
     except msgspec.ValidationError as error:
         raise _RefusalError(_reason(str(error)), str(error)) from None
     except PARSE_FAILURES as error:
         raise _RefusalError(Reason.NOT_JSON, str(error)) from None
 
 
-def _kind(heading: _Heading) -> Any:
+def _kind(value: bytes) -> Any:
+    heading = msgspec.json.decode(value, type=_Heading)
     if heading.record is not None:
-        return _OTHER_KINDS.get(heading.record, ReadingRecord)
+        return _OTHER_KINDS.get(heading.record) or reading_kind(value)
     of_reading = (heading.index, heading.unit, heading.at, heading.period)
-    return FactsRecord if all(field is msgspec.UNSET for field in of_reading) else ReadingRecord
+    is_reading = len(heading.usage) or any(field is not msgspec.UNSET for field in of_reading)
+    return reading_kind(value) if is_reading else FactsRecord
 
 
 def _reason(complaint: str) -> Reason:

@@ -1,6 +1,6 @@
 """Notes the fields of each reading as numbers, without the GIL. `decoding` does the rest.
 
-yyjson parses the JSON, and `ReadingRecord` says what each field may hold. A record that does not
+yyjson parses the JSON, and the record types say what each field may hold. A record that does not
 plainly fit is put to msgspec, which has the last word on whether it is a reading.
 """
 
@@ -28,6 +28,7 @@ from meterstream.broker.source_records import (
     NESTING_LIMIT,
     RECORD_LIMIT_BYTES,
     ReadingRecord,
+    UsageRecord,
     plain_reading,
 )
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
@@ -42,7 +43,7 @@ from meterstream.metering.native import (
     kernel,
 )
 
-_FIELDS = 14  # of `ReadingRecord`
+_MINUS = ord("-")
 _FIRST_OF_REMOVED = ord("r")
 
 
@@ -68,7 +69,7 @@ class Member(Record):
 
 
 class Rule(Record):
-    """What a field of `ReadingRecord` may hold."""
+    """What a field may hold."""
 
     name_length: int
     name_head: int  # its first eight bytes
@@ -80,7 +81,7 @@ class Rule(Record):
 
 
 class Stated(IntEnum):
-    """The places of `ReadingRecord`'s fields."""
+    """The fields that are read, by their names. The commonest come first."""
 
     METER = 0
     INDEX = 1
@@ -93,7 +94,19 @@ class Stated(IntEnum):
     ESTIMATED = 8
     EVENT = 9
     ORIGIN = 10
-    COPY_TAG = 11
+    METERSTREAM_COPY = 11
+    RECORD = 12
+    FORMAT_VERSION = 13
+    COMMODITY = 14
+    REPLACES = 15
+    # These count only in a record that has no index.
+    USAGE = 16
+    START = 17
+    END = 18
+    INTERVAL = 19
+
+
+_FIELDS = 20
 
 
 class Noted(IntEnum):
@@ -108,10 +121,13 @@ class Noted(IntEnum):
     ORIGIN_PREFIX = 8
     ORIGIN_NUMBER = 9
     OFFSET = 10
-    AT = 11
-    PERIOD = 12
-    RECEIVED_AT = 13
-    TIMESTAMP_MS = 14
+    START_MS = 11
+    REPLACES = 13
+    AT = 14
+    PERIOD = 15
+    RECEIVED_AT = 16
+    START = 17
+    TIMESTAMP_MS = 18
 
 
 class Times(Record):
@@ -120,6 +136,7 @@ class Times(Record):
     at: int
     period: int
     received_at: int
+    start: int
     timestamp_ms: int
 
 
@@ -127,8 +144,8 @@ class Times(Record):
 class Parser:
     """After `parse`, some fields of the readings are places, and not yet values.
 
-    `series` numbers a name, and `origin_prefix` is a place in `texts`. `at_ms` and `received_ms`
-    hold what must be added to the instants that their `Times` spell.
+    `series` numbers a name, and `origin_prefix` is a place in `texts`. `at_ms`, `start_ms` and
+    `received_ms` hold what must be added to the instants that their `Times` spell.
     """
 
     others: list[int]  # the places of the records that are no well-formed readings
@@ -150,7 +167,9 @@ class Parser:
     _text: Bytes  # the record in hand
     _members: Array[Member]
     _places: Array[int]  # for each field, the member that states it
-    _index_micro: int
+    _amount: int  # the field that holds it: an index, or usage
+    _amount_micro: int
+    _is_plain: bool
     _memory: Bytes
     _timestamp_ms: int
 
@@ -161,9 +180,10 @@ class Parser:
         self._text, self._memory = Bytes(), Bytes()
         self._values, self._cursor = Array(Value), Array(Cursor)
         self._cursor.resize(1)
-        described: Any = msgspec.inspect.type_info(ReadingRecord)
-        for field in described.fields:
-            self._add_rule(field)
+        described: Any = msgspec.inspect.multi_type_info([ReadingRecord, UsageRecord])
+        types = {field.name: field.type for kind in described for field in kind.fields}
+        for name in map(str.lower, Stated.__members__):
+            self._add_rule(name.encode(), types.get(name))
 
     def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Transposed, Numbers]:
         """The readings, their `Times`, and every offset. A batch is packed, or a list."""
@@ -191,7 +211,7 @@ class Parser:
         return Transposed(Reading.dtype, readings), Transposed(Times.dtype, times), offsets
 
     def name(self, number: int) -> list[str]:
-        """A meter, a register, a unit, a region and a copy's tag. One not stated is empty."""
+        """The fields of a `Name`, or its first four. One that is not stated is empty."""
         return [part.decode() for part in self._names.strings(number)]
 
     def names(self) -> int:
@@ -205,14 +225,17 @@ class Parser:
         return self._odd_indexes.numpy().reshape(-1, 2)
 
     @compiled
-    def _add_rule(self, field: Any) -> None:
+    def _add_rule(self, name: bytes, allowed: Any) -> None:
+        """A field with no `allowed` type may hold anything."""
         rule, inspect = self._rules.add(), msgspec.inspect
-        name = field.name.encode()
         rule.name_length = len(name)
         rule.name_head, rule.name_tail = struct.unpack("<qq", name.ljust(16, b"\0"))
         kinds: dict[type, Kind] = {inspect.FloatType: Kind.NUMBER, inspect.NoneType: Kind.NONE}
         kinds |= {inspect.BoolType: Kind.BOOLEAN, inspect.StrType: Kind.TEXT}
-        for option in getattr(field.type, "types", [field.type]):
+        if allowed is None:
+            rule.kinds, rule.longest = -1, RECORD_LIMIT_BYTES
+            return
+        for option in getattr(allowed, "types", [allowed]):
             if isinstance(option, inspect.StrType):
                 rule.shortest = option.min_length or 0
                 rule.longest = option.max_length or RECORD_LIMIT_BYTES
@@ -281,22 +304,27 @@ class Parser:
         self._text.append_number(0, 8)
         for field in range(_FIELDS):
             self._places[field] = len(self._members)
+        fits_as_usage = True
         for number in range(len(self._members)):
             field = self._field_of(self._members[number])
             if field != ABSENT:
                 is_first = self._places[field] == len(self._members)
-                fits = fits and is_first and self._fits(field, self._members[number])
+                if not (is_first and self._fits(field, self._members[number])):
+                    fits, fits_as_usage = fits and field >= Stated.USAGE, False
                 self._places[field] = number
         self._members.add()  # it stands for every field that is absent
-        for field in range(Stated.UNIT + 1):  # these are required
-            fits = fits and self._stated(field).kind != Kind.ABSENT
-        index = self._stated(Stated.INDEX)
-        self._index_micro = (
-            plain_micro(self._text, index.start, index.length) if index.kind == Kind.NUMBER else -1
-        )
-        return fits and (
-            self._index_micro >= 0 or fits_a_float(self._text, index.start, index.length)
-        )
+        self._amount = Stated.INDEX
+        if self._stated(Stated.INDEX).kind == Kind.ABSENT:
+            self._amount, fits = Stated.USAGE, fits and fits_as_usage
+        amount = self._stated(self._amount)
+        if amount.kind != Kind.NUMBER:
+            return False
+        sign = self._amount == Stated.USAGE and self._text[amount.start] == _MINUS
+        size_micro = plain_micro(self._text, amount.start + sign, amount.length - sign)
+        self._amount_micro, self._is_plain = -size_micro if sign else size_micro, size_micro >= 0
+        is_named = self._stated(Stated.METER).kind != Kind.ABSENT
+        fits = fits and is_named and self._stated(Stated.UNIT).kind != Kind.ABSENT
+        return fits and (self._is_plain or fits_a_float(self._text, amount.start, amount.length))
 
     @kernel
     def _stated(self, field: int) -> Member:
@@ -335,14 +363,20 @@ class Parser:
         self._note(Noted.OFFSET, offset)
         self._note(Noted.SERIES, self._name())
         self._note(Noted.TIMESTAMP_MS, self._timestamp_ms)
-        self._note_time(Stated.AT, Noted.AT, Noted.AT_MS)
+        if self._amount == Stated.INDEX:
+            self._note_time(Stated.AT, Noted.AT, Noted.AT_MS)
+        else:
+            self._note_time(Stated.START, Noted.START, Noted.START_MS)
+            self._note_time(Stated.END, Noted.AT, Noted.AT_MS)
         self._note_time(Stated.RECEIVED_AT, Noted.RECEIVED_AT, Noted.RECEIVED_MS)
         if self._stated(Stated.PERIOD).kind == Kind.TEXT:
             self._note(Noted.PERIOD, self._text_of(Stated.PERIOD))
-        if self._index_micro < 0:
+        if not self._is_plain:
             self._odd_indexes.append(offset)
-            self._odd_indexes.append(self._text_of(Stated.INDEX))
-        self._note(Noted.INDEX_MICRO, self._index_micro)
+            self._odd_indexes.append(self._text_of(self._amount))
+        self._note(Noted.INDEX_MICRO, self._amount_micro)
+        if self._stated(Stated.REPLACES).is_true:
+            self._note(Noted.REPLACES, 1)
         if self._stated(Stated.ESTIMATED).is_true:
             self._note(Noted.ESTIMATED, 1)
         event, origin = self._stated(Stated.EVENT), self._stated(Stated.ORIGIN)
@@ -384,7 +418,12 @@ class Parser:
         self._add_to_name(Stated.REGISTER)
         self._add_to_name(Stated.UNIT)
         self._add_to_name(Stated.REGION)
-        self._add_to_name(Stated.COPY_TAG)
+        tag, commodity = self._stated(Stated.METERSTREAM_COPY), self._stated(Stated.COMMODITY)
+        if self._amount == Stated.USAGE or tag.kind == Kind.TEXT or commodity.kind == Kind.TEXT:
+            self._add_to_name(Stated.METERSTREAM_COPY)
+            self._add_to_name(Stated.COMMODITY)
+        if self._amount == Stated.USAGE:
+            self._add_to_name(Stated.INTERVAL)
         return self._names.number()
 
     @kernel

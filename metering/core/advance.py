@@ -11,11 +11,12 @@ from meterstream.metering.core.alerts import (
     watch_direction,
 )
 from meterstream.metering.core.allocate import allocate, doubt_last_span, list_window
-from meterstream.metering.core.facts import find_facts, look_up_facts, stated_at
+from meterstream.metering.core.facts import find_facts, look_up_facts, place_of_fact
 from meterstream.metering.core.findings import keep, list_alert, list_silence, reject
+from meterstream.metering.core.intervals import resume_from_index, take_interval
 from meterstream.metering.core.memory import forget, remember
 from meterstream.metering.core.order import line_up
-from meterstream.metering.core.records import Alert, FactKind, Verdict
+from meterstream.metering.core.records import NO_INDEX, Alert, FactKind, Verdict
 from meterstream.metering.core.run import UNLIMITED, Cut, Known, Run, Work, outcome_of, reading_of
 from meterstream.metering.core.snapshot import Snapshots, State
 from meterstream.metering.core.validate import judge
@@ -105,8 +106,15 @@ def _pass(run: Run, s: State) -> None:
         while cut < len(run.cuts) and run.cuts[cut].entries - WITNESSES <= number:
             _take_snapshot(run, s, run.cuts[cut], number)
             cut += 1
-        if number < len(run.entries):
+        if number == len(run.entries):
+            break
+        if run.entries[number].start_ms:
+            take_interval(run, s, number)
+        elif s.level_micro != NO_INDEX or resume_from_index(run, s, number):
             _take_in(run, s, number)
+        else:
+            keep(run, s, run.entries[number], Verdict.FIRST, 0)
+            s.last_ms, s.last_event = run.entries[number].at_ms, run.entries[number].event
     list_window(run, s)
     list_silence(run, s, END_MS)
     end_alerts(run, s, END_MS)
@@ -114,7 +122,7 @@ def _pass(run: Run, s: State) -> None:
 
 @kernel
 def _take_in(run: Run, s: State, number: int) -> None:
-    """Judge one entry, book its span, and remember it."""
+    """Judge an index, book its span, and remember it."""
     entry = run.entries[number]
     look_up_facts(run, entry.at_ms)
     if entry.starts_afresh:
@@ -152,7 +160,7 @@ def _strike(run: Run, s: State, number: int) -> None:
     if marked < 0:  # it was settled before the snapshot
         outcome = outcome_of(run)
         outcome.reaches_back_ms = min(outcome.reaches_back_ms, s.mark_ms)
-    if marked < 0 or stated_at(run, FactKind.EXPIRED_STRIKE, s.mark_ms):
+    if marked < 0 or place_of_fact(run, FactKind.EXPIRED_STRIKE, s.mark_ms) >= 0:
         list_alert(run, s, Alert.EXPIRED, s.mark_ms - s.mark_span_ms, s.mark_ms, s.mark_step_micro)
     else:
         run.entries[marked].is_struck = run.has_new_strike = True

@@ -35,7 +35,8 @@ def _starts_over(run: Run, s: State, number: int) -> bool:
         return False
     counting = 0
     for later in range(number + 1, min(number + 1 + WITNESSES, len(run.entries))):
-        if index_micro + index_micro // 2 < run.entries[later].index_micro < s.last_micro:
+        entry = run.entries[later]
+        if not entry.start_ms and index_micro + index_micro // 2 < entry.index_micro < s.last_micro:
             counting += 1
     return counting >= 2
 

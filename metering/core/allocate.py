@@ -1,8 +1,7 @@
 """Shares a span between two good readings out over the windows that it reaches."""
 
-from meterstream.metering.amounts import NANO
 from meterstream.metering.calendar import HOUR_MS
-from meterstream.metering.core.arithmetic import share
+from meterstream.metering.core.arithmetic import divide, share
 from meterstream.metering.core.facts import look_up_facts
 from meterstream.metering.core.profile import (
     LEARNING_MS,
@@ -10,12 +9,13 @@ from meterstream.metering.core.profile import (
     learn_recent_speed,
     weighted_ms,
 )
-from meterstream.metering.core.records import DirectionCode, Quality, Verdict
+from meterstream.metering.core.records import NO_INDEX, DirectionCode, Quality, Verdict
 from meterstream.metering.core.run import Entry, Run, last_at_or_before, reading_of
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.native import Wide, kernel
 
 _LONGEST_MEASURED_MS = 2 * HOUR_MS
+_ESTIMATED_USAGE = 4
 
 
 @kernel
@@ -42,7 +42,7 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
         look_up_facts(run, at_ms)
         if at_ms >= s.window_end_ms:
             _open_window(run, s, at_ms)
-            s.window_region = run.region or s.region or reading_of(run, entry).region
+            _label_window(run, s, entry)
             is_inside = at_ms > start_ms
             s.window_index_start_micro = (
                 _index_at(s, entry, step_micro, done, whole) if is_inside else s.level_micro
@@ -52,16 +52,23 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
         to_ms = min(entry.at_ms, s.window_end_ms, run.facts_until_ms)
         is_last = to_ms == entry.at_ms
         reached = whole if is_last else done + _weight(run, s, at_ms, to_ms, is_shaped)
-        amount_micro = _multiplied(run, s.level_micro, step_micro)
+        # A row has one unit. If the facts change that, the old factor lasts to the window's end.
+        if run.report_unit == s.window_report_unit or not s.window_denominator:
+            s.window_numerator, s.window_denominator = run.numerator, run.denominator
+        amount_micro = _multiplied(s, 0 if entry.start_ms else s.level_micro, step_micro)
         s.window_micro += share(amount_micro, reached, whole) - share(amount_micro, done, whole)
         s.window_covered_ms += to_ms - at_ms
         s.window_readings += is_last
         s.window_index_end_micro = _index_at(s, entry, step_micro, reached, whole)
         s.window_end_estimated = entry.estimated if is_last else is_guess
         s.window_has_return |= verdict == Verdict.RETURN
+        if entry.estimated and entry.start_ms:
+            s.window_has_estimated_usage = True
         s.window_doubtful |= is_doubtful
         at_ms, done = to_ms, reached
-    if has_profile and verdict == Verdict.GOOD and not run.is_surge:
+    s.booked_until_ms = entry.at_ms
+    is_export = entry.start_ms != 0 and step_micro < 0
+    if has_profile and verdict == Verdict.GOOD and not run.is_surge and not is_export:
         learn_recent_speed(s, span_ms, step_micro)
         if not is_guess:
             learn_profile(run, s, s.good_ms, entry.at_ms, step_micro)
@@ -84,12 +91,13 @@ def _weight(run: Run, s: State, from_ms: int, until_ms: int, is_shaped: bool) ->
 
 
 @kernel
-def _multiplied(run: Run, start_micro: int, step_micro: int) -> Wide:
+def _multiplied(s: State, start_micro: int, step_micro: int) -> Wide:
     """Rounding the two indexes, not the step, keeps a run of spans equal to the whole movement."""
-    if run.multiplier_nano == NANO:
+    numerator, denominator = Wide(s.window_numerator), Wide(s.window_denominator)
+    if numerator == denominator:
         return step_micro
-    end = (Wide(start_micro + step_micro) * run.multiplier_nano + NANO // 2) // NANO
-    return end - (Wide(start_micro) * run.multiplier_nano + NANO // 2) // NANO
+    end = divide((start_micro + step_micro) * numerator + denominator // 2, denominator)
+    return end - divide(start_micro * numerator + denominator // 2, denominator)
 
 
 @kernel
@@ -99,6 +107,8 @@ def _index_at(s: State, entry: Entry, step_micro: int, part: Wide, whole: Wide) 
     Counting on from the start and counting back from the end give the same, unless the dial
     wrapped in between. From 998 to 3 on a dial of 1,000, they give 999 and -1, or 1,002 and 2.
     """
+    if entry.start_ms:
+        return NO_INDEX
     if part == whole:
         return entry.index_micro
     counted_micro = int(share(step_micro, part, whole))
@@ -122,7 +132,18 @@ def _open_window(run: Run, s: State, at_ms: int) -> None:
     s.window_start_ms, s.window_end_ms = run.boundaries_ms[window], run.boundaries_ms[window + 1]
     s.window_micro = 0
     s.window_covered_ms = s.window_readings = 0
-    s.window_has_return = s.window_doubtful = False
+    s.window_has_return = s.window_doubtful = s.window_has_estimated_usage = False
+
+
+@kernel
+def _label_window(run: Run, s: State, entry: Entry) -> None:
+    """As of its first covered instant. An interval's own labels hold from its start."""
+    reading = reading_of(run, entry)
+    region, commodity = s.region or reading.region, s.commodity or reading.commodity
+    if entry.start_ms:
+        region, commodity = reading.region or region, reading.commodity or commodity
+    s.window_region, s.window_commodity = run.region or region, run.commodity or commodity
+    s.window_role, s.window_report_unit = run.role, run.report_unit
 
 
 @kernel
@@ -131,12 +152,16 @@ def list_window(run: Run, s: State) -> None:
     if not s.window_end_ms or s.window_end_ms > run.until_ms:
         return
     row = run.rows.add()
-    row.series, row.unit, row.region = run.series, s.unit, s.window_region
+    row.series, row.region, row.commodity = run.series, s.window_region, s.window_commodity
+    row.unit, row.report_unit = 0 if s.window_report_unit else s.unit, s.window_report_unit
+    row.role = s.window_role
     row.start_ms, row.end_ms = s.window_start_ms, s.window_end_ms
     row.consumption_micro, row.readings = s.window_micro, s.window_readings
     row.index_start_micro = s.window_index_start_micro
     row.index_end_micro, row.covered_ms = s.window_index_end_micro, s.window_covered_ms
     row.estimated_edges = s.window_start_estimated + 2 * s.window_end_estimated
+    if s.window_has_estimated_usage:
+        row.estimated_edges = _ESTIMATED_USAGE
     if s.window_doubtful:
         row.quality = Quality.DOUBTFUL
     elif row.covered_ms < row.end_ms - row.start_ms:

@@ -16,6 +16,11 @@ def divide(dividend: Wide, divisor: Wide) -> Wide:
 
 
 @kernel
+def unit_size(power: int) -> int:
+    return 1 if power == 0 else 1_000 if power == 1 else 1_000_000
+
+
+@kernel
 def speed(step_micro: int, span_ms: int) -> int:
     """Millionths an hour. A span under an hour counts as an hour, so that jitter is no sprint."""
     if span_ms <= HOUR_MS:

@@ -2,7 +2,15 @@
 
 from meterstream.metering.amounts import NANO
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
-from meterstream.metering.core.records import NO_TEXT, DirectionCode, FactKind
+from meterstream.metering.core.arithmetic import unit_size
+from meterstream.metering.core.records import (
+    NO_INDEX,
+    NO_TEXT,
+    DirectionCode,
+    FactKind,
+    RoleCode,
+    RulingCode,
+)
 from meterstream.metering.core.run import Run
 from meterstream.metering.native import kernel
 
@@ -21,12 +29,13 @@ def find_facts(run: Run) -> None:
 
 @kernel
 def look_up_facts(run: Run, at_ms: int) -> None:
-    """Set the run's region, modulus, multiplier and direction, and until when they all hold."""
+    """Set the run's facts to those of an instant, and note until when they all hold."""
     if run.facts_from_ms <= at_ms < run.facts_until_ms:
         return
     run.facts_from_ms, run.facts_until_ms = BEGINNING_MS, END_MS
-    run.region, run.modulus_micro, run.multiplier_nano = NO_TEXT, 0, NANO
-    run.direction = DirectionCode.UNDECLARED
+    run.region = run.commodity = NO_TEXT
+    run.modulus_micro, run.direction, run.role = 0, DirectionCode.UNDECLARED, RoleCode.CUSTOMER
+    multiplier_nano, report_unit = 0, -1
     for place in range(run.first_fact, run.end_fact):
         fact = run.facts[place]
         if fact.kind >= FactKind.RULING:
@@ -43,14 +52,37 @@ def look_up_facts(run: Run, at_ms: int) -> None:
             elif fact.kind == FactKind.MODULUS:
                 run.modulus_micro = fact.value
             elif fact.kind == FactKind.MULTIPLIER:
-                run.multiplier_nano = fact.value
-            else:
+                multiplier_nano = fact.value
+            elif fact.kind == FactKind.DIRECTION:
                 run.direction = fact.value
+            elif fact.kind == FactKind.COMMODITY:
+                run.commodity = fact.value
+            elif fact.kind == FactKind.ROLE:
+                run.role = fact.value
+            else:
+                report_unit = place
+    _choose_factor(run, multiplier_nano, report_unit)
 
 
 @kernel
-def stated_at(run: Run, kind: int, at_ms: int) -> int:
-    """The value of a fact that holds at one instant only, such as a ruling, or 0.
+def _choose_factor(run: Run, multiplier_nano: int, report_unit: int) -> None:
+    """A report unit alone converts, if it can. With a multiplier, that is the whole factor.
+
+    `report_unit` is the place of that fact, or -1.
+    """
+    run.report_unit, run.numerator, run.denominator = NO_TEXT, multiplier_nano or NANO, NANO
+    if report_unit < 0:
+        return
+    fact, power = run.facts[report_unit], run.state[0].unit
+    if fact.power != power and (multiplier_nano or fact.numerator):
+        run.report_unit = fact.value
+        if not multiplier_nano:
+            run.numerator, run.denominator = fact.numerator * unit_size(power), fact.denominator
+
+
+@kernel
+def place_of_fact(run: Run, kind: int, at_ms: int) -> int:
+    """Of a fact that holds at one instant only, such as a ruling, or -1.
 
     Those facts come last, by kind and then by time.
     """
@@ -63,6 +95,15 @@ def stated_at(run: Run, kind: int, at_ms: int) -> int:
         else:
             high = middle
     if low == run.first_fact:
-        return 0
+        return -1
     fact = run.facts[low - 1]
-    return fact.value if fact.kind == kind and fact.from_ms == at_ms else 0
+    return low - 1 if fact.kind == kind and fact.from_ms == at_ms else -1
+
+
+@kernel
+def ruling_on(run: Run, place: int, index_micro: int) -> int:
+    """What the ruling at a place, or -1 for none, says of one of its instant's indexes."""
+    if place < 0:
+        return RulingCode.NONE
+    ruling = run.facts[place]
+    return ruling.value if ruling.index_micro in (NO_INDEX, index_micro) else RulingCode.NONE

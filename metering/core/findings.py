@@ -57,6 +57,7 @@ def list_silence(run: Run, s: State, resumed_ms: int) -> None:
     if s.good_ms and s.good_ms <= run.until_ms:
         finding = _add(run, s, Table.SILENCES, s.good_event, s.good_ms)
         finding.index_micro, finding.other_ms, finding.region = s.level_micro, resumed_ms, s.region
+        finding.commodity = s.commodity
 
 
 @kernel

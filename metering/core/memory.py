@@ -25,12 +25,18 @@ def remember(run: Run, s: State, entry: Entry, verdict: int) -> None:
             s.moved_ms = entry.at_ms
         s.good_ms, s.level_micro = entry.at_ms, entry.index_micro
         s.good_estimated, s.good_event = entry.estimated, entry.event
-        s.region = reading_of(run, entry).region or s.region
+        remember_labels(run, s, entry)
     if s.mark_ms:
         s.mark_readings += 1
         if s.mark_readings > _MEMORY_READINGS and entry.at_ms - s.mark_ms > MEMORY_MS:
             s.mark_ms = 0
     s.last_ms, s.last_micro, s.last_event = entry.at_ms, entry.index_micro, entry.event
+
+
+@kernel
+def remember_labels(run: Run, s: State, entry: Entry) -> None:
+    reading = reading_of(run, entry)
+    s.region, s.commodity = reading.region or s.region, reading.commodity or s.commodity
 
 
 @kernel

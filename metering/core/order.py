@@ -2,9 +2,18 @@
 
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO
 from meterstream.metering.calendar import BEGINNING_MS, DAY_MS, END_MS
-from meterstream.metering.core.facts import stated_at
+from meterstream.metering.core.arithmetic import unit_size
+from meterstream.metering.core.facts import place_of_fact, ruling_on
 from meterstream.metering.core.findings import reject
-from meterstream.metering.core.records import NO_TEXT, Event, FactKind, Reading, RulingCode, Verdict
+from meterstream.metering.core.records import (
+    NO_INDEX,
+    NO_TEXT,
+    Event,
+    FactKind,
+    Reading,
+    RulingCode,
+    Verdict,
+)
 from meterstream.metering.core.run import Run, last_at_or_before, outcome_of
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.native import Wide, kernel
@@ -19,7 +28,9 @@ def line_up(run: Run, s: State, first: int, end: int, first_pending: int) -> Non
     run.cuts.resize(0)
     for place in range(first_pending, first_pending + s.pending):
         pending = run.pending[place]
-        ruling = stated_at(run, FactKind.RULING, pending.at_ms)
+        ruling = ruling_on(
+            run, place_of_fact(run, FactKind.RULING, pending.at_ms), pending.index_micro
+        )
         _enter(run, s, pending, pending.index_micro, ruling, -1 - place)
     run.order.resize(0)
     for number in range(first, end):
@@ -61,16 +72,11 @@ def _choose_unit(run: Run, s: State) -> None:
         s.unit, s.lowest_micro, s.highest_micro = s.first_unit, -1, -1
     for number in range(len(run.order) if s.unit else 0):
         reading = _nth(run, number)
-        if reading.unit < s.unit and reading.index_micro % _size(s.first_unit - reading.unit):
+        if reading.unit < s.unit and reading.index_micro % unit_size(s.first_unit - reading.unit):
             if is_new:
                 s.unit = reading.unit
             else:
                 outcome_of(run).reaches_back_ms = BEGINNING_MS
-
-
-@kernel
-def _size(unit: int) -> int:
-    return 1 if unit == 0 else 1_000 if unit == 1 else 1_000_000
 
 
 @kernel
@@ -79,26 +85,69 @@ def _converted(s: State, reading: Reading) -> Wide:
     if reading.unit == s.unit:
         return reading.index_micro
     if reading.unit < s.unit:
-        size = _size(s.unit - reading.unit)
+        size = unit_size(s.unit - reading.unit)
         return (reading.index_micro + size // 2) // size
-    return Wide(reading.index_micro) * _size(reading.unit - s.unit)
+    return Wide(reading.index_micro) * unit_size(reading.unit - s.unit)
 
 
 @kernel
 def _enter_instant(run: Run, s: State, start: int, stop: int) -> None:
-    """Of the readings of one instant, enter those that nothing outranks."""
+    """The intervals that end at one instant, the shorter first, and then its indexes."""
     if stop > start + 1:
         stop = _drop_repeats(run, s, start, stop)
+    while start < stop:
+        end = start + 1
+        while end < stop and _nth(run, end).start_ms == _nth(run, start).start_ms:
+            end += 1
+        _enter_rivals(run, s, start, end)
+        start = end
+
+
+@kernel
+def _enter_rivals(run: Run, s: State, start: int, stop: int) -> None:
+    """Of the readings for one instant or one interval, enter those that nothing outranks."""
     while stop > start and _converted(s, _nth(run, stop - 1)) >= INDEX_LIMIT_MICRO:
         stop -= 1
         reject(run, s, _nth(run, stop), _nth(run, stop).index_micro, Verdict.TOO_LARGE)
+    while stop > start and _converted(s, _nth(run, start)) <= -INDEX_LIMIT_MICRO:
+        reject(run, s, _nth(run, start), _nth(run, start).index_micro, Verdict.TOO_LARGE)
+        start += 1
     if stop == start:
         return
-    ruling = stated_at(run, FactKind.RULING, _nth(run, start).at_ms)
+    lowest_micro = int(_converted(s, _nth(run, start)))
+    highest_micro = int(_converted(s, _nth(run, stop - 1)))
+    is_index = not _nth(run, start).start_ms
+    ruling = place_of_fact(run, FactKind.RULING, _nth(run, start).at_ms)
+    if ruling >= 0:
+        stop = _drop_voided(run, s, start, stop, ruling)
     for event in range(_highest_event(run, start, stop), Event.NONE - 1, -1):
         _enter_best(run, s, start, stop, event, ruling)
-    s.lowest_micro = int(_converted(s, _nth(run, start)))
-    s.highest_micro = int(_converted(s, _nth(run, stop - 1)))
+    if is_index:
+        s.lowest_micro, s.highest_micro = lowest_micro, highest_micro
+
+
+@kernel
+def _drop_voided(run: Run, s: State, start: int, stop: int, ruling: int) -> int:
+    """Reject what a ruling voids, or the rivals of the index that it keeps. Return the new end."""
+    fact, chosen_event, kept = run.facts[ruling], -1, start
+    if fact.value != RulingCode.VOID and fact.index_micro != NO_INDEX:
+        for number in range(start, stop):
+            if _converted(s, _nth(run, number)) == fact.index_micro:
+                chosen_event = _nth(run, number).event
+    for number in range(start, stop):
+        reading = _nth(run, number)
+        index_micro = int(_converted(s, reading))
+        # The other half of an exchange is no rival.
+        is_rival = chosen_event >= 0 and reading.event in (chosen_event, Event.NONE)
+        is_rival = is_rival or chosen_event == Event.NONE
+        if ruling_on(run, ruling, index_micro) == RulingCode.VOID or (
+            is_rival and index_micro != fact.index_micro
+        ):
+            reject(run, s, reading, index_micro, Verdict.VOIDED)
+        else:
+            run.order[kept] = run.order[number]
+            kept += 1
+    return kept
 
 
 @kernel
@@ -112,7 +161,11 @@ def _drop_repeats(run: Run, s: State, start: int, stop: int) -> int:
     for number in range(start + 1, stop):
         reading, before = _nth(run, number), _nth(run, kept - 1)
         is_same = _converted(s, reading) == _converted(s, before)
-        if is_same and reading.event in (before.event, Event.NONE):
+        if (
+            is_same
+            and reading.start_ms == before.start_ms
+            and reading.event in (before.event, Event.NONE)
+        ):
             outcome_of(run).repeated += 1
         else:
             run.order[kept] = run.order[number]
@@ -146,17 +199,19 @@ def _enter_best(run: Run, s: State, start: int, stop: int, event: int, ruling: i
             continue
         index_micro = int(_converted(s, reading))
         gives_way = event == Event.NONE and (has_event or (has_fresh and _is_stale(s, reading)))
-        if ruling == RulingCode.VOID:
-            reject(run, s, reading, index_micro, Verdict.VOIDED)
-        elif gives_way or _outranks(best, reading):
+        if gives_way or _outranks(best, reading):
             reject(run, s, reading, index_micro, Verdict.SUPERSEDED)
         else:
-            _enter(run, s, reading, index_micro, ruling, run.order[number])
+            _enter(
+                run, s, reading, index_micro, ruling_on(run, ruling, index_micro), run.order[number]
+            )
 
 
 @kernel
 def _outranks(one: Reading, other: Reading) -> bool:
-    """An actual reading outranks an estimate, and then one received later an earlier one."""
+    """First a replacement wins, then an actual reading, and then the one received later."""
+    if one.replaces != other.replaces:
+        return one.replaces
     if one.estimated != other.estimated:
         return other.estimated
     return one.received_ms > other.received_ms
@@ -165,7 +220,7 @@ def _outranks(one: Reading, other: Reading) -> bool:
 @kernel
 def _is_stale(s: State, reading: Reading) -> bool:
     index_micro = _converted(s, reading)
-    return index_micro in (s.lowest_micro, s.highest_micro)
+    return not reading.start_ms and index_micro in (s.lowest_micro, s.highest_micro)
 
 
 @kernel
@@ -176,6 +231,7 @@ def _enter(run: Run, s: State, reading: Reading, index_micro: int, ruling: int, 
         before_ms, before_event = before.at_ms, before.event
     entry = run.entries.add()
     entry.at_ms, entry.index_micro, entry.place = reading.at_ms, index_micro, place
+    entry.start_ms = reading.start_ms
     entry.estimated, entry.event, entry.ruling = reading.estimated, reading.event, ruling
     # Whatever follows `removed` is on a new register, whether it says so or not.
     is_rival = reading.event == Event.REMOVED and reading.at_ms == before_ms
@@ -189,14 +245,23 @@ def _precedes(run: Run, s: State, one: Reading, other: Reading, by_index: bool) 
     """By time, or by index with the best copy first. Texts break ties, so arrival does not."""
     if not by_index:
         return one.at_ms < other.at_ms
+    if one.start_ms != other.start_ms:
+        return one.start_ms > other.start_ms
     if _converted(s, one) != _converted(s, other):
         return _converted(s, one) < _converted(s, other)
     if one.event != other.event:
         return one.event > other.event
     if _outranks(one, other) or _outranks(other, one):
         return _outranks(one, other)
+    return _precedes_by_texts(run, one, other)
+
+
+@kernel
+def _precedes_by_texts(run: Run, one: Reading, other: Reading) -> bool:
     if one.region != other.region:
         return _text_precedes(run, one.region, other.region)
+    if one.commodity != other.commodity:
+        return _text_precedes(run, one.commodity, other.commodity)
     if one.origin_prefix != other.origin_prefix:
         return _text_precedes(run, one.origin_prefix, other.origin_prefix)
     return one.origin_number < other.origin_number

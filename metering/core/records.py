@@ -9,6 +9,7 @@ from meterstream.metering.native import Record, Wide
 RULES_VERSION = 2
 
 NO_TEXT = 0  # the number of a text that is absent
+NO_INDEX = -(2**62)  # where usage is booked, the index is not known
 
 
 class Event(IntEnum):
@@ -32,6 +33,9 @@ class Reading(Record):
     origin_prefix: int
     origin_number: int
     offset: int  # when it became known: `revise` tells old readings from new ones by this
+    start_ms: int  # 0 for an index. Otherwise `index_micro` is the usage since this instant
+    commodity: int
+    replaces: bool
 
 
 NO_NUMBER = -1
@@ -42,8 +46,11 @@ class FactKind(IntEnum):
     MODULUS = 1  # in millionths
     MULTIPLIER = 2  # in billionths
     DIRECTION = 3
-    RULING = 4  # it holds at `from_ms` only
-    EXPIRED_STRIKE = 5  # the span that ends at `from_ms` was too old to be struck
+    COMMODITY = 4
+    REPORT_UNIT = 5
+    ROLE = 6
+    RULING = 7  # it holds at `from_ms` only
+    EXPIRED_STRIKE = 8  # the span that ends at `from_ms` was too old to be struck
 
 
 class SeriesFact(Record):
@@ -54,6 +61,18 @@ class SeriesFact(Record):
     from_ms: int
     until_ms: int
     value: int
+    index_micro: int  # the one that a ruling names, or NO_INDEX
+    # A report unit's own power, if it has the series' base unit, or else -1.
+    power: int
+    # The size of the series' base unit in a report unit. 0 if they do not convert.
+    numerator: int
+    denominator: int
+
+
+class RoleCode(IntEnum):
+    CUSTOMER = 0
+    INFLOW = 1
+    OUTFLOW = 2
 
 
 class DirectionCode(IntEnum):
@@ -90,6 +109,7 @@ class Verdict(IntEnum):
     SUPERSEDED = 12
     VOIDED = 13
     TOO_LARGE = 14
+    OVERLAP = 15
 
 
 class Alert(IntEnum):
@@ -122,7 +142,10 @@ class Row(Record):
     index_start_micro: int
     index_end_micro: int
     covered_ms: int
-    estimated_edges: int  # 1 for the start, plus 2 for the end
+    estimated_edges: int  # 1 for the start, plus 2 for the end. 4 if some usage is an estimate
+    report_unit: int  # a text, which stands in place of `unit`
+    commodity: int
+    role: int
 
 
 class Table(IntEnum):
@@ -147,6 +170,7 @@ class Finding(Record):
     region: int
     origin_prefix: int
     origin_number: int
+    commodity: int
 
 
 class Outcome(Record):

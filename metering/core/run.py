@@ -41,6 +41,7 @@ class Entry(Record):
 
     at_ms: int
     index_micro: int  # in the series' unit
+    start_ms: int  # as in `Reading`
     estimated: bool
     event: int
     ruling: int
@@ -104,8 +105,12 @@ class Run:
     facts_until_ms: int
     region: int
     modulus_micro: int
-    multiplier_nano: int
     direction: int
+    commodity: int
+    role: int
+    report_unit: int  # NO_TEXT if the figures are in the series' own
+    numerator: int  # of the factor from the index to the figures
+    denominator: int
     # Where the last search ended. The next one usually ends at the same place, or just after.
     boundary: int
     zone_change: int

@@ -85,6 +85,21 @@ class State(Record):
 
     slip_floor_micro: int  # while the slip alert is open, an index from here up has slipped too
 
+    booked_until_ms: int  # the end of the last span or interval that was booked
+    commodity: int  # the last that a good reading named
+    window_commodity: int
+    window_role: int
+    window_has_estimated_usage: bool
+    window_report_unit: int
+    # The last factor that led to the window's unit.
+    window_numerator: int
+    window_denominator: int
+
+
+# The fields that hold a text's number, which means nothing to another process.
+STATE_TEXTS = ("region", "window_region", "commodity", "window_commodity", "window_report_unit")
+READING_TEXTS = ("region", "commodity")  # and `origin_prefix`
+
 
 @dataclass(frozen=True)
 class Snapshots:

@@ -16,7 +16,7 @@ def list_actual_readings(run: Run) -> None:
     run.actual.resize(0)
     for number in range(len(run.entries)):
         entry = run.entries[number]
-        if not entry.estimated:
+        if not (entry.estimated or entry.start_ms):
             witness = run.actual.add()
             witness.at_ms, witness.index_micro = entry.at_ms, entry.index_micro
         entry.actual_so_far = len(run.actual)

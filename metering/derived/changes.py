@@ -7,11 +7,12 @@ import polars as pl
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import with_base_units
 from meterstream.metering.inputs import SERIES, Fact
-from meterstream.metering.results import KEYS
+from meterstream.metering.results import KEYS, schemas
 
 # A region or a multiplier changes none of these.
 _METERED = ("readings", "index_start", "index_end", "covered_seconds", "estimated_edges")
 _SHOWN = ("region", "consumption", "quality")
+_LABELS = ("commodity", "role")  # their columns come after `cause`
 _START_MS, _END_MS = (pl.col(name).to_physical() for name in ("window_start", "window_end"))
 
 
@@ -24,7 +25,7 @@ def restatements(
     unbooked: Sequence[pl.DataFrame] = (),
     new_calendar: Calendar | None = None,
 ) -> pl.DataFrame:
-    """The consumption rows whose region, figure or quality differs. The facts are `FACTS`.
+    """The consumption rows whose figure, quality or labels differ. The facts are `FACTS`.
 
     The cause is read from the evidence, as `docs/results.md` describes. If the rules differ, give
     the old and the new `unbooked_readings`. If the zone's rules may differ, give `new_calendar`.
@@ -48,6 +49,8 @@ def restatements(
     rejudged = remetered & _restated(rows, news, Fact.MODULUS, outlasts=True)
     rejudged |= _restated(rows, news, Fact.DIRECTION, outlasts=True)
     by_facts = repriced | rejudged | (_differs("region") & _restated(rows, news, Fact.REGION))
+    for fact in (Fact.COMMODITY, Fact.ROLE):
+        by_facts |= _differs(fact) & _restated(rows, news, fact)
     is_new = pl.col("old_quality").is_null() | pl.col("new_quality").is_null()
     by_facts = pl.when(is_new).then(rejudged).otherwise(by_facts)
     by_readings = ~corrected & ((remetered & ~rejudged) | ~by_facts)
@@ -67,13 +70,26 @@ def restatements(
     cause = (
         pl.when(is_new & has_moved)
         .then(pl.lit("time zone"))
-        .when(is_new & _converted(rows))
+        .when(is_new & (_restated(rows, news, Fact.REPORT_UNIT) | _converted(rows)))
         .then(pl.lit("changed unit"))
         .otherwise(pl.concat_str(named, separator="; ", ignore_nulls=True))
     )
-    shown = (f"{age}_{name}" for name in _SHOWN for age in ("old", "new"))
-    changed = rows.with_columns(cause=cause).filter(_differs(*_SHOWN))
-    return changed.select(*KEYS["consumption"], *shown, "cause")
+    changed = rows.with_columns(cause=cause).filter(_differs(*_SHOWN, *_LABELS))
+    return changed.select(
+        *KEYS["consumption"], *_old_and_new(_SHOWN), "cause", *_old_and_new(_LABELS)
+    )
+
+
+def restatement_schema(timezone: str) -> pl.Schema:
+    rows = schemas(timezone)["consumption"]
+    names = (*KEYS["consumption"], *_old_and_new(_SHOWN), "cause", *_old_and_new(_LABELS))
+    return pl.Schema(
+        {n: rows.get(n.removeprefix("old_").removeprefix("new_"), pl.String) for n in names}
+    )
+
+
+def _old_and_new(names: Sequence[str]) -> list[str]:
+    return [f"{age}_{name}" for name in names for age in ("old", "new")]
 
 
 def _paired(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
@@ -85,7 +101,7 @@ def _paired(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     )
     rows = (
         old.join(new, on=keys, how="full", coalesce=True)
-        .filter(_differs(*_SHOWN, *_METERED))
+        .filter(_differs(*_SHOWN, *_LABELS, *_METERED))
         .sort(keys)
     )
     goes_on = pl.all_horizontal(

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import polars as pl
 
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
-from meterstream.metering.facts import timeline
-from meterstream.metering.inputs import SERIES, Fact
+from meterstream.metering.facts import reported_unit, timeline
+from meterstream.metering.inputs import SERIES, Fact, MeterRole
 from meterstream.metering.results import QUALITIES, UNASSIGNED, Results
 
 MISSING_COLUMNS = (*SERIES, "region", "missing_from", "missing_until", "last_at", "last_index")
 
 _FROM, _UNTIL = pl.col("from_ms"), pl.col("until_ms")
+# What decides in which total a series counts.
+_LABELS = (Fact.REGION, Fact.COMMODITY, Fact.ROLE, Fact.REPORT_UNIT, Fact.MULTIPLIER)
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,22 @@ def completeness_of(
 
     A series is expected once it has reported, unless it was removed. A meter with `STATED_FACTS`
     is expected from when they hold. Until it reports, its unit is unknown, so it counts in
-    every total of its region. `results` must hold every silence that reaches into the span.
+    every total of its region and commodity.
+    `results` must hold every silence that reaches into the span.
     """
     boundaries = calendar.boundaries(calendar.floor(span_ms.start), span_ms.stop)[1:-1]
     runs = pl.concat([_silent(results), _unheard_of(results, facts)], how="diagonal")
     runs = runs.with_columns(
         from_ms=_ceiling(_FROM, boundaries), until_ms=_floor(_UNTIL, boundaries)
     )
-    runs = _by_region(runs.filter(_FROM < _UNTIL), facts, boundaries)
+    runs = _labelled(runs.filter(_FROM < _UNTIL), facts, boundaries)
     totals = results.totals.with_columns(reported=pl.sum_horizontal(QUALITIES))
-    absent = _absent(totals, runs.drop_nulls("unit"), ["region", "register", "unit"])
-    absent += _absent(totals, runs.filter(pl.col("unit").is_null()), ["region"])
+    counted = runs.filter(pl.col("role").fill_null(MeterRole.CUSTOMER.value) == MeterRole.CUSTOMER)
+    heard = counted.drop_nulls("unit").with_columns(unit=reported_unit())
+    absent = _absent(totals, heard, ["region", "register", "unit", "commodity"])
+    unheard, has_commodity = counted.filter(pl.col("unit").is_null()), pl.col("commodity") != ""
+    absent += _absent(totals, unheard.filter(has_commodity), ["region", "commodity"])
+    absent += _absent(totals, unheard.filter(~has_commodity), ["region"])
     missing = runs.with_columns(
         missing_from=calendar.moment(_FROM), missing_until=calendar.moment(_UNTIL)
     )
@@ -71,24 +78,34 @@ def _unheard_of(results: Results, facts: pl.DataFrame) -> pl.DataFrame:
     return runs.with_columns(_UNTIL.fill_null(END_MS))
 
 
-def _by_region(runs: pl.DataFrame, facts: pl.DataFrame, boundaries: pl.Series) -> pl.DataFrame:
-    """Cut each run where the facts move its meter."""
-    runs = runs.with_row_index("series")
-    unstated = runs.select("series", from_ms=pl.lit(BEGINNING_MS, pl.Int64), value="region")
-    stays = (
-        pl.concat([unstated, timeline(facts, Fact.REGION, runs)])
-        .with_columns(since_ms=_ceiling(_FROM, boundaries))
-        .with_columns(till_ms=pl.col("since_ms").shift(-1, fill_value=END_MS).over("series"))
-        .drop("from_ms")
-    )
-    return (
-        runs.join(stays, on="series")
-        .with_columns(
-            from_ms=pl.max_horizontal(_FROM, "since_ms"),
-            until_ms=pl.min_horizontal(_UNTIL, "till_ms"),
-            region=pl.coalesce("value", "region", pl.lit(UNASSIGNED)),
+def _labelled(runs: pl.DataFrame, facts: pl.DataFrame, boundaries: pl.Series) -> pl.DataFrame:
+    """Give each run the `_LABELS` that hold, and cut it where the facts change one."""
+    runs = runs.rename({"region": "named_region", "commodity": "named_commodity"})
+    for fact in _LABELS:
+        runs = runs.with_row_index("series")
+        value = pl.lit(None, pl.String)
+        unstated = runs.select("series", from_ms=pl.lit(BEGINNING_MS, pl.Int64), value=value)
+        stays = pl.concat([unstated, timeline(facts, fact, runs)])
+        if fact is Fact.MULTIPLIER:  # it matters only beside a report unit
+            is_needed = runs["report_unit"].is_not_null().gather(stays["series"])
+            stays = stays.filter(is_needed | (pl.int_range(pl.len()) < len(runs)))
+        stays = (
+            stays.with_columns(since_ms=_ceiling(_FROM, boundaries))
+            .with_columns(till_ms=pl.col("since_ms").shift(-1, fill_value=END_MS).over("series"))
+            .select("series", "since_ms", "till_ms", pl.col("value").alias(fact))
         )
-        .filter(_FROM < _UNTIL)
+        runs = (
+            runs.join(stays, on="series")
+            .with_columns(
+                from_ms=pl.max_horizontal(_FROM, "since_ms"),
+                until_ms=pl.min_horizontal(_UNTIL, "till_ms"),
+            )
+            .filter(_FROM < _UNTIL)
+            .drop("series", "since_ms", "till_ms")
+        )
+    return runs.with_columns(
+        region=pl.coalesce("region", "named_region", pl.lit(UNASSIGNED)),
+        commodity=pl.coalesce("commodity", "named_commodity", pl.lit("")),
     )
 
 

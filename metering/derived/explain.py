@@ -21,8 +21,8 @@ from meterstream.metering.results import schemas
 
 _AT, _VERDICT = pl.col("at_ms"), pl.col("verdict")
 _IS_KEPT, _IS_BOOKED = _VERDICT < Verdict.CONFLICT, _VERDICT <= Verdict.RETURN
-_FIGURE = (*SERIES, "region", "consumption", "quality")
-_STANDING = ("estimated", "removed", "installed", "received_ms")
+_FIGURE = (*SERIES, "region", "commodity", "role", "consumption", "quality")
+_STANDING = ("estimated", "removed", "installed", "received_ms", "replaces", "start_ms")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,10 @@ def explain(
         from_ms=good_ms.filter(window_ms.start >= _AT).max().fill_null(start_ms).over("series"),
         to_ms=good_ms.filter(window_ms.stop <= _AT).min().fill_null(END_MS).over("series"),
     )
-    near = verdicts.filter(_AT.is_between("from_ms", "to_ms"))
+    start = pl.col("start_ms")
+    reaches_in = (start < window_ms.stop) & (window_ms.start < _AT)
+    is_near = pl.when(start.is_null()).then(_AT.is_between("from_ms", "to_ms"))
+    near = verdicts.filter(is_near.otherwise(reaches_in))
     stages = []
     if closed_at is not None:
         watched = _watched(readings, verdicts)
@@ -103,7 +106,7 @@ def _verdicts(
     return verdicts.with_columns(
         is_struck=pl.col("origin_number").is_in(_struck(verdicts, readings, facts, method)),
         is_stale=(_VERDICT == Verdict.SUPERSEDED) & has_equal,
-        before_ms=kept_ms.shift().forward_fill().over("series"),
+        before_ms=pl.col("start_ms").fill_null(kept_ms.shift().forward_fill().over("series")),
         before_micro=kept_micro.shift().forward_fill().over("series"),
     )
 

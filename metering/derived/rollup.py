@@ -27,14 +27,13 @@ def roll_up(results: Results, calendar: Calendar) -> Results:
     edges = pl.col("estimated_edges")
     coarse = (
         rows.with_columns(start_ms=boundaries.gather(window), end_ms=boundaries.gather(window + 1))
-        .with_columns(has_return=_holds_a_return(rows, results.breaks))
         .group_by(*SERIES, "start_ms", "end_ms")
         .agg(
-            pl.first("region", "index_start"),
+            pl.first("region", "commodity", "role", "index_start"),
             pl.last("index_end"),
             pl.sum("consumption", "readings", "covered_seconds"),
-            pl.any("has_return"),
             is_doubtful=(pl.col("quality") == "doubtful").any(),
+            usage=(edges == "usage").any(),
             start=edges.is_in(("start", "both")).first(),
             end=edges.is_in(("end", "both")).last(),
         )
@@ -44,31 +43,40 @@ def roll_up(results: Results, calendar: Calendar) -> Results:
     coarse = coarse.with_columns(
         window_start=calendar.moment(pl.col("start_ms")),
         window_end=calendar.moment(pl.col("end_ms")),
-        quality=_first_that_holds(
-            doubtful=pl.col("is_doubtful"),
-            partial=pl.col("covered_seconds") < length,
-            estimated=start | end | pl.col("has_return"),
-            measured=pl.lit(True),
-        ),
-        estimated_edges=_first_that_holds(
-            both=start & end, start=start, end=end, none=pl.lit(True)
-        ),
-    ).select(rows.columns)
+    )
+    coarse = (
+        coarse.with_columns(has_return=_holds_a_return(coarse, results.breaks))
+        .with_columns(
+            quality=_first_that_holds(
+                doubtful=pl.col("is_doubtful"),
+                partial=pl.col("covered_seconds") < length,
+                estimated=start | end | pl.col("has_return") | pl.col("usage"),
+                measured=pl.lit(True),
+            ),
+            estimated_edges=_first_that_holds(
+                usage=pl.col("usage"), both=start & end, start=start, end=end, none=pl.lit(True)
+            ),
+        )
+        .select(rows.columns)
+    )
     return replace(results, consumption=coarse, totals=totals_of(coarse)).ordered()
 
 
 def _holds_a_return(rows: pl.DataFrame, breaks: pl.DataFrame) -> pl.Series:
     """Whether each row has part of a return's span. Both its edges may be measured all the same."""
-    returns = breaks.filter(pl.col("kind") == "return").sort("at_before")
-    last = rows.join_asof(
-        returns,
-        left_on="window_end",
-        right_on="at_before",
-        by=SERIES,
-        allow_exact_matches=False,
-        check_sortedness=False,
+    returns = breaks.filter(pl.col("kind") == "return").rename({"unit": "meter_unit"})
+    reached = (
+        rows.with_row_index()
+        .join(returns, on=("meter", "register"))
+        .filter(
+            pl.col("at_before") < pl.col("window_end"), pl.col("at_after") > pl.col("window_start")
+        )
     )
-    return (last["at_after"] > last["window_start"]).fill_null(False)
+    # A break is in the meter's unit, and its rows may be in a report unit.
+    is_own = pl.col("unit") == pl.col("meter_unit")
+    has_own = is_own.any().over("meter", "register", "meter_unit", "window_start")
+    marked = reached.filter(is_own | ~has_own)["index"]
+    return pl.int_range(len(rows), eager=True).is_in(marked.cast(pl.Int64).implode())
 
 
 def _first_that_holds(**tests: pl.Expr) -> pl.Expr:

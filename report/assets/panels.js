@@ -75,14 +75,14 @@ function totalsPanel(range) {
     const { axis, measures, since, ...left } = view.totals;
     [none.hidden, body.hidden] = [measures.length > 0, measures.length === 0];
     if (body.hidden) return;
-    const chosen = Math.max(0, measures.findIndex((m) => m.register === measureName?.register && m.unit === measureName?.unit));
+    const chosen = Math.max(0, measures.findIndex((m) => measureName && measureText(m) === measureText(measureName)));
     const { lines, unit } = measures[chosen];
     const line = lines.find((each) => each.region === regionName) ?? lines[0];
     const [from, size] = [Math.max(0, axis.length - range), view.settings.window];
     const points = pointsOf(line, axis.length).slice(from);
     const ranges = RANGES.filter((each) => each < axis.length).map((each) => [`Last ${each}`, each, each === range]);
     ranges.push([`${axis[0] === since ? "All" : "Last"} ${countText(axis.length)}`, Infinity, from === 0]);
-    controls.show({ names: measures.map(({ register, unit }) => ({ register, unit })), chosen, ranges });
+    controls.show({ names: measures.map(({ commodity, register, unit }) => ({ commodity, register, unit })), chosen, ranges });
     regions.show({ lines, chosen: line.region, length: axis.length, from });
     heading.show([line.region ?? "All regions", `${amountText(line.sum)} ${unit}`, `since ${windowText(since, size)}`]);
     figures.draw(consumptionChart(axis.slice(from), points, unit, size, coverageLines));

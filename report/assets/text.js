@@ -23,4 +23,4 @@ function spanText(ms) {
   return hours < 72 ? `${hours} h` : `${Math.floor(hours / 24)} d`;
 }
 
-const measureText = ({ register, unit }) => (register ? `${register} · ${unit}` : unit);
+const measureText = ({ commodity, register, unit }) => [commodity, register, unit].filter(Boolean).join(" · ");
