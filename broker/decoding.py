@@ -50,6 +50,7 @@ class _Name(NamedTuple):
     register: str
     unit: str
     region: str
+    amount: str  # `usage` or `index`, if more fields follow
     copy_tag: str = ""
     commodity: str = ""
     interval: str | None = None  # None for an index

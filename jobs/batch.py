@@ -19,6 +19,7 @@ from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import stated_in_order, unmatched_rulings
 from meterstream.metering.inputs import FACTS, Inputs
 from meterstream.metering.reference import compute
+from meterstream.metering.report_units import require_distinct_units
 
 
 def read_inputs(
@@ -27,6 +28,7 @@ def read_inputs(
     facts = read_facts(fact_files or FactFiles(), options, calendar)
     now_ms, options = time.time_ns() // 1_000_000, trusting(options, facts)
     inputs = read_readings(files, options, calendar, now_ms) if files else Inputs()
+    require_distinct_units(facts, inputs.readings)
     return replace(inputs, facts=facts)
 
 

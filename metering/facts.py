@@ -19,7 +19,14 @@ from meterstream.metering.core.records import (
     RulingCode,
     SeriesFact,
 )
-from meterstream.metering.inputs import FACTS, NAME_LIMIT, Direction, Fact, MeterRole, Ruling
+from meterstream.metering.inputs import (
+    FACTS,
+    NAME_LIMIT,
+    Direction,
+    Fact,
+    MeterRole,
+    Ruling,
+)
 from meterstream.metering.native import Records
 from meterstream.metering.numbering import TextNumbers
 from meterstream.metering.units import base_and_power, conversion
@@ -174,25 +181,6 @@ def _with_conversions(rows: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
         conversions.append((base_unit, unit, power if base == base_unit else -1, *ratio))
     known = pl.DataFrame(conversions, _CONVERSIONS, orient="row")
     return rows.join(known, on=pairs, how="left", maintain_order="left")
-
-
-def reported_unit() -> pl.Expr:
-    """The unit of the figures, given a series' `unit`, and its `report_unit` and `multiplier`."""
-
-    def converts(pairs: pl.Series) -> pl.Series:
-        names = pairs.struct.unnest()
-        known = names.unique().drop_nulls()
-        known = known.filter(
-            pl.Series([bool(conversion(*p)) for p in known.rows()], dtype=pl.Boolean)
-        )
-        found = names.join(
-            known.with_columns(yes=True), on=names.columns, how="left", maintain_order="left"
-        )
-        return found["yes"].is_not_null()
-
-    applies = pl.struct("unit", "report_unit").map_batches(converts, pl.Boolean)
-    applies |= pl.col("multiplier").is_not_null() & pl.col("unit").is_not_null()
-    return pl.when(applies).then("report_unit").fill_null(pl.col("unit"))
 
 
 def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFrame:

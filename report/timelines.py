@@ -21,7 +21,7 @@ def totals_view(totals: pl.DataFrame, calendar: Calendar, cells: int) -> View:
     Rows also have `complete`, and `was`, which is null unless revised. They may have `expected`.
     """
     measures = totals.group_by(_MEASURE).agg(size=pl.sum_horizontal(QUALITIES).sum())
-    measures = measures.sort("size", *_MEASURE, descending=[True, False, False])
+    measures = measures.sort("size", *_MEASURE, descending=[True, False, False, False])
     kept = totals.join(measures.head(_MOST_MEASURES), on=_MEASURE, how="semi")
     rows = pl.concat([_over_regions(kept), kept], how="diagonal_relaxed")
     lines = rows.group_by(*_MEASURE, "region").agg(

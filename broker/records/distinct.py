@@ -64,7 +64,7 @@ class Distinct:
 
     @kernel
     def number(self) -> int:
-        """A key that is new gets the next number, from 0."""
+        """A key that is new gets the next number, from 0. No key may begin with another."""
         start, number = self._starts[len(self._starts) - 1], self._last + self._stride
         if number < len(self._starts) - 1 and self._is_at(
             self._starts[number], start, len(self._words)

@@ -211,7 +211,7 @@ class Parser:
         return Transposed(Reading.dtype, readings), Transposed(Times.dtype, times), offsets
 
     def name(self, number: int) -> list[str]:
-        """The fields of a `Name`, or its first four. One that is not stated is empty."""
+        """The fields of a decoder's `_Name`, or its first few. One that is not stated is empty."""
         return [part.decode() for part in self._names.strings(number)]
 
     def names(self) -> int:
@@ -419,10 +419,14 @@ class Parser:
         self._add_to_name(Stated.UNIT)
         self._add_to_name(Stated.REGION)
         tag, commodity = self._stated(Stated.METERSTREAM_COPY), self._stated(Stated.COMMODITY)
-        if self._amount == Stated.USAGE or tag.kind == Kind.TEXT or commodity.kind == Kind.TEXT:
+        is_usage, amount = self._amount == Stated.USAGE, self._stated(self._amount)
+        has_more = is_usage or Kind.TEXT in (tag.kind, commodity.kind)
+        # This part tells how many follow, so that no name is the beginning of another.
+        self._names.spell(self._text, amount.name_start, amount.name_length if has_more else 0)
+        if has_more:
             self._add_to_name(Stated.METERSTREAM_COPY)
             self._add_to_name(Stated.COMMODITY)
-        if self._amount == Stated.USAGE:
+        if is_usage:
             self._add_to_name(Stated.INTERVAL)
         return self._names.number()
 

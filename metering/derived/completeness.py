@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
-from meterstream.metering.facts import reported_unit, timeline
+from meterstream.metering.facts import timeline
 from meterstream.metering.inputs import SERIES, Fact, MeterRole
+from meterstream.metering.report_units import reported_unit
 from meterstream.metering.results import QUALITIES, UNASSIGNED, Results
 
 MISSING_COLUMNS = (*SERIES, "region", "missing_from", "missing_until", "last_at", "last_index")

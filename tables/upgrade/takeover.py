@@ -36,9 +36,11 @@ _WINDOW_FIELDS = (
     "start_estimated",
     "end_estimated",
 )
+# Format 1 knew only indexes, with no commodity.
+_PLAIN = {"start_ms": pl.lit(0), "commodity": pl.lit(None, pl.String), "replaces": pl.lit(False)}
 # Where a snapshot keeps each field of its last good reading.
 _GOOD_FIELDS = {
-    "at_ms": ("good_ms", "last_ms", "moved_ms"),
+    "at_ms": ("good_ms", "last_ms", "moved_ms", "booked_until_ms"),
     "index_micro": ("level_micro", "last_micro"),
     "event": ("good_event", "last_event"),
     "estimated": ("good_estimated",),
@@ -97,7 +99,7 @@ class Takeover:
             usable = held.filter(pl.col("at_ms") > pl.col("sealed_ms"))
             counts.too_late += len(held) - len(usable)
             if len(usable):
-                records = reading_records(usable.with_columns(series="new"), state.texts)
+                records = reading_records(usable.with_columns(series="new", **_PLAIN), state.texts)
                 readings = Transposed.of(records, np.arange(len(records)))
                 state.segments.add(readings)
                 state.series.note(readings)
@@ -169,7 +171,7 @@ class Takeover:
         """There is no mark and no profile in them. Both are learnt from the readings to come."""
         lined = carries.select("readings", "power", series="new").drop_nulls().explode("readings")
         lined = lined.unnest("readings").with_columns(received_ms=pl.lit(None, pl.Int64))
-        readings = reading_records(lined, state.texts)
+        readings = reading_records(lined.with_columns(**_PLAIN), state.texts)
         is_good = lined["series"].is_first_distinct().to_numpy()
         states = np.zeros(len(carries), State.dtype)
         states["cut_ms"] = self._horizon_ms

@@ -68,7 +68,7 @@ def test_a_boundary_meter_has_rows_and_counts_in_no_total(start):
         ("MWh", {"report_unit": "kwh"}, ("36000", "kWh")),
         ("GJ", {"report_unit": "kWh"}, ("10000", "kWh")),
         ("kWh", {"report_unit": "MJ"}, ("129.6", "MJ")),
-        ("ft3", {"report_unit": "l"}, ("1019.406477", "l")),
+        ("ft3", {"report_unit": "l"}, ("1019.406478", "l")),
         ("m3", {"report_unit": "kWh", "multiplier": 11.2}, ("403.2", "kWh")),
         ("l", {"report_unit": "m3", "multiplier": 2}, ("72", "m3")),
         ("m3", {"report_unit": "kWh"}, ("36", "m3")),

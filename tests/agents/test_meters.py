@@ -76,7 +76,8 @@ def test_a_mispartitioned_record_is_forwarded_and_leaves_the_watermark_alone(sta
     assert (outgoing.role, outgoing.partition) == (Role.READINGS, 1)
     assert (copy.key, copy.timestamp) == (meter.encode(), sent.timestamp)
     assert json.loads(copy.value) == json.loads(reading(0, meter=meter)) | {
-        "origin": "partition 0 offset 9"
+        "origin": "partition 0 offset 9",
+        "meterstream_copy": "ours/2",
     }
     assert partition.meters.head.watermark_ms < 0
 

@@ -9,15 +9,16 @@ import pytest
 
 from meterstream.broker.records.dating import fill_dates
 from meterstream.broker.records.parsing import Noted, Parser, Stated, Times
-from meterstream.broker.source_records import PARSE_FAILURES, ReadingRecord
+from meterstream.broker.source_records import LABELS, PARSE_FAILURES, ReadingRecord, UsageRecord
 from meterstream.broker.times import read_instants
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
 from tests.agents.partition import Record
 
 USUAL = {b"meter": b'"007"', b"at": b'"2025-05-01T00:00:00Z"', b"index": b"12.5", b"unit": b'"m3"'}
+USAGE = {b"meter": b'"007"', b"end": b'"2025-05-01T00:00:00Z"', b"usage": b"-2.5", b"unit": b'"l"'}
 NAMES = [
-    *(name.encode() for name in ReadingRecord.__struct_fields__),
+    *(name.lower().encode() for name in Stated.__members__),
     b"note",
     b"m\\u0065ter",
     b"\xe9",
@@ -44,7 +45,7 @@ VALUES = [
 
 def random_value(draw):
     members = [
-        *USUAL.items(),
+        *draw.choice([USUAL, USAGE]).items(),
         *((draw.choice(NAMES), draw.choice(VALUES)) for _ in range(draw.randrange(3))),
     ]
     members = draw.sample(members, len(members) - (draw.random() < 0.05))
@@ -60,8 +61,16 @@ def random_value(draw):
     return bytes(value)
 
 
-class Exact(msgspec.Struct):
-    index: msgspec.Raw
+Exact = msgspec.defstruct(
+    "Exact", [(name, msgspec.Raw, msgspec.Raw()) for name in ("index", "usage", *LABELS)]
+)
+
+
+def label(exact, name):
+    try:
+        return msgspec.json.decode(getattr(exact, name), type=LABELS[name])
+    except PARSE_FAILURES:
+        return LABELS[name]()
 
 
 def to_the_hour(*times):
@@ -71,11 +80,16 @@ def to_the_hour(*times):
 
 def by_msgspec(value):
     try:
-        found = msgspec.json.decode(value, type=ReadingRecord)
+        exact = msgspec.json.decode(value, type=Exact)
+        is_usage = len(exact.usage) and bytes(exact.index) in (b"", b"null")
+        found = msgspec.json.decode(value, type=UsageRecord if is_usage else ReadingRecord)
     except PARSE_FAILURES:
         return None
-    index = Decimal(bytes(msgspec.json.decode(value, type=Exact).index).decode())
+    index = Decimal(bytes(exact.usage if is_usage else exact.index).decode())
     name = [found.meter, found.register or "", found.unit, found.region or ""]
+    name += [found.meterstream_copy or "", label(exact, "commodity")]
+    name += [found.interval or ""] if is_usage else []
+    start, end = (found.start, found.end) if is_usage else (None, found.at)
     event = Event[(found.event or "none").upper()]
     origin = found.origin is not None and re.fullmatch(
         r"(?s)(.*?)([1-9][0-9]{0,17}|0)?", found.origin
@@ -84,8 +98,8 @@ def by_msgspec(value):
     return (
         name,
         index,
-        to_the_hour(found.at, found.period, found.received_at),
-        bool(found.estimated),
+        to_the_hour(end, found.period, found.received_at, start),
+        (bool(found.estimated), label(exact, "replaces")),
         event,
         split,
     )
@@ -103,13 +117,13 @@ def by_parser(values):
             if offset in odd
             else Decimal(int(row["index_micro"])) / 10**6
         )
-        stated = to_the_hour(*(texts[place] for place in places.tolist()[:3]))
+        stated = to_the_hour(*(texts[place] for place in places.tolist()[:4]))
         origin = prefix is not None and (prefix, row["origin_number"])
         found[offset] = (
-            parser.name(row["series"]),
+            (name := parser.name(row["series"]))[:4] + (name[5:] or ["", ""]),
             index,
             stated,
-            row["estimated"],
+            (row["estimated"], row["replaces"]),
             row["event"],
             origin,
         )
@@ -154,10 +168,8 @@ def test_a_time_that_is_cut_to_its_hour_is_read_as_the_whole_text_is():
 
 
 def test_the_places_of_the_fields_are_those_of_the_records():
-    for places, names in (
-        (Stated, ReadingRecord.__struct_fields__),
-        (Noted, Reading.dtype.names + Times.dtype.names),
-    ):
-        assert [names[place] for place in places] == [place.name.lower() for place in places]
-    required = [field.name for field in msgspec.structs.fields(ReadingRecord) if field.required]
-    assert required == list(ReadingRecord.__struct_fields__[: Stated.UNIT + 1])
+    names = Reading.dtype.names + Times.dtype.names
+    assert [names[place] for place in Noted] == [place.name.lower() for place in Noted]
+    stated = [place.name.lower() for place in Stated]
+    assert {*stated[: Stated.USAGE]} == {*ReadingRecord.__struct_fields__, *LABELS}
+    assert {*stated[Stated.USAGE :]} == {*UsageRecord.__struct_fields__} - {*stated[: Stated.USAGE]}

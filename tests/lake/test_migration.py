@@ -68,7 +68,7 @@ def test_a_released_lake_is_restated_where_the_rules_differ_and_loses_nothing(tm
     assert lake.table("totals")["doubtful"].sum() > 0
     assert "slip" in lake.table("alerts")["kind"]
     for name, rows in kept.items():
-        now = lake.table(name)
+        now = lake.table(name).select(rows.columns)
         assert_same_rows(now.filter(pl.col("build") < 3) if name == "restatements" else now, rows)
     assert not list(Path(lake.place, "carries").glob("date=*/*.parquet"))
 

@@ -8,11 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from meterstream.broker.decoding import decode
 from meterstream.metering.calendar import Calendar
+from meterstream.metering.derived.rollup import roll_up
 from meterstream.metering.evaluation import Method
+from meterstream.metering.inputs import REJECTED
+from meterstream.metering.reference import compute
+from tests.agents.partition import Record
 from tests.model import Fact
 from tests.networks import networks
 from tests.postgres import query, read_back
+from tests.usage import FACTS, records_of_day, values
 from tests.warehouse.figures import daily, figures, part_of, write
 
 CALENDARS = [
@@ -66,6 +72,28 @@ def test_a_return_and_a_doubt_inside_a_month_show_on_it(database):
         ("estimated", "none"),
     ]
     assert rows.filter(meter="slipped")["quality"].to_list()[:2] == ["measured", "doubtful"]
+
+
+def test_usage_commodities_roles_and_report_units(database):
+    records = values([*FACTS, *(record for day in range(63) for record in records_of_day(day))])
+    found = decode([Record(*pair) for pair in enumerate(records)], 0, Calendar())
+    days, months = (
+        compute(found.readings, found.facts, REJECTED.to_frame(), Method(Calendar(window)))[0]
+        for window in ("day", "month")
+    )
+    for version in ("1", "2"):  # rows with no index are recognised, and stay
+        write(database, [part_of(days, version=version)], findings_of=days)
+    assert query(database, "SELECT count(*) FROM consumption_history") == [(0,)]
+    assert_frame_equal(read_back(database, "monthly_consumption"), months.consumption)
+    totals = read_back(database, "monthly_totals").drop("reported", "expected")
+    assert_frame_equal(totals, months.totals)
+    assert_frame_equal(roll_up(days, Calendar("month")).consumption, months.consumption)
+    april = months.consumption.filter(window_start=months.consumption["window_start"][1])
+    assert april.select("meter", "quality", "estimated_edges").rows() == [
+        ("bulk", "measured", "none"),
+        ("gas", "estimated", "none"),
+        ("home", "estimated", "usage"),
+    ]
 
 
 def test_carried_gaps_get_no_views_since_they_would_be_wrong(database):
