@@ -1,6 +1,6 @@
 """Sorts a fetch from the readings topic out. Every record ends up in exactly one place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from meterstream.metering.inputs import (
     NAME_LIMIT,
     READINGS,
     REJECTED,
+    SERIES,
     Reason,
     commodity_name,
     conform,
@@ -37,6 +38,7 @@ from meterstream.metering.watermark import Tick
 LOGGED_READINGS = pl.Schema(READINGS | {"offset": pl.Int64(), "timestamp_ms": pl.Int64()})
 LOGGED_REJECTED = pl.Schema(REJECTED | {"offset": pl.Int64()})
 
+_NAMES = pl.Schema(dict.fromkeys(SERIES, pl.String()))
 _NOTHING_SET_ASIDE = LOGGED_REJECTED.to_frame()
 _BLANK_UNIT, _FOREIGN_COPY = -1, -2
 _NEEDS = "a reading needs `unit`, and `at` or `period`"
@@ -87,11 +89,7 @@ def decode(
 
     The copies of facts are then kept, since their place breaks a tie between two facts.
     """
-    decoder = Decoder(partition, calendar, TextNumbers(), routing)
-    found = decoder.sort_out(records)
-    readings = decoder.frame(found.readings).with_columns(timestamp_ms=found.timestamps_ms)
-    others = (found.facts, found.ticks, found.set_aside, len(found.foreign_copies))
-    return Decoded(conform(readings, LOGGED_READINGS), *others)
+    return Decoder(partition, calendar, TextNumbers(), routing).decode(records)
 
 
 class Decoder:
@@ -105,6 +103,7 @@ class Decoder:
         # For each name: its region, which is negative if it is not used, commodity and usage kind.
         self._labels = np.zeros((3, 0), np.int64)
         self._usage_kinds: dict[UsageKind, int] = {}  # from 1
+        self._named = _NAMES.to_frame()  # those that `decode` has met
 
     @property
     def names(self) -> int:
@@ -116,6 +115,14 @@ class Decoder:
         name = _Name(*self._parser.name(number))
         unit = canonical(name.unit)
         return name.meter, name.register, (name.interval is not None and summed_unit(unit)) or unit
+
+    def decode(self, records: Sequence[Record]) -> Decoded:
+        found = self.sort_out(records)
+        if new := range(len(self._named), self.names):
+            self._named = pl.concat([self._named, self._spelt(new)], rechunk=True)
+        readings = self.frame(found.readings).with_columns(timestamp_ms=found.timestamps_ms)
+        others = (found.facts, found.ticks, found.set_aside, len(found.foreign_copies))
+        return Decoded(conform(readings, LOGGED_READINGS), *others)
 
     def sort_out(self, records: Sequence[Record]) -> Sorted:
         parser, others = self._parser, Others(self._partition, self._calendar, self._routing)
@@ -139,12 +146,11 @@ class Decoder:
 
     def frame(self, readings: Transposed) -> pl.DataFrame:
         """Readings whose `series` numbers a `name`, as `READINGS` with their `offset`."""
-        used, names = np.unique(readings["series"], return_inverse=True)
-        named = pl.DataFrame(
-            list(map(self.name, used.tolist())),
-            dict.fromkeys(("meter", "register", "unit"), pl.String),
-            orient="row",
-        )[names]
+        if len(self._named) == self.names:
+            named = self._named[readings["series"]]
+        else:  # a worker frames few readings, and should not hold every name twice
+            used, names = np.unique(readings["series"], return_inverse=True)
+            named = self._spelt(used.tolist())[names]
         numbers: tuple[str, ...] = (
             "at_ms",
             "index_micro",
@@ -168,6 +174,9 @@ class Decoder:
             pl.col("start_ms").replace(0, None),
             pl.col("estimated", "replaces").cast(pl.Boolean),
         )
+
+    def _spelt(self, names: Iterable[int]) -> pl.DataFrame:
+        return pl.DataFrame(list(map(self.name, names)), _NAMES, orient="row")
 
     def _screened(
         self, readings: Transposed, times: Transposed, records: Sequence[Record]

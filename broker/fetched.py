@@ -137,6 +137,14 @@ class Fetched(Sequence[Record]):
             return 0
         return self._starts[number] + count_before(self._parsed(number), offset)
 
+    def in_pieces(self, most: int) -> Iterator["Fetched"]:
+        """Whole batches, of about so many records at a time."""
+        first = 0
+        while first < len(self.batches):
+            end = bisect_left(self._starts, self._starts[first] + most)
+            yield Fetched(self.batches[first:end])
+            first = end
+
     def _within(self, places: range) -> Iterator[PackedBatch | list[Record]]:
         for number, (start, end) in enumerate(pairwise(self._starts)):
             first, stop = max(start, places.start), min(end, places.stop)

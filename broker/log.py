@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 
 from meterstream.broker.connection import FETCH_TIMEOUT_MS, Connection
-from meterstream.broker.fetched import Record
+from meterstream.broker.fetched import Record, count_before
 from meterstream.broker.internals import dismiss, take_batches_whole, unwrap
 
 # Longer than a dead worker's transaction can hold committed readers back.
@@ -17,6 +17,8 @@ _STALL_LIMIT_S = 75
 _ASKING_LIMIT_S = 45
 # From each broker at a time. At 10 Mbit/s that is 1.7 s, so seven can answer within the timeout.
 _FETCH_BYTES = 2 << 20
+# A fetch that was compressed well can hold a million records.
+_MOST_RECORDS = 50_000
 # A leader that wakes from a pause names its old end, until it hears that it was replaced.
 DOUBT_S = 10
 
@@ -53,8 +55,8 @@ class Log:
 
     async def read(
         self, stretches: Mapping[TopicPartition, range]
-    ) -> AsyncIterator[tuple[TopicPartition, list[Record]]]:
-        """Yield the records in each stretch, in order, a fetch at a time. One read at a time."""
+    ) -> AsyncIterator[tuple[TopicPartition, Sequence[Record]]]:
+        """Yield the records in each stretch, in order and still packed. One read at a time."""
         positions = {
             partition: stretch.start for partition, stretch in stretches.items() if stretch
         }
@@ -69,14 +71,14 @@ class Log:
             for partition, offset in list(positions.items()):
                 # A log can end in markers and aborted records, so only the position tells its end.
                 position, end = await self._consumer.position(partition), stretches[partition].stop
-                records = list(unwrap(fetched.get(partition, ()), offset))
+                records = unwrap(fetched.get(partition, ()), offset)
                 positions[partition] = position
                 if position >= end:
                     del positions[partition]
                     self._consumer.pause(partition)
-                    records = [record for record in records if record.offset < end]
-                if records:
-                    yield partition, records
+                    records = records[: count_before(records, end)]
+                for some in records.in_pieces(_MOST_RECORDS):
+                    yield partition, some
                 if position > offset:
                     moved_s = clock()
             if clock() - moved_s > _STALL_LIMIT_S:
@@ -119,12 +121,17 @@ async def open_log(connection: Connection, *, committed_only: bool = True) -> As
 
 
 async def read_to_end(
-    connection: Connection, partitions: Iterable[TopicPartition]
-) -> AsyncIterator[tuple[TopicPartition, list[Record]]]:
+    connection: Connection,
+    partitions: Iterable[TopicPartition],
+    show: Callable[[int, int], None] = lambda done, total: None,
+) -> AsyncIterator[tuple[TopicPartition, Sequence[Record]]]:
     """All committed records. A transaction's markers reach its topics in turn: this waits."""
     async with open_log(connection, committed_only=False) as log:
         extents = await log.extents(partitions)
     if any(extents.values()):
         async with open_log(connection) as log:
-            async for fetch in log.read(extents):
-                yield fetch
+            done, total = dict.fromkeys(extents, 0), sum(map(len, extents.values()))
+            async for partition, records in log.read(extents):
+                done[partition] = records[-1].offset + 1 - extents[partition].start
+                show(sum(done.values()), total)
+                yield partition, records

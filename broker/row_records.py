@@ -132,9 +132,10 @@ def _records(
 
 def read_history(records: Sequence[Record], schema: pl.Schema) -> pl.DataFrame:
     """A row for each record: its `key`, `revision`, whether it is `withdrawn`, and `schema`."""
-    lines = [
-        record.value or b'{"revision":%s}' % dict(record.headers)[_REVISION] for record in records
-    ]
+    keys, lines = [], []
+    for record in records:  # once, and keeping none: packed records are parsed as they are passed
+        keys.append(record.key)
+        lines.append(record.value or b'{"revision":%s}' % dict(record.headers)[_REVISION])
     spelt = {name: t if t in (pl.Int64, pl.Boolean) else pl.String() for name, t in schema.items()}
     stamps = {_REVISION: pl.Int64(), "format_version": pl.Int64()}
     texts = pl.Schema(spelt | stamps).to_frame()
@@ -149,6 +150,6 @@ def read_history(records: Sequence[Record], schema: pl.Schema) -> pl.DataFrame:
     )
     return from_text(texts, schema).with_columns(
         texts[_REVISION],
-        key=pl.Series([record.key for record in records], dtype=pl.Binary),
+        key=pl.Series(keys, dtype=pl.Binary),
         withdrawn=texts["format_version"].is_null(),
     )

@@ -37,7 +37,7 @@ def echo_demonstration(shown: Demonstration) -> None:
     ]
     click.echo(f"\nSum of {len(stream)} totals: stream {sums[0]}, batch {sums[1]}")
     if len(shown.differences):
-        echo_differences(shown.differences)
+        echo_differences(shown.differences, len(shown.differences))
     click.echo(
         f"Cells that differ, in these and in {len(shown.batch.consumption):,} meter rows: "
         f"{len(shown.differences)}"

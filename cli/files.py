@@ -20,7 +20,7 @@ from meterstream.cli.reading import reading_options
 from meterstream.files.options import FactFiles, ReadOptions
 
 if TYPE_CHECKING:
-    from meterstream.jobs.delivery import Destination
+    from meterstream.jobs.destination import Destination
 
 files_argument = click.argument(
     "files", nargs=-1, required=True, type=click.Path(path_type=Path, allow_dash=True)

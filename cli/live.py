@@ -26,7 +26,7 @@ from meterstream.cli.options import (
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
-    from meterstream.jobs.delivery import Destination
+    from meterstream.jobs.destination import Destination
 
 _METRICS_PORT = 9464
 
@@ -162,7 +162,7 @@ def export(
     A --window that is coarser than the topology's adds its rows up.
     """
     from meterstream.cli.summary import echo_summary
-    from meterstream.cli.terminal import watched
+    from meterstream.cli.terminal import watched, watching
     from meterstream.jobs.delivery import deliver
     from meterstream.jobs.live import current_snapshot
     from meterstream.jobs.outcome import Outcome
@@ -177,7 +177,9 @@ def export(
         )
     )
     outcome = Outcome.of_stream(snapshot, with_open_windows=with_open_windows, window=window)
-    echo_summary(deliver(outcome, destination, report), destination.folder)
+    with watching() as watcher:
+        delivery = deliver(outcome, destination, report, watcher)
+    echo_summary(delivery, destination.folder)
 
 
 @click.command()
@@ -197,8 +199,8 @@ def verify(choices: Choices, topics: Topics, connection: Connection) -> int:
         return await job.verify(connection, topics, snapshot, watcher)
 
     found = watched(check)
-    if differing := len(found.differences):
-        echo_differences(found.differences)
+    if differing := found.differing:
+        echo_differences(found.differences, differing)
     click.echo(
         f"{differing:,} of {found.cells:,} cells differ, in {found.rows:,} rows "
         f"from {found.records:,} records."

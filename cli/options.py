@@ -16,7 +16,7 @@ from meterstream.metering.errors import BadInputError
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
-    from meterstream.jobs.delivery import Destination
+    from meterstream.jobs.destination import Destination
     from meterstream.metering.evaluation import Method
     from meterstream.metering.settings import Settings
 
@@ -189,7 +189,7 @@ fact_files_options = gathered(
 def _destination(
     out: Path, out_format: Any, first: datetime | None, end: datetime | None, since: Path | None
 ) -> Destination:
-    from meterstream.jobs.delivery import Destination
+    from meterstream.jobs.destination import Destination
 
     return Destination(
         out, out_format, first.date() if first else None, end.date() if end else None, since

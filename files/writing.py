@@ -2,21 +2,24 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
 from typing import BinaryIO, Literal, get_args
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.results import as_text, from_text
 
 OutFormat = Literal["csv", "parquet"]
 
-_ROWS_AT_ONCE = 500_000
+_ROWS_AT_ONCE = 100_000
+_ROW_GROUP = 122_880  # as in polars
+_BYTES_AT_ONCE = 8 << 20
 # Leading apostrophes count, so that removing one always restores the text.
 _FORMULA = r"^'*[\t\r]|^['\s]*[=+@-]"
 _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
@@ -31,13 +34,14 @@ def check_writable(folder: Path) -> None:
 
 def write_tables(
     folder: Path,
-    tables: Mapping[str, pl.DataFrame],
+    tables: Mapping[str, Iterable[pl.DataFrame]],
     out_format: OutFormat = "csv",
     documents: Mapping[str, str] = MappingProxyType({}),
 ) -> None:
     """Write `<name>.<format>` for each table, and each document under its own name.
 
-    No file is replaced until all are written. The documents are replaced last.
+    A table comes in one part or more. No file is replaced until all are written. The
+    documents are replaced last.
     """
     contents = {f"{name}.{out_format}": rows for name, rows in tables.items()} | dict(documents)
     with _refusing(folder):
@@ -56,8 +60,8 @@ def write_tables(
 
 def read_table(
     folder: Path, name: str, schema: pl.Schema, optional: Collection[str] = ()
-) -> pl.DataFrame:
-    """A table that `write_tables` wrote, from the newer file if there is one in each format.
+) -> Iterator[pl.DataFrame]:
+    """A table that `write_tables` wrote, in parts. Of a file in each format, the newer is read.
 
     CSV has one spelling for empty and unknown: it is read as "" for a register, otherwise null.
     The `optional` columns are null if the file lacks them, as one from an older release may.
@@ -68,14 +72,14 @@ def read_table(
     path = max(paths, key=lambda path: path.stat().st_mtime_ns)
     try:
         is_parquet = path.suffix == ".parquet"
-        read = pl.read_parquet if is_parquet else partial(pl.read_csv, infer_schema=False)
-        rows = read(path, glob=False)
-        absent = [column for column in optional if column not in rows.columns]
-        rows = rows.with_columns(pl.lit(None, pl.String).alias(column) for column in absent)
-        if is_parquet:
-            return rows.select(schema.names()).cast(schema)
-        texts = [name for name, dtype in schema.items() if dtype == pl.String]
-        return from_text(rows.with_columns(_unguarded(name) for name in texts), schema)
+        for rows in _parquet_parts(path) if is_parquet else _csv_parts(path):
+            absent = [column for column in optional if column not in rows.columns]
+            rows = rows.with_columns(pl.lit(None, pl.String).alias(column) for column in absent)
+            if is_parquet:
+                yield rows.select(schema.names()).cast(schema)
+            else:
+                texts = [name for name, dtype in schema.items() if dtype == pl.String]
+                yield from_text(rows.with_columns(_unguarded(name) for name in texts), schema)
     except (OSError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
         raise BadInputError(f"{path} cannot be read as a table of {name}: {cause}") from None
@@ -89,15 +93,53 @@ def _refusing(folder: Path) -> Iterator[None]:
         raise BadInputError(f"cannot write to {folder}: {error.strerror or error}") from None
 
 
-def _write(file: BinaryIO, content: pl.DataFrame | str, out_format: OutFormat) -> None:
+def _parquet_parts(path: Path) -> Iterator[pl.DataFrame]:
+    rows = pl.scan_parquet(path, glob=False)
+    for start in range(0, rows.select(pl.len()).collect().item() or 1, _ROW_GROUP):
+        yield rows.slice(start, _ROW_GROUP).collect()
+
+
+def _csv_parts(path: Path) -> Iterator[pl.DataFrame]:
+    """Polars would map the whole file into memory."""
+    with path.open("rb") as file:
+        heading = file.readline()
+        while True:
+            lines = [file.read(_BYTES_AT_ONCE) + file.readline()]
+            quotes = lines[0].count(b'"')
+            while quotes % 2 and (line := file.readline()):  # that line end was within a cell
+                lines.append(line)
+                quotes += line.count(b'"')
+            yield pl.read_csv(b"".join([heading, *lines]), infer_schema=False)
+            if not file.peek(1):
+                return
+
+
+def _write(file: BinaryIO, content: Iterable[pl.DataFrame] | str, out_format: OutFormat) -> None:
     if isinstance(content, str):
         file.write(content.encode(errors="backslashreplace"))
-    elif out_format == "parquet":
-        content.write_parquet(file)
+        return
+    parts = iter(content)
+    blank = (first := next(parts)).clear()
+    parts = chain([first], parts)
+    del first
+    if out_format == "parquet":
+        register_io_source(lambda *_: _row_groups(parts), schema=blank.schema).sink_parquet(file)
     else:
-        content.clear().write_csv(file)
-        for rows in content.iter_slices(_ROWS_AT_ONCE):
+        blank.write_csv(file)
+        for rows in chain.from_iterable(part.iter_slices(_ROWS_AT_ONCE) for part in parts):
             as_text(_guarded(rows)).write_csv(file, include_header=False)
+
+
+def _row_groups(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Parquet's pages follow the frames that it is given, and must not depend on the parts."""
+    rest: list[pl.DataFrame] = []
+    for part in parts:
+        rows = pl.concat([*rest, part])
+        while len(rows) > _ROW_GROUP:
+            yield rows[:_ROW_GROUP].rechunk()
+            rows = rows[_ROW_GROUP:]
+        rest = [rows]
+    yield rest[0].rechunk()
 
 
 def _is_formula(text: pl.Expr) -> pl.Expr:

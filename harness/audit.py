@@ -32,7 +32,7 @@ async def audit(topology: Topology, snapshot: Snapshot, sent: Inputs) -> list[Ch
     for worker in list(topology.workers):
         await topology.stop_worker(worker)
     found = await verify(topology.connection, topology.topics, snapshot, Watcher())
-    is_count = pl.col("table") == "counts"
+    is_count = pl.col("table").is_in(("counts", "forwarding"))
     wrong, miscounted = (_spelt(found.differences.filter(test)) for test in (~is_count, is_count))
     return [
         Check("figures", f"{found.cells:,} cells against the batch", wrong),

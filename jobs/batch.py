@@ -13,7 +13,7 @@ from meterstream.files.meters import read_meters
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings
 from meterstream.files.sources import digests
-from meterstream.jobs.outcome import Outcome
+from meterstream.jobs.outcome import Outcome, Share
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import stated_in_order, unmatched_rulings
@@ -53,4 +53,4 @@ def with_sources(outcome: Outcome, inputs: Inputs, paths: Sequence[Path]) -> Out
 def batch(inputs: Inputs, method: Method) -> Outcome:
     facts = stated_in_order(inputs.facts)
     results, tally = compute(inputs.readings, facts, inputs.set_aside, method)
-    return Outcome(method, results, facts, tally)
+    return Outcome(method, [lambda: Share(results, facts)], tally)

@@ -75,7 +75,7 @@ async def current_snapshot(
 ) -> Snapshot:
     progress = await current_progress(connection, topics, watcher, expected, flush=flush)
     watcher.begin("Reading the results")
-    return await read_snapshot(connection, topics, progress)
+    return await read_snapshot(connection, topics, progress, watcher)
 
 
 async def current_progress(

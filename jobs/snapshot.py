@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import polars as pl
 from aiokafka import TopicPartition
@@ -12,76 +14,127 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.fetched import count_before
 from meterstream.broker.log import DOUBT_S, read_to_end
 from meterstream.broker.progress import Progress
+from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import LATE, output_schemas, read_history, stated_facts
 from meterstream.broker.topics import Role, Topics
-from meterstream.metering.derived.totals import totals_of
+from meterstream.files.spill import Spill, shares_of
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.derived.counting import reduced
+from meterstream.metering.derived.totals import added_up, totals_of
 from meterstream.metering.results import KEYS, Results, schemas
 from meterstream.metering.settings import Settings
 
+# A stretch of one partition's offsets, as a number that ascends with both.
+STRETCH = pl.col("partition") * 2**40 + pl.col("offset") // 1024
+
+_SPILL_KEYS = {Role.TOTALS: pl.col("window_start").to_physical(), Role.LATE: STRETCH}
+_BY_METER = [role for role in output_schemas("UTC") if role not in _SPILL_KEYS]
+
 
 @dataclass(frozen=True)
+class Published:
+    """What is published for some meters."""
+
+    results: Results  # the totals are the sums of these rows
+    facts: pl.DataFrame  # STATED_FACTS
+    homes: pl.DataFrame  # the `partition` of each `meter` that has a row
+
+
 class Snapshot:
-    progress: Progress
-    # For each output, its newest rows, with their `partition` and `revision`.
-    rows: Mapping[Role, pl.DataFrame]
+    """It spills the records that it takes, and gives the newest rows a share at a time."""
 
-    @property
-    def settings(self) -> Settings:
-        return Settings.from_options(self.progress.options)
+    def __init__(self, progress: Progress, routing: Routing) -> None:
+        self.progress, self.routing = progress, routing
+        self.settings = Settings.from_options(progress.options)
+        self._schemas = output_schemas(self.settings.calendar.timezone)
+        labels = {"partition": pl.Int64(), "key": pl.UInt64(), "withdrawn": pl.Boolean()}
+        self.spills = {
+            role: Spill[Any](schema | labels, _SPILL_KEYS.get(role, "meter"))
+            for role, schema in self._schemas.items()
+        }
 
-    @property
-    def late(self) -> pl.DataFrame:
-        return self.rows[Role.LATE].select(LATE.names()).sort("partition", "offset", "what")
+    def take(self, role: Role, history: pl.DataFrame) -> None:
+        """The next records of `read_output`. Those that came after the report are left out."""
+        statuses, revision = self.progress.statuses, pl.col("revision")
+        emitted = {p: self.routing.revision(status.emitted_offset) for p, status in statuses.items()}
+        bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
+        # An emit comes before its own record is admitted, and so before that is found too late.
+        included = {Role.TOTALS: revision <= self.progress.revision, Role.LATE: revision < bound}
+        history = history.filter(included.get(role, revision <= bound))
+        if history["withdrawn"].any():
+            history = history.with_columns(_named_by_key(role, self._schemas[role]))
+        # Eight bytes are enough to tell apart the keys of one share.
+        self.spills[role].add(history.with_columns(pl.col("key").hash()))
 
-    @property
-    def facts(self) -> pl.DataFrame:
-        """The `STATED_FACTS` behind the figures."""
-        return stated_facts(self.rows[Role.FACTS])
+    def rows(self, role: Role, share: Sequence[Any]) -> pl.DataFrame:
+        """The newest rows in a share of the role's spill, with their `partition`."""
+        newest = pl.col("key").is_last_distinct() & ~pl.col("withdrawn")
+        return self.spills[role].read(share).filter(newest).drop("key", "withdrawn")
+
+    def parts(self, role: Role) -> Iterator[pl.DataFrame]:
+        """All `rows`, a share at a time."""
+        return (self.rows(role, share) for share in shares_of(self.spills[role]))
+
+    def shares(self, *others: Spill[str]) -> list[list[str]]:
+        """The meters in ascending shares, which leave room for the rows of other spills."""
+        return shares_of(*(self.spills[role] for role in _BY_METER), *others)
+
+    def published(self, meters: Sequence[str]) -> Published:
+        rows = {role: self.rows(role, meters) for role in _BY_METER}
+        rows[Role.TOTALS] = totals_of(rows[Role.CONSUMPTION])
+        tables = schemas(self.settings.calendar.timezone)
+        return Published(
+            Results(**{n: rows[Role(n)].select(s.names()) for n, s in tables.items()}).ordered(),
+            stated_facts(rows[Role.FACTS]),
+            rows[Role.CONSUMPTION].select("meter", "partition").unique("meter"),
+        )
+
+    def late(self) -> Iterator[pl.DataFrame]:
+        for rows in self.parts(Role.LATE):
+            yield rows.select(LATE.names()).sort("partition", "offset", "what")
+
+    def totals(self) -> pl.DataFrame:
+        columns = schemas(self.settings.calendar.timezone)["totals"].names()
+        return pl.concat(self.parts(Role.TOTALS)).select(columns).sort(KEYS["totals"])
 
     def results(self) -> Results:
-        """All that is published, which after a flush includes open windows."""
-        tables = schemas(self.settings.calendar.timezone)
-        return Results(
-            **{n: self.rows[Role(n)].select(s.names()) for n, s in tables.items()}
-        ).ordered()
+        """All that is published, in memory. After a flush that includes open windows."""
+        parts = [self.published(meters).results for meters in self.shares()]
+        return Results.of_shares(parts, self.totals())
 
     def adds_up(self) -> bool:
         """Whether the totals are those of the rows."""
-        sums, keys = totals_of(self.rows[Role.CONSUMPTION]), KEYS["totals"]
-        return sums.sort(keys).equals(self.rows[Role.TOTALS].select(sums.columns).sort(keys))
-
-    @property
-    def homes(self) -> pl.DataFrame:
-        """The `partition` of each `meter` that has a row."""
-        return self.rows[Role.CONSUMPTION].select("meter", "partition").unique("meter")
+        sums = reduced(map(totals_of, self.parts(Role.CONSUMPTION)), added_up)
+        return sums.equals(self.totals())
 
 
-async def read_snapshot(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
+def _named_by_key(role: Role, schema: pl.Schema) -> pl.Expr:
+    """The column that a role is spilled by, which a tombstone has only in its key."""
+    name = "window_start" if role is Role.TOTALS else "meter"
+    text = pl.when("withdrawn").then("key").cast(pl.String).str.json_path_match(f"$.{name}")
+    if role is Role.TOTALS:
+        text = text.str.to_datetime("%+", time_unit="ms", time_zone="UTC").cast(schema[name])
+    return pl.coalesce(name, text)
+
+
+async def read_snapshot(
+    connection: Connection, topics: Topics, progress: Progress, watcher: Watcher | None = None
+) -> Snapshot:
     """A replaced leader can cut a topic short, so figures that do not add up are read again.
 
     If that lasts, they stand: an accepted loss leaves them so.
     """
-    snapshot = await _read(connection, topics, progress)
-    deadline_s = time.monotonic() + DOUBT_S
-    while not snapshot.adds_up() and time.monotonic() < deadline_s:
+    watcher, deadline_s = watcher or Watcher(), None
+    while True:
+        snapshot = Snapshot(progress, progress.routing(topics.name))
+        for role in output_schemas("UTC"):
+            async for history in output_history(connection, topics, progress, role, None, watcher):
+                await asyncio.to_thread(snapshot.take, role, history)
+        deadline_s = deadline_s or time.monotonic() + DOUBT_S
+        is_last_try = time.monotonic() >= deadline_s
+        if is_last_try or await asyncio.to_thread(snapshot.adds_up):
+            return snapshot
         await asyncio.sleep(0.5)
-        snapshot = await _read(connection, topics, progress)
-    return snapshot
-
-
-async def _read(connection: Connection, topics: Topics, progress: Progress) -> Snapshot:
-    routing = progress.routing(topics.name)
-    emitted = {p: routing.revision(s.emitted_offset) for p, s in progress.statuses.items()}
-    bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
-    revision = pl.col("revision")
-    # An emit comes before its own record is admitted, and so before that is found too late.
-    included = {Role.TOTALS: revision <= progress.revision, Role.LATE: revision < bound}
-    rows = {}
-    for role in output_schemas("UTC"):
-        history = await read_output(connection, topics, progress, role)
-        newest = history.filter(included.get(role, revision <= bound)).unique("key", keep="last")
-        rows[role] = newest.filter(~pl.col("withdrawn")).drop("key", "withdrawn")
-    return Snapshot(progress, rows)
 
 
 async def read_output(
@@ -92,21 +145,34 @@ async def read_output(
     partition: int | None = None,
     wanted: pl.Expr | bool = True,
 ) -> pl.DataFrame:
+    """The `wanted` records of `output_history`, in memory."""
+    parts = output_history(connection, topics, progress, role, partition, Watcher())
+    if partition is not None:
+        wanted = (pl.col("partition") == partition) & wanted
+    return pl.concat([history.filter(wanted) async for history in parts])
+
+
+async def output_history(
+    connection: Connection,
+    topics: Topics,
+    progress: Progress,
+    role: Role,
+    partition: int | None,
+    watcher: Watcher,
+) -> AsyncIterator[pl.DataFrame]:
     """Every record that an output topic still holds, in order for each key.
 
-    `partition` is the partition of readings that answers for it.
-    What `late` listed before a restatement is left out.
+    Its `partition` is the partition of readings that answers for it. Given one, only the output
+    partitions are read that it writes to. What `late` listed before a restatement is left out.
     """
     schema = output_schemas(progress.options["timezone"])[role]
     routing = progress.routing(topics.name)
     sources = [TopicPartition(topics[role], p) for p in routing.outputs(role, partition)]
-    if partition is not None:
-        wanted = (pl.col("partition") == partition) & wanted
-    parts = [read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))]
-    async for source, records in read_to_end(connection, sources):
+    yield read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))
+    # The other topics are small beside this one.
+    show = partial((watcher if role is Role.CONSUMPTION else Watcher()).show, "Reading the results")
+    async for source, records in read_to_end(connection, sources, show):
         if role is Role.LATE and (status := progress.statuses.get(source.partition)):
             records = records[count_before(records, status.late_from_offset) :]
-        rows = read_history(records, schema)
-        owners = routing.owners(role, source.partition, rows["key"])
-        parts.append(rows.with_columns(partition=owners).filter(wanted))
-    return pl.concat(parts)
+        history = await asyncio.to_thread(read_history, records, schema)
+        yield history.with_columns(partition=routing.owners(role, source.partition, history["key"]))

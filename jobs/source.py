@@ -1,13 +1,15 @@
 """The readings topic read back as the batch's input."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Self
 
 import polars as pl
 from aiokafka import TopicPartition
 
-from meterstream.broker.decoding import Decoded, decode
+from meterstream.broker.decoding import Decoded, Decoder
 from meterstream.broker.log import Log
 from meterstream.broker.routing import Routing
 from meterstream.broker.sending import partition_of
@@ -19,8 +21,11 @@ from meterstream.metering.expiry import dated_facts, is_too_late
 from meterstream.metering.facts import without_repeats
 from meterstream.metering.inputs import REJECTED, SERIES
 from meterstream.metering.native import Numbers
+from meterstream.metering.numbering import TextNumbers
 from meterstream.metering.settings import Settings
 from meterstream.metering.watermark import Tick, Watermarks, event_times_ms
+
+_MOST_REMEMBERED = 300_000  # each record may bring a new name or origin
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,11 @@ class Logged:
     ticks: list[Tick]
     records: int
 
-    def watermarks(self, settings: Settings) -> Watermarks:
-        return watermarks_of(self.readings, self.ticks, settings)
-
-    def in_time(self, settings: Settings) -> Self:
+    def in_time(self, settings: Settings, marks: Watermarks) -> Self:
         """The log as the stream can use it: without the readings that come too late, and with
         such facts dated from the horizon. This is worked out from the log, not asked of a worker.
+
+        It may hold only some meters. The `marks` are those of their whole partition.
         """
         readings, facts = (
             self.readings,
@@ -46,7 +50,7 @@ class Logged:
         )
         if settings.retention is None and settings.late == "revise":
             return replace(self, facts=facts)
-        marks = self.watermarks(settings)
+        readings = readings.sort("offset")
         if settings.late == "drop":
             is_late = readings["at_ms"] <= pl.Series(marks.closed.at(readings["offset"].to_numpy()))
         else:
@@ -90,10 +94,13 @@ async def decoded_source(
             f"{source.partition}, so the figures cannot be computed from it"
         )
     stretch = range(extent.start, extent.stop if end_offset is None else end_offset)
-    yield decode([], source.partition, calendar), 0
+    decoder = Decoder(source.partition, calendar, texts := TextNumbers(), routing)
+    yield decoder.decode([]), 0
     async for _, records in log.read({source: stretch}):
         watcher.show("Reading the log", records[-1].offset - stretch.start, len(stretch))
-        yield decode(records, source.partition, calendar, routing), len(records)
+        if decoder.names + len(texts.texts) > _MOST_REMEMBERED:
+            decoder = Decoder(source.partition, calendar, texts := TextNumbers(), routing)
+        yield await asyncio.to_thread(decoder.decode, records), len(records)
 
 
 async def read_source(
@@ -102,15 +109,25 @@ async def read_source(
     stream = decoded_source(log, source, routing, end_offset, calendar, Watcher())
     fetches = [each async for each in stream]
     records = sum(count for _, count in fetches)
-    return in_partition(
-        [decoded for decoded, _ in fetches], records, source.partition, routing.partitions
-    )
+    return in_partition([decoded for decoded, _ in fetches], records, source.partition, routing.partitions)
 
 
 def in_partition(parts: list[Decoded], records: int, partition: int, partitions: int) -> Logged:
     readings, facts = pl.concat(p.readings for p in parts), pl.concat(p.facts for p in parts)
-    meters = {*readings["meter"].unique(), *facts["meter"].unique()}
-    belongs = pl.col("meter").is_in([m for m in meters if partition_of(m, partitions) == partition])
+    belongs = Homes(partitions).are_in(partition, readings, facts)
     set_aside = pl.concat(part.set_aside for part in parts).select(REJECTED.names())
     ticks = [tick for part in parts for tick in part.ticks]
     return Logged(readings.filter(belongs), facts.filter(belongs), set_aside, ticks, records)
+
+
+class Homes:
+    """The partition that each meter belongs to. It remembers them, since the hash is slow."""
+
+    def __init__(self, partitions: int) -> None:
+        self.of = cache(partial(partition_of, partitions=partitions))
+
+    def are_in(self, partition: int, *frames: pl.DataFrame) -> pl.Expr:
+        """Whether a row of these frames has a `meter` of that partition."""
+        meters = pl.concat(rows["meter"].unique() for rows in frames).to_list()
+        others = pl.Series([m for m in meters if self.of(m) != partition], dtype=pl.String)
+        return ~pl.col("meter").is_in(others.implode())

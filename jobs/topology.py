@@ -90,7 +90,7 @@ class Topology:
     async def drain(self, watcher: Watcher | None = None) -> Snapshot:
         """Everything, open windows too."""
         progress = await self.emit(flush=True, watcher=watcher)
-        return await read_snapshot(self.connection, self.topics, progress)
+        return await read_snapshot(self.connection, self.topics, progress, watcher)
 
     async def check_running(self) -> bool:
         if self.kafka:

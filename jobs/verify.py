@@ -1,31 +1,37 @@
 """Computes the batch from the readings topic, and holds the stream's output against it."""
 
 import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 
 import polars as pl
 from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.decoding import Decoded
 from meterstream.broker.log import open_log
-from meterstream.broker.progress import Status
 from meterstream.broker.topics import Role, Topics
+from meterstream.files.spill import shares_of
+from meterstream.jobs.expectation import Expectation, PartitionLog
+from meterstream.jobs.forwarding import Forwarding
 from meterstream.jobs.snapshot import Snapshot
-from meterstream.jobs.source import Logged, read_source
+from meterstream.jobs.source import Homes, decoded_source
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.derived.comparison import DIFFERENCES, differences
-from meterstream.metering.derived.totals import totals_of
-from meterstream.metering.facts import STATED_FACTS
-from meterstream.metering.inputs import conform
-from meterstream.metering.reference import compute
-from meterstream.metering.results import KEYS, Results
-from meterstream.metering.watermark import horizon_ms
+from meterstream.metering.results import Results
+
+# A partition of the readings up to an offset, or to its end, in parts with their record counts.
+Source = Callable[[int, int | None], AsyncIterator[tuple[Decoded, int]]]
+
+_MOST_KEPT = 10_000
 
 
 @dataclass(frozen=True)
 class Verification:
-    differences: pl.DataFrame  # `found` is the stream's, and `expected` the batch's
+    # The first few of each kind. `found` is the stream's, and `expected` the batch's.
+    differences: pl.DataFrame
+    differing: int
     records: int
     rows: int
     cells: int
@@ -34,80 +40,128 @@ class Verification:
 async def verify(
     connection: Connection, topics: Topics, snapshot: Snapshot, watcher: Watcher
 ) -> Verification:
-    progress, settings = snapshot.progress, snapshot.settings
-    parts, miscounts, records = [], [], 0
-    async with open_log(connection) as log:
-        for done, (partition, status) in enumerate(sorted(progress.statuses.items())):
-            watcher.show("Computing the batch", done, len(progress.statuses))
-            source = TopicPartition(topics[Role.READINGS], partition)
-            logged = await read_source(
-                log, source, progress.routing(topics.name), status.emitted_offset, settings.calendar
-            )
-            results, wrong = await asyncio.to_thread(expected_of, logged, snapshot, status)
-            parts.append(results)
-            miscounts.append(wrong)
-            records += logged.records
-    expected = Results.joined(parts, settings.calendar.timezone)
-    rejected = expected.rejected.unique(KEYS["rejected"], keep="last")
-    expected = replace(expected, totals=totals_of(expected.consumption), rejected=rejected)
-    tables = expected.tables().values()
+    routing, calendar = snapshot.routing, snapshot.settings.calendar
+
+    async def read(partition: int, end_offset: int | None) -> AsyncIterator[tuple[Decoded, int]]:
+        source = TopicPartition(topics[Role.READINGS], partition)
+        if end_offset is None:  # a copy's transaction may not have marked this partition yet
+            async with open_log(connection, committed_only=False) as log:
+                end_offset = (await log.extent(source)).stop
+        async with open_log(connection) as log:
+            async for part in decoded_source(log, source, routing, end_offset, calendar, Watcher()):
+                yield part
+
+    return await verify_against(read, snapshot, watcher)
+
+
+async def verify_against(source: Source, snapshot: Snapshot, watcher: Watcher) -> Verification:
+    homes = Homes(snapshot.progress.partitions)
+    expected, forwarding = Expectation(snapshot), Forwarding(homes, snapshot.settings.calendar)
+    records = await _compute(source, snapshot, expected, homes, forwarding, watcher)
+    lost = await _find_lost(source, forwarding, watcher)
+    wrong, shares = _Differences(), snapshot.shares(*expected.spills.values())
+    rows = cells = 0
+
+    def compare(found: Results, wanted: Results) -> None:
+        nonlocal rows, cells
+        wrong.add(differences(found, wanted))
+        rows += sum(map(len, wanted.tables().values()))
+        cells += sum(table.height * table.width for table in wanted.tables().values())
+
+    def compare_share(meters: list[str]) -> None:
+        wanted = expected.results(meters)
+        compare(replace(snapshot.published(meters).results, totals=wanted.totals), wanted)
+
+    for done, meters in enumerate(shares):
+        watcher.show("Comparing", done, len(shares))
+        await asyncio.to_thread(compare_share, meters)
+    blank = Results.joined([], snapshot.settings.calendar.timezone)
+    compare(replace(blank, totals=snapshot.totals()), replace(blank, totals=expected.totals))
+    miscounts = _miscounts(snapshot, expected, records)
     return Verification(
-        pl.concat([differences(snapshot.results(), expected), *miscounts]),
-        records,
-        rows=sum(len(rows) for rows in tables),
-        cells=sum(rows.height * rows.width for rows in tables),
+        pl.concat([wrong.first, miscounts, lost.first]),
+        wrong.count + len(miscounts) + lost.count,
+        sum(records.values()),
+        rows,
+        cells,
     )
 
 
-def expected_of(logged: Logged, snapshot: Snapshot, status: Status) -> tuple[Results, pl.DataFrame]:
-    """The batch for one partition, and how the stream's counts differ from its own.
+class _Differences:
+    """Every cell may differ, so only the first are kept."""
 
-    Differences of an index cancel out when a reading is lost or taken twice. The counts do not.
-    """
-    settings, counts = snapshot.settings, status.counts
-    usable = logged.in_time(settings)
-    facts = pl.concat([usable.facts, _expired_strikes(snapshot, status)])
-    late = snapshot.late.filter(pl.col("partition") == status.partition)
-    late_facts = usable.facts.filter(pl.col("applies_from_ms") != BEGINNING_MS)
-    late_readings = logged.readings.join(usable.readings, on="offset", how="anti")
-    too_late = {*late_readings["offset"], *late_facts["offset"]}
-    results, tally = compute(
-        usable.readings, facts, usable.set_aside, settings.method, status.published_ms
-    )
-    pairs = {
-        "records": (counts.records, logged.records),
-        "accounted for": (counts.accounted_for, logged.records),
-        "used": (counts.readings.used, tally.used),
-        "repeated": (counts.readings.repeated, tally.repeated),
-        "rejected": (counts.readings.rejected + counts.set_aside, tally.rejected),
-        "too late": (counts.too_late, len(late_readings)),
-        "wrongly listed as late": (len({*late["offset"]} - too_late), 0),
-        "not listed as late": (len(too_late - {*late["offset"]}), 0),
-    }
-    wrong = [
-        ("counts", f"partition {status.partition}", name, str(found), str(expected))
-        for name, (found, expected) in pairs.items()
-        if found != expected
-    ]
-    return results, pl.DataFrame(wrong, DIFFERENCES, orient="row")
+    def __init__(self) -> None:
+        self.first, self.count = DIFFERENCES.to_frame(), 0
+
+    def add(self, found: pl.DataFrame) -> None:
+        self.first = pl.concat([self.first, found]).sort("table", "row", "column").head(_MOST_KEPT)
+        self.count += len(found)
 
 
-def _expired_strikes(snapshot: Snapshot, status: Status) -> pl.DataFrame:
-    """The false steps that the stream could not take out, as facts that leave them in the batch.
+async def _compute(
+    source: Source,
+    snapshot: Snapshot,
+    expected: Expectation,
+    homes: Homes,
+    forwarding: Forwarding,
+    watcher: Watcher,
+) -> dict[int, int]:
+    """Fill `expected` and `forwarding`, and return each partition's count of records."""
+    statuses, records, stage = snapshot.progress.statuses, {}, "Computing the batch"
+    # Each record is read, and then computed.
+    done, total = 0, 2 * sum(status.emitted_offset for status in statuses.values())
+    for partition, status in sorted(statuses.items()):
+        log, end = PartitionLog(status, snapshot.settings, homes), status.emitted_offset
+        async for decoded, count in source(partition, end):
+            watcher.show(stage, done + log.records, total)
+            await asyncio.to_thread(log.take, decoded, count, forwarding)
+        shares, marks = log.shares(), log.marks()
+        for number, meters in enumerate(shares):
+            watcher.show(stage, done + end + end * number // len(shares), total)
+            logged = await asyncio.to_thread(log.logged, meters)
+            await asyncio.to_thread(expected.compute, logged, marks, status)
+        done, records[partition] = done + 2 * end, log.records
+    return records
 
-    Its alert is believed only behind the horizon, and the batch must then raise the same one.
-    """
-    until_ms, alerts = pl.col("until").to_physical(), snapshot.rows[Role.ALERTS]
-    expired = alerts.filter(
-        pl.col("kind") == "expired",
-        pl.col("partition") == status.partition,
-        until_ms <= horizon_ms(status.closed_ms, snapshot.settings),
-    )
-    facts = expired.with_columns(
-        fact=pl.lit("expired_strike"),
-        value=pl.lit(""),
-        valid_from_ms=until_ms,
-        valid_to_ms=END_MS,
-        applies_from_ms=BEGINNING_MS,
-    )
-    return conform(facts, STATED_FACTS)
+
+async def _find_lost(source: Source, forwarding: Forwarding, watcher: Watcher) -> _Differences:
+    """A copy may lie after its own partition's last emit, so those are read to their ends."""
+    lost, owed = _Differences(), forwarding.owed
+    for done, partition in enumerate(owed):
+        watcher.show("Looking for forwarded copies", done, len(owed))
+        async for decoded, _ in source(partition, None):
+            await asyncio.to_thread(forwarding.search, partition, decoded)
+    parts = forwarding.lost()
+    while (found := await asyncio.to_thread(next, parts, None)) is not None:
+        lost.add(found)
+    return lost
+
+
+def _miscounts(snapshot: Snapshot, expected: Expectation, records: dict[int, int]) -> pl.DataFrame:
+    """Differences of an index cancel out when a reading is lost or taken twice. Counts do not."""
+    wrongly_listed, unlisted, wrong = Counter[int](), Counter[int](), []
+    for share in shares_of(snapshot.spills[Role.LATE], expected.too_late):
+        listed, late = (
+            set(rows.select("partition", "offset").iter_rows())
+            for rows in (snapshot.rows(Role.LATE, share), expected.too_late.read(share))
+        )
+        wrongly_listed.update(partition for partition, _ in listed - late)
+        unlisted.update(partition for partition, _ in late - listed)
+    for partition, status in sorted(snapshot.progress.statuses.items()):
+        counts, tally = status.counts, expected.tallies[partition]
+        pairs = {
+            "records": (counts.records, records[partition]),
+            "accounted for": (counts.accounted_for, records[partition]),
+            "used": (counts.readings.used, tally.used),
+            "repeated": (counts.readings.repeated, tally.repeated),
+            "rejected": (counts.readings.rejected + counts.set_aside, tally.rejected),
+            "too late": (counts.too_late, expected.late_readings[partition]),
+            "wrongly listed as late": (wrongly_listed[partition], 0),
+            "not listed as late": (unlisted[partition], 0),
+        }
+        wrong += [
+            ("counts", f"partition {partition}", name, str(found), str(wanted))
+            for name, (found, wanted) in pairs.items()
+            if found != wanted
+        ]
+    return pl.DataFrame(wrong, DIFFERENCES, orient="row")

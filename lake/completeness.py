@@ -13,7 +13,7 @@ from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.derived.completeness import completeness_of
-from meterstream.metering.results import QUALITIES, Results
+from meterstream.metering.results import QUALITIES
 
 _GROUP = ("region", "register", "unit", "commodity")
 
@@ -30,9 +30,7 @@ def with_completeness(
     firsts = series.drop_nulls("first_row_ms").select(
         "meter", window_start=calendar.moment(pl.col("first_row_ms"))
     )
-    empty = Results.joined([], calendar.timezone)
-    results = replace(empty, consumption=firsts, totals=totals, silences=silences)
-    return completeness_of(results, facts, calendar, span_ms).totals
+    return completeness_of(firsts, silences, totals, facts, calendar, span_ms).totals
 
 
 def monthly_absences(curated: Curated, days: Iterable[date]) -> pl.DataFrame:

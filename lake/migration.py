@@ -10,12 +10,12 @@ from datetime import date
 import polars as pl
 from msgspec.structs import replace
 
+from meterstream.files.spill import in_shares
 from meterstream.lake.location import Location
 from meterstream.lake.locking import locked
 from meterstream.lake.manifest import COMPUTATION, Manifest, Register
 from meterstream.lake.publication import Publication
 from meterstream.lake.revising import Progress, revised
-from meterstream.lake.spill import in_shares
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import Shape, Table, on
 from meterstream.lake.workspace import KNOWN_SERIES, NEWS, STAGED, Workspace, news_of

@@ -8,11 +8,11 @@ from datetime import date
 
 import polars as pl
 
+from meterstream.files.spill import in_shares
 from meterstream.lake.completeness import with_completeness
 from meterstream.lake.manifest import Manifest
 from meterstream.lake.restating import Restatements
 from meterstream.lake.revising import Revised
-from meterstream.lake.spill import in_shares
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace

@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from meterstream.files.spill import Spill, in_shares
 from meterstream.lake.manifest import Manifest
-from meterstream.lake.spill import Spill, in_shares
 from meterstream.lake.statements import Statements
 from meterstream.lake.workspace import Workspace
 from meterstream.metering.derived.changes import restatements

@@ -8,9 +8,9 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from meterstream.files.spill import Spill
 from meterstream.lake.curated import FINDINGS
 from meterstream.lake.history import LakeHistory
-from meterstream.lake.spill import Spill
 from meterstream.lake.statements import Statements
 from meterstream.lake.workspace import KNOWN_SERIES, Workspace
 from meterstream.metering.calendar import END_MS

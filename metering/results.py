@@ -82,6 +82,12 @@ class Results:
             }
         )
 
+    @classmethod
+    def of_shares(cls, shares: Sequence[Self], totals: pl.DataFrame) -> Self:
+        """The rows of at least one share of meters, with the totals of all."""
+        tables = {name: pl.concat(getattr(each, name) for each in shares) for name in KEYS}
+        return cls(**tables | {"totals": totals})
+
     def tables(self) -> dict[str, pl.DataFrame]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 

@@ -92,9 +92,9 @@ class Board:
 
     def _verdicts(self, rejected: pl.DataFrame, breaks: pl.DataFrame, alerts: pl.DataFrame) -> View:
         return {
-            "rejected": rejections_view(rejected, self._options),
-            "breaks": breaks_view(breaks.drop("key", "withdrawn"), self._options),
-            "alerts": alerts_view(alerts.drop("key", "withdrawn"), self._options),
+            "rejected": rejections_view([rejected], self._options),
+            "breaks": breaks_view([breaks.drop("key", "withdrawn")], self._options),
+            "alerts": alerts_view([alerts.drop("key", "withdrawn")], self._options),
         }
 
     def _parse(self, role: Role, records: Sequence[Record]) -> pl.DataFrame:

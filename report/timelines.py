@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from meterstream.metering.calendar import LONGEST_MS, Calendar, moment_text
+from meterstream.metering.calendar import END_MS, LONGEST_MS, Calendar, moment_text
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.results import QUALITIES, as_text
 
@@ -30,7 +30,7 @@ def totals_view(totals: pl.DataFrame, calendar: Calendar, cells: int) -> View:
     is_whole = pl.col("region").is_null()
     drawn = lines.sort(is_whole, "size", "region", descending=[True, True, False])
     drawn = drawn.head(_MOST_REGIONS + len(measures.head(_MOST_MEASURES))).drop("size")
-    axis = _axis(rows, calendar, max(_FEWEST_WINDOWS, cells // max(1, len(drawn))))
+    axis = _axis(rows, calendar, _windows(cells, len(drawn)))
     counts = [name for name in (*QUALITIES, "expected") if name in kept.columns]
     points = _points(
         rows.join(drawn, on=(*_MEASURE, "region"), how="semi", nulls_equal=True),
@@ -55,10 +55,20 @@ def totals_view(totals: pl.DataFrame, calendar: Calendar, cells: int) -> View:
 def meters_view(rows: pl.DataFrame, calendar: Calendar, cells: int, span: pl.DataFrame) -> View:
     """A line for each series in `rows`, which have `was`. The axis ends where `span` does."""
     lines = rows.group_by(SERIES).agg(region=pl.col("region").get(_START_MS.arg_max()))
-    axis = _axis(span, calendar, max(_FEWEST_WINDOWS, cells // max(1, len(lines))))
+    axis = _axis(span, calendar, _windows(cells, len(lines)))
     points = _points(rows, axis, SERIES, ("consumption", "was", "quality", "index_end"))
     lines = lines.join(points, on=SERIES, how="left").sort(SERIES)
     return {"axis": axis["label"].to_list(), "lines": lines.to_dicts()}
+
+
+def earliest_drawn_ms(span: pl.DataFrame, calendar: Calendar, cells: int, lines: int) -> int:
+    """`meters_view` draws no earlier window, if it has at least so many lines."""
+    starts_ms = _axis(span, calendar, _windows(cells, lines))["start_ms"]
+    return int(starts_ms[0]) if len(starts_ms) else END_MS
+
+
+def _windows(cells: int, lines: int) -> int:
+    return max(_FEWEST_WINDOWS, cells // max(1, lines))
 
 
 def _over_regions(totals: pl.DataFrame) -> pl.DataFrame:

@@ -1,11 +1,15 @@
-"""Rejections, breaks and alerts, each with the command that overrules it."""
+"""Rejections, breaks and alerts, each with the command that overrules it.
+
+The rows come in parts, which are read twice.
+"""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 import polars as pl
 
+from meterstream.metering.derived.counting import counts_of, reduced
 from meterstream.metering.inputs import Reason, Ruling
 from meterstream.metering.results import as_text
 from meterstream.report.attention import MOST_LISTED
@@ -36,43 +40,48 @@ def overruling(
     return None if "\0" in command else command
 
 
-def rejections_view(rejected: pl.DataFrame, options: Sequence[str] = ()) -> View:
+def rejections_view(rejected: Iterable[pl.DataFrame], options: Sequence[str] = ()) -> View:
     """The newest few, first those that an operator can overrule. `options` are for `correct`."""
     is_judged = pl.col("reason").is_in([reason.value for reason in _OVERRULED])
     order = [is_judged, pl.col("at").fill_null(""), pl.col("meter", "origin").fill_null("")]
-    newest = rejected.select(REJECTION_COLUMNS).top_k(MOST_LISTED, by=order)
+    shown = (rows.select(REJECTION_COLUMNS) for rows in rejected)
+    newest = reduced(shown, lambda rows: rows.top_k(MOST_LISTED, by=order))
     newest = newest.sort(order, descending=True)
     rows = newest.with_columns(pl.all().str.head(_LONGEST_TEXT)).to_dicts()
     for row in rows:
         if row["reason"] in _OVERRULED:
             place = row["meter"], row["register"], row["at"]
             row["command"] = overruling(*place, Ruling.ACCEPT, options)
-    return {"count": len(rejected), "reasons": _counts(rejected, "reason"), "rows": rows}
+    return _counts(rejected, "reason") | {"rows": rows}
 
 
-def breaks_view(breaks: pl.DataFrame, options: Sequence[str] = ()) -> View:
-    newest = breaks.sort("at_after", "meter", "register", descending=True).head(MOST_LISTED)
-    rows = as_text(newest).to_dicts()
+def breaks_view(breaks: Iterable[pl.DataFrame], options: Sequence[str] = ()) -> View:
+    rows = as_text(_highest(breaks, ["at_after", "meter", "register"])).to_dicts()
     for row in rows:
         # An accepted fall is a ruled break already.
         is_fall = Decimal(row["index_after"]) < Decimal(row["index_before"])
         if (ruling := _BREAK_RULINGS.get(row["kind"])) and not (row["kind"] == "ruled" and is_fall):
             place = row["meter"], row["register"], row["at_after"]
             row["command"] = overruling(*place, ruling, options)
-    return {"count": len(breaks), "rows": rows}
+    return {"count": sum(map(len, breaks)), "rows": rows}
 
 
-def alerts_view(alerts: pl.DataFrame, options: Sequence[str] = ()) -> View:
+def alerts_view(alerts: Iterable[pl.DataFrame], options: Sequence[str] = ()) -> View:
     """The newest few, first those that are still open."""
-    order = [pl.col("until").is_null(), "since", "meter", "register", "kind"]
-    rows = as_text(alerts.sort(order, descending=True).head(MOST_LISTED)).to_dicts()
+    order: list[pl.Expr | str] = [pl.col("until").is_null(), "since", "meter", "register", "kind"]
+    rows = as_text(_highest(alerts, order)).to_dicts()
     for row in rows:
         has_mended = row["kind"] == "slip" and row["until"]
         if (at := _NEW_BASELINES.get(row["kind"])) and not has_mended:
             place = row["meter"], row["register"], row[at]
             row["command"] = overruling(*place, Ruling.BASELINE, options)
-    return {"count": len(alerts), "reasons": _counts(alerts, "kind"), "rows": rows}
+    return _counts(alerts, "kind") | {"rows": rows}
 
 
-def _counts(rows: pl.DataFrame, column: str) -> list[tuple[str, int]]:
-    return rows.group_by(column).len().sort("len", column, descending=[True, False]).rows()
+def _highest(parts: Iterable[pl.DataFrame], order: Sequence[pl.Expr | str]) -> pl.DataFrame:
+    return reduced(parts, lambda rows: rows.sort(order, descending=True).head(MOST_LISTED))
+
+
+def _counts(parts: Iterable[pl.DataFrame], column: str) -> View:
+    reasons = counts_of(parts, column)
+    return {"count": sum(count for _, count in reasons), "reasons": reasons}

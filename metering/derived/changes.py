@@ -23,12 +23,12 @@ def restatements(
     new_facts: pl.DataFrame,
     *,
     unbooked: Sequence[pl.DataFrame] = (),
-    new_calendar: Calendar | None = None,
+    gone: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
     """The consumption rows whose figure, quality or labels differ. The facts are `FACTS`.
 
     The cause is read from the evidence, as `docs/results.md` describes. If the rules differ, give
-    the old and the new `unbooked_readings`. If the zone's rules may differ, give `new_calendar`.
+    the old and the new `unbooked_readings`. If the zone's rules may differ, give `gone_windows`.
     """
     rows = _paired(old, new).with_row_index("row")
     news = pl.concat(
@@ -65,7 +65,7 @@ def restatements(
         "new rules": by_rules,
     }
     named = (pl.when(holds).then(pl.lit(cause)) for cause, holds in causes.items())
-    has_moved = _moved(rows, new_calendar) if new_calendar else False
+    has_moved = False if gone is None else _overlaps(rows, gone)
     # A row with another window or unit has no counterpart, so nothing else can be said of it.
     cause = (
         pl.when(is_new & has_moved)
@@ -177,16 +177,22 @@ def _converted(rows: pl.DataFrame) -> pl.Series:
     return with_base_units(rows).select(pl.len().over(window) > 1).to_series()
 
 
-def _moved(rows: pl.DataFrame, calendar: Calendar) -> pl.Expr:
-    """Whether a row overlaps a window that the calendar no longer has."""
-    windows = rows.select(start_ms=_START_MS, end_ms=_END_MS).unique()
+def windows_of(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select(start_ms=_START_MS, end_ms=_END_MS).unique()
+
+
+def gone_windows(windows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
+    """Those of `windows_of` that the calendar no longer has."""
     if windows.is_empty():
-        return pl.lit(False)
+        return windows
     first_ms, last_ms = windows.select(pl.min("start_ms"), pl.max("end_ms")).row(0)
     starts_ms = calendar.boundaries(first_ms, last_ms)
     current = pl.DataFrame({"start_ms": starts_ms[:-1], "end_ms": starts_ms[1:]})
-    gone = windows.join(current, on=("start_ms", "end_ms"), how="anti")
-    overlapping = windows.join_where(
+    return windows.join(current, on=("start_ms", "end_ms"), how="anti")
+
+
+def _overlaps(rows: pl.DataFrame, gone: pl.DataFrame) -> pl.Expr:
+    overlapping = windows_of(rows).join_where(
         gone,
         pl.col("start_ms") < pl.col("end_ms_right"),
         pl.col("end_ms") > pl.col("start_ms_right"),

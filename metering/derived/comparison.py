@@ -10,7 +10,8 @@ DIFFERENCES = pl.Schema(dict.fromkeys(("table", "row", "column", "found", "expec
 def differences(found: Results, expected: Results) -> pl.DataFrame:
     """A line for each cell that differs, and one for each row that only one side has."""
     wanted = expected.tables()
-    parts = [_in_table(name, rows, wanted[name]) for name, rows in found.tables().items()]
+    unequal = {name: rows for name, rows in found.tables().items() if not rows.equals(wanted[name])}
+    parts = [_in_table(name, rows, wanted[name]) for name, rows in unequal.items()]
     return pl.concat([DIFFERENCES.to_frame(), *parts]).sort("table", "row", "column")
 
 

@@ -8,7 +8,7 @@ from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.facts import timeline
 from meterstream.metering.inputs import SERIES, Fact, MeterRole
 from meterstream.metering.report_units import reported_unit
-from meterstream.metering.results import QUALITIES, UNASSIGNED, Results
+from meterstream.metering.results import QUALITIES, UNASSIGNED
 
 MISSING_COLUMNS = (*SERIES, "region", "missing_from", "missing_until", "last_at", "last_index")
 
@@ -24,22 +24,27 @@ class Completeness:
 
 
 def completeness_of(
-    results: Results, facts: pl.DataFrame, calendar: Calendar, span_ms: range
+    rows: pl.DataFrame,
+    silences: pl.DataFrame,
+    totals: pl.DataFrame,
+    facts: pl.DataFrame,
+    calendar: Calendar,
+    span_ms: range,
 ) -> Completeness:
     """Completeness in the windows of a span, which starts and ends on boundaries.
 
     A series is expected once it has reported, unless it was removed. A meter with `STATED_FACTS`
     is expected from when they hold. Until it reports, its unit is unknown, so it counts in
-    every total of its region and commodity.
-    `results` must hold every silence that reaches into the span.
+    every total of its region and commodity. `silences` must hold all that reach into the span.
+    Of the consumption `rows`, only the first `window_start` of each `meter` with facts is needed.
     """
     boundaries = calendar.boundaries(calendar.floor(span_ms.start), span_ms.stop)[1:-1]
-    runs = pl.concat([_silent(results), _unheard_of(results, facts)], how="diagonal")
+    runs = pl.concat([_silent(silences), _unheard_of(rows, silences, facts)], how="diagonal")
     runs = runs.with_columns(
         from_ms=_ceiling(_FROM, boundaries), until_ms=_floor(_UNTIL, boundaries)
     )
     runs = _labelled(runs.filter(_FROM < _UNTIL), facts, boundaries)
-    totals = results.totals.with_columns(reported=pl.sum_horizontal(QUALITIES))
+    totals = totals.with_columns(reported=pl.sum_horizontal(QUALITIES))
     counted = runs.filter(pl.col("role").fill_null(MeterRole.CUSTOMER.value) == MeterRole.CUSTOMER)
     heard = counted.drop_nulls("unit").with_columns(unit=reported_unit())
     absent = _absent(totals, heard, ["region", "register", "unit", "commodity"])
@@ -55,19 +60,19 @@ def completeness_of(
     )
 
 
-def _silent(results: Results) -> pl.DataFrame:
-    return results.silences.filter(~pl.col("removed")).with_columns(
+def _silent(silences: pl.DataFrame) -> pl.DataFrame:
+    return silences.filter(~pl.col("removed")).with_columns(
         from_ms=pl.col("last_at").to_physical(),
         until_ms=pl.col("resumed_at").to_physical().fill_null(END_MS),
     )
 
 
-def _unheard_of(results: Results, facts: pl.DataFrame) -> pl.DataFrame:
+def _unheard_of(rows: pl.DataFrame, silences: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
     """For each meter with facts, from the first of them to its first sign of life."""
     signs = pl.concat(
         [
-            results.consumption.select("meter", until_ms="window_start"),
-            results.silences.select("meter", until_ms="last_at"),
+            rows.select("meter", until_ms="window_start"),
+            silences.select("meter", until_ms="last_at"),
         ]
     )
     stated = facts.filter(pl.col("fact") != Fact.RULING)

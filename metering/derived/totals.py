@@ -14,3 +14,8 @@ def totals_of(consumption: pl.DataFrame) -> pl.DataFrame:
         .sum()
         .select(*KEYS["totals"][:-1], "consumption", *counts, "commodity")
     )
+
+
+def added_up(totals: pl.DataFrame) -> pl.DataFrame:
+    """The totals of several shares of meters as those of all, in order."""
+    return totals.group_by(KEYS["totals"]).sum().select(totals.columns).sort(KEYS["totals"])

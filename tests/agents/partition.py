@@ -1,5 +1,6 @@
 """One partition's meter processor and the totals processor on real RocksDB, fed without Kafka."""
 
+import asyncio
 import json
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -18,9 +19,8 @@ from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.topics import Role
 from meterstream.jobs.snapshot import Snapshot
-from meterstream.jobs.source import in_partition
-from meterstream.jobs.verify import expected_of
-from meterstream.metering.derived.comparison import differences
+from meterstream.jobs.verify import verify_against
+from meterstream.jobs.watcher import Watcher
 from meterstream.tables.table import Sync, Table
 
 NOW_MS = 1_800_000_000_000
@@ -115,31 +115,23 @@ class Partition:
         )
 
     def snapshot(self):
-        rows = {}
+        snapshot = Snapshot(self.totals.progress, self.routing)
         for role in output_schemas("UTC"):
-            history = self.history(role).filter(pl.col("revision") <= self._bound(role))
-            newest = history.unique("key", keep="last").filter(~pl.col("withdrawn"))
-            rows[role] = newest.with_columns(partition=pl.lit(0, pl.Int64))
-        return Snapshot(self.totals.progress, rows)
+            snapshot.take(role, self.history(role).with_columns(partition=pl.lit(0, pl.Int64)))
+        return snapshot
 
     def differences_from_batch(self):
         """What `verify` would list."""
+
+        async def source(partition, end_offset):
+            records = self.log[:end_offset] if partition == 0 else self.topics[Role.READINGS]
+            # In several parts, as a long log comes.
+            for some in (records[: len(records) // 2], records[len(records) // 2 :]):
+                yield decode(some, partition, self.settings.calendar, self.routing), len(some)
+
         if not self.topics[Role.PROGRESS]:
             return []
-        snapshot, emitted = self.snapshot(), self.log[: self.status.emitted_offset]
-        logged = in_partition(
-            [decode(emitted, 0, self.settings.calendar, self.routing)],
-            len(emitted),
-            0,
-            self.partitions,
-        )
-        expected, miscounts = expected_of(logged, snapshot, self.status)
-        return pl.concat([differences(snapshot.results(), expected), miscounts]).rows()
-
-    def _bound(self, role):
-        if role is Role.TOTALS:
-            return len(self.topics[Role.SUBTOTALS])
-        return self.status.emitted_offset - (role is Role.LATE)
+        return asyncio.run(verify_against(source, self.snapshot(), Watcher())).differences.rows()
 
     def _commit(self, outputs):
         for outgoing in outputs:

@@ -47,7 +47,7 @@ def test_a_multiplier_from_the_first_day_restates_all_of_a_hundred(start):
     partition.feed(stated(multiplier=10, valid_from="2025-05-01"), tick_value())
 
     assert rows(partition)["consumption"].to_list() == [240] * 100
-    assert partition.snapshot().late.is_empty()
+    assert pl.concat(partition.snapshot().late()).is_empty()
     assert partition.differences_from_batch() == []
 
 
@@ -214,7 +214,9 @@ def test_past_the_retention_a_reading_is_too_late_but_a_new_meters_history_is_no
     partition.feed(reading(27, 127.5), *(reading(h, meter="new") for h in (0, 24)), tick_value())
     partition.feed(reading(24 * 18 + 1), reading(48, meter="new"), tick_value())
 
-    assert partition.snapshot().late.select("index", "offset").rows() == [("127.5", 80)]
+    assert pl.concat(partition.snapshot().late()).select("index", "offset").rows() == [
+        ("127.5", 80)
+    ]
     assert partition.snapshot().results().totals["consumption"][:3].to_list() == [48, 48, 24]
     assert partition.differences_from_batch() == []
 
@@ -234,7 +236,7 @@ def test_a_fact_that_reaches_past_the_retention_holds_from_there_and_casts_doubt
     partition.feed(stated(region="north"), tick_value())
 
     snapshot = partition.snapshot()
-    assert snapshot.late.select("what", "applied_from").rows() == [
+    assert pl.concat(snapshot.late()).select("what", "applied_from").rows() == [
         ("region", at(24 * 6).isoformat())
     ]
     exported = Outcome.of_stream(snapshot, with_open_windows=False).results

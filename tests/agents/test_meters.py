@@ -1,6 +1,7 @@
 import json
 
 import msgspec
+import polars as pl
 import pytest
 
 from meterstream.agents.ticking import due_tick
@@ -63,7 +64,7 @@ def test_the_plain_policies_drop_the_late_and_carry_the_gap(start):
     partition.feed(reading(0), reading(24), reading(72), reading(48), tick_value(flush=True))
 
     assert partition.snapshot().results().consumption["consumption"].to_list() == [24, 48]
-    assert partition.snapshot().late["offset"].to_list() == [3]
+    assert pl.concat(partition.snapshot().late())["offset"].to_list() == [3]
 
 
 def test_a_mispartitioned_record_is_forwarded_and_leaves_the_watermark_alone(start):

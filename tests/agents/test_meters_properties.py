@@ -86,7 +86,7 @@ def test_what_comes_too_late_does_not_hang_on_the_fetches(network, window, zone,
             cut.reload()
 
         assert whole.differences_from_batch() == []
-        assert whole.snapshot().late.equals(cut.snapshot().late)
+        assert pl.concat(whole.snapshot().late()).equals(pl.concat(cut.snapshot().late()))
         assert as_outcome(whole.snapshot().results()) == as_outcome(cut.snapshot().results())
 
 

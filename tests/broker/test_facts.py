@@ -49,8 +49,8 @@ def test_a_row_of_format_1_has_no_end():
 @pytest.mark.parametrize("out_format", ["csv", "parquet"])
 def test_a_table_without_valid_to_can_be_read(tmp_path, out_format):
     rows = fact_rows(stated_in_order(LIMITED), MADRID)
-    write_tables(tmp_path, {"facts": rows.drop("valid_to")}, out_format)
-    found = read_table(tmp_path, "facts", rows.schema, optional=["valid_to"])
+    write_tables(tmp_path, {"facts": [rows.drop("valid_to")]}, out_format)
+    found = pl.concat(read_table(tmp_path, "facts", rows.schema, optional=["valid_to"]))
     assert found.schema == rows.schema
     assert found["valid_to"].to_list() == [None] * 3
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import date
 
+import polars as pl
 import pytest
 from click.testing import CliRunner
 from polars.testing import assert_frame_equal
@@ -51,7 +52,7 @@ def test_files_go_in_once_and_come_out_as_the_batch(run, shell):
     for name, schema in curated_schemas("Europe/Madrid").items():
         rows = getattr(curated, name)(date(2025, 10, 26), date(2025, 10, 27))
         assert len(rows) == 1
-        assert_frame_equal(rows, read_table(shell.folder / "out", name, schema))
+        assert_frame_equal(rows, pl.concat(read_table(shell.folder / "out", name, schema)))
     assert lake.table("quarantine")["origin"].to_list() == ["may.csv:4"]
     assert lake.table("raw_files")["content"].to_list() == [READINGS.encode()]
     with pytest.raises(BadInputError, match="timezone Europe/Madrid"):

@@ -86,10 +86,12 @@ def test_a_billing_month(live, database):
         assert live.csv_files("stream") == live.csv_files("batch")
         for table in ("consumption", "totals"):
             stored = read_back(database, table).filter(pl.col("window_start").dt.month() == 6)
-            assert stored.equals(read_table(live.folder / "batch", table, stored.schema))
+            assert stored.equals(pl.concat(read_table(live.folder / "batch", table, stored.schema)))
 
     live.run(f"batch {batch_arguments(live.folder)} --window month --out months")
-    june = read_table(live.folder / "months", "consumption", schemas("UTC")["consumption"])
+    june = pl.concat(
+        read_table(live.folder / "months", "consumption", schemas("UTC")["consumption"])
+    )
     assert (
         live.csv_files("restated")["consumption.csv"] == live.csv_files("months")["consumption.csv"]
     )

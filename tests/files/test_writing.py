@@ -25,32 +25,32 @@ def breaks(meters):
 @pytest.mark.parametrize("meters", [FORMULAS + PLAIN, []])
 def test_a_table_reads_back_exactly(tmp_path, out_format, meters):
     folder = tmp_path / "new" / "out[1]"
-    write_tables(folder, {"breaks": breaks(meters)}, out_format, {"manifest.json": "{}"})
-    found = read_table(folder, "breaks", SCHEMA)
+    write_tables(folder, {"breaks": [breaks(meters)]}, out_format, {"manifest.json": "{}"})
+    found = pl.concat(read_table(folder, "breaks", SCHEMA))
     assert found.schema == SCHEMA
     assert found.equals(breaks(meters))
     assert {path.name for path in folder.iterdir()} == {f"breaks.{out_format}", "manifest.json"}
 
 
 def test_no_text_becomes_a_formula(tmp_path):
-    write_tables(tmp_path, {"breaks": breaks(FORMULAS + PLAIN)})
+    write_tables(tmp_path, {"breaks": [breaks(FORMULAS + PLAIN)]})
     with (tmp_path / "breaks.csv").open(newline="", encoding="utf-8") as file:
         meters = [row["meter"] for row in csv.DictReader(file)]
     assert meters == [f"'{formula}" for formula in FORMULAS] + PLAIN
 
 
 def test_empty_and_unknown_are_empty_cells(tmp_path):
-    write_tables(tmp_path, {"breaks": breaks(["m"])})
+    write_tables(tmp_path, {"breaks": [breaks(["m"])]})
     line = (tmp_path / "breaks.csv").read_text().splitlines()[1]
     assert line == "m,,m3,,2025-10-26T02:00:00.250+01:00,999999999999.999999,,100"
 
 
 def test_a_failure_leaves_the_earlier_results_alone(tmp_path):
-    write_tables(tmp_path, {"breaks": breaks(["old"])})
+    write_tables(tmp_path, {"breaks": [breaks(["old"])]})
     with pytest.raises(BadInputError, match="cannot write"):
-        write_tables(tmp_path, {"breaks": breaks(["new"])}, documents={"n" * 300: ""})
+        write_tables(tmp_path, {"breaks": [breaks(["new"])]}, documents={"n" * 300: ""})
     assert [path.name for path in tmp_path.iterdir()] == ["breaks.csv"]
-    assert read_table(tmp_path, "breaks", SCHEMA)["meter"].to_list() == ["old"]
+    assert pl.concat(read_table(tmp_path, "breaks", SCHEMA))["meter"].to_list() == ["old"]
 
 
 def test_a_folder_is_checked_without_a_trace(tmp_path):
@@ -63,7 +63,7 @@ def test_a_folder_is_checked_without_a_trace(tmp_path):
 
 def test_an_absent_or_foreign_table_is_refused(tmp_path):
     with pytest.raises(BadInputError, match=r"neither breaks\.csv"):
-        read_table(tmp_path, "breaks", SCHEMA)
+        pl.concat(read_table(tmp_path, "breaks", SCHEMA))
     (tmp_path / "breaks.csv").write_text("a,b\n1,2\n")
     with pytest.raises(BadInputError, match="cannot be read"):
-        read_table(tmp_path, "breaks", SCHEMA)
+        pl.concat(read_table(tmp_path, "breaks", SCHEMA))

@@ -116,7 +116,7 @@ async def test_late(topology):
     await send(topology, INPUTS.readings.filter(is_late))
     snapshot, history = await assert_equals_batch(topology)
     assert history["key"].is_duplicated().any()
-    assert snapshot.late.is_empty()
+    assert pl.concat(snapshot.late()).is_empty()
 
 
 async def test_a_meter_that_changes_region(topology):

@@ -1,7 +1,6 @@
 """A lake that is fed records directly, and the batch to hold it against."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -118,8 +117,8 @@ class Lake:
             span_ms = curated.span_ms(first, end)
             start_ms = pl.col("window_start").to_physical()
             inside = start_ms.is_between(span_ms.start, span_ms.stop, "left")
-            within = replace(results, totals=results.totals.filter(inside))
-            completeness = completeness_of(within, decoded.facts, calendar, span_ms)
+            within = results.consumption, results.silences, results.totals.filter(inside)
+            completeness = completeness_of(*within, decoded.facts, calendar, span_ms)
             found = curated.consumption(first, end), curated.totals(first, end)
             assert_frame_equal(found[0], results.consumption.filter(inside))
             assert_frame_equal(found[1], completeness.totals)

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 from polars.testing import assert_frame_equal
 
+from meterstream.files import spill
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.jobs.lake_ingest import from_files
-from meterstream.lake import spill
 from meterstream.lake.curated import open_curated
 from meterstream.lake.location import Location
 from meterstream.lake.manifest import Register

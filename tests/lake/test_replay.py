@@ -4,7 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from meterstream.lake import history, raw, spill, workspace
+from meterstream.files import spill
+from meterstream.lake import history, raw, workspace
 from tests.lake.lakes import Lake, at, day, hourly, reading, record
 
 DAYS = 12
@@ -173,6 +174,7 @@ def test_the_size_of_shares_changes_nothing(lake, monkeypatch, few):
         (history, "_READINGS_AT_A_TIME", 300),
         (history, "_SNAPSHOTS_AT_A_TIME", 3),
         (spill, "ROWS_AT_A_TIME", 5),
+        (spill, "RUN_ROWS", 5),
         (workspace, "_FEW", few),
     ):
         monkeypatch.setattr(module, name, size)

@@ -103,7 +103,8 @@ def test_each_expected_meter_has_a_row_or_is_named_as_missing(network, zone):
     first, last = network[0][0].at, network[0][-1].at
     days_ms = calendar.boundaries(max(first, last - 60 * model.DAY) * 1000, last * 1000)
 
-    found = completeness_of(results, facts, calendar, range(days_ms[0], days_ms[-1]))
+    tables = results.consumption, results.silences, results.totals
+    found = completeness_of(*tables, facts, calendar, range(days_ms[0], days_ms[-1]))
 
     is_asked_for = pl.col("window_start").dt.epoch("ms") >= days_ms[0]
     for total in found.totals.filter(is_asked_for).iter_rows(named=True):

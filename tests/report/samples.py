@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from meterstream.broker.decoding import decode
 from meterstream.jobs.batch import batch
-from meterstream.jobs.delivery import Destination, deliver
+from meterstream.jobs.delivery import deliver
+from meterstream.jobs.destination import Destination
 from meterstream.jobs.reporting import report
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import Method

@@ -126,7 +126,7 @@ async def what_was_written_to_four_partitions_is_rebuilt_on_six(rig):
         totals = await history(rig, Role.TOTALS)
         assert not totals["withdrawn"].any()
         assert sum(s.counts.readings.repeated for s in snapshot.progress.statuses.values()) == 0
-        assert len(snapshot.facts) == len(MULTIPLIERS)
+        assert sum(map(len, snapshot.parts(Role.FACTS))) == len(MULTIPLIERS)
         moved = next(meter for meter in METERS if partition_of(meter, 6) > 3)
         trace = await trace_in_topology(
             rig.connection, rig.topics, snapshot.progress, moved, "2025-01-03", Watcher()
@@ -218,7 +218,7 @@ async def a_second_topology_is_exact_and_leaves_the_first_alone(rig):
         assert after.progress.complete_ms == before.progress.complete_ms
         ours = await assert_exact(rig, SETTINGS, sent)
     for snapshot in (ours, theirs):
-        assert snapshot.late.is_empty()
+        assert pl.concat(snapshot.late()).is_empty()
         assert sum(s.counts.readings.repeated for s in snapshot.progress.statuses.values()) == 0
 
 

@@ -101,9 +101,9 @@ async def test_the_upgrade_equals_the_batch_and_publishes_only_what_differs(
 
     assert await workers.differences(snapshot) == []
     assert snapshot.settings.retention is None
-    assert snapshot.late.is_empty()
-    assert snapshot.rows[Role.FACTS]["applies_from"].is_null().all()
-    assert {"not_json", "negative"} <= set(snapshot.rows[Role.REJECTED]["reason"])
+    assert pl.concat(snapshot.late()).is_empty()
+    assert pl.concat(snapshot.parts(Role.FACTS))["applies_from"].is_null().all()
+    assert {"not_json", "negative"} <= set(pl.concat(snapshot.parts(Role.REJECTED))["reason"])
     news = assert_only_changes_were_published(released_topology)
     assert {json.loads(record.key)["meter"] for record in news["consumption"]} == {
         *("misread", "slipped", "hourly", "two-units", "late-reading", "late-fact")
@@ -133,7 +133,7 @@ async def test_a_death_after_every_commit_changes_nothing(
     assert Dying.deaths > 40
     assert await workers.differences(snapshot) == []
     assert_only_changes_were_published(released_topology)
-    assert len(snapshot.late) == (0 if retention == "forever" else 2)
+    assert len(pl.concat(snapshot.late())) == (0 if retention == "forever" else 2)
 
 
 async def test_another_setting_is_refused_before_anything_changes(workers, released_topology):
