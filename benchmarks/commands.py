@@ -1,10 +1,7 @@
 """`batch` against plain polars and on ten rows, `publish` against a worker, and `--help`."""
 
-import os
 import shlex
-import subprocess
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -14,7 +11,7 @@ import click
 import polars as pl
 
 from benchmarks.feed import Feed
-from benchmarks.rig import PROGRAM, WORKER, Source, trial_on
+from benchmarks.rig import PROGRAM, WORKER, Source, measure, trial_on
 from meterstream.broker.embedded import EmbeddedKafka
 
 _PLAIN = """
@@ -22,16 +19,6 @@ import sys, polars as pl
 rows = pl.read_csv(sys.argv[1]).with_columns(pl.col("at").str.to_datetime("%Y-%m-%dT%H:%M:%SZ"))
 rows.sort("meter", "at").with_columns(used=pl.col("index").diff().over("meter"))
 """
-
-
-def _run(command: str) -> tuple[float, float]:
-    """Seconds, and peak memory in MB."""
-    began_s = time.monotonic()
-    process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return time.monotonic() - began_s, usage.ru_maxrss / 1000
 
 
 def _save(feed: Feed, path: Path) -> None:
@@ -47,7 +34,7 @@ def _save(feed: Feed, path: Path) -> None:
 def _publish_and_work(file: Path, size: int, broker: str) -> tuple[float, float]:
     """Readings a second for each."""
     with closing(Source(broker)) as source, trial_on(source) as trial:
-        took_s, _ = _run(
+        took_s, _ = measure(
             f"{PROGRAM} publish {file} --broker {broker} --topic readings={source.topic}"
         )
         source.require_size(size)
@@ -67,7 +54,7 @@ def main(rounds: int) -> None:
             "ten rows": f"{PROGRAM} batch {ten_rows} --out {folder}/ten",
             "--help": f"{PROGRAM} --help",
         }
-        turns = [[_run(command) for command in commands.values()] for _ in range(rounds)]
+        turns = [[measure(command) for command in commands.values()] for _ in range(rounds)]
         seconds = {}
         for name, runs in zip(commands, zip(*turns, strict=True), strict=True):
             seconds[name], peak_mb = map(median, zip(*runs, strict=True))

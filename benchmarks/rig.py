@@ -2,7 +2,9 @@
 
 import asyncio
 import io
+import os
 import shlex
+import subprocess
 import sys
 import time
 import uuid
@@ -200,6 +202,16 @@ class Trial:
 def trial_on(source: Source) -> Iterator[Trial]:
     with TemporaryDirectory() as folder, closing(Trial(source, Path(folder))) as trial:
         yield trial
+
+
+def measure(command: str) -> tuple[float, float]:
+    """A command's seconds, and peak memory in MB."""
+    began_s = time.monotonic()
+    process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{command} failed")
+    return time.monotonic() - began_s, usage.ru_maxrss / 1000
 
 
 def _high_water_rss(process: psutil.Process) -> int:

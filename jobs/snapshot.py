@@ -56,7 +56,9 @@ class Snapshot:
     def take(self, role: Role, history: pl.DataFrame) -> None:
         """The next records of `read_output`. Those that came after the report are left out."""
         statuses, revision = self.progress.statuses, pl.col("revision")
-        emitted = {p: self.routing.revision(status.emitted_offset) for p, status in statuses.items()}
+        emitted = {
+            p: self.routing.revision(status.emitted_offset) for p, status in statuses.items()
+        }
         bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
         # An emit comes before its own record is admitted, and so before that is found too late.
         included = {Role.TOTALS: revision <= self.progress.revision, Role.LATE: revision < bound}

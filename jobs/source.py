@@ -109,7 +109,9 @@ async def read_source(
     stream = decoded_source(log, source, routing, end_offset, calendar, Watcher())
     fetches = [each async for each in stream]
     records = sum(count for _, count in fetches)
-    return in_partition([decoded for decoded, _ in fetches], records, source.partition, routing.partitions)
+    return in_partition(
+        [decoded for decoded, _ in fetches], records, source.partition, routing.partitions
+    )
 
 
 def in_partition(parts: list[Decoded], records: int, partition: int, partitions: int) -> Logged:
