@@ -117,7 +117,9 @@ class Partition:
     def snapshot(self):
         snapshot = Snapshot(self.totals.progress, self.routing)
         for role in output_schemas("UTC"):
-            snapshot.take(role, self.history(role).with_columns(partition=pl.lit(0, pl.Int64)))
+            history = self.history(role).with_columns(partition=pl.lit(0, pl.Int64))
+            for some in history.iter_slices(len(history) // 3 + 1):  # as several fetches
+                snapshot.take(role, some)
         return snapshot
 
     def differences_from_batch(self):

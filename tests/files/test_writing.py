@@ -5,6 +5,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from meterstream.files import writing
 from meterstream.files.writing import check_writable, read_table, write_tables
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.results import schemas
@@ -67,3 +68,16 @@ def test_an_absent_or_foreign_table_is_refused(tmp_path):
     (tmp_path / "breaks.csv").write_text("a,b\n1,2\n")
     with pytest.raises(BadInputError, match="cannot be read"):
         pl.concat(read_table(tmp_path, "breaks", SCHEMA))
+
+
+@pytest.mark.parametrize("out_format", ["csv", "parquet"])
+def test_parts_do_not_show_in_a_file_or_in_what_is_read(tmp_path, monkeypatch, out_format):
+    monkeypatch.setattr(writing, "_BYTES_AT_ONCE", 50)
+    monkeypatch.setattr(writing, "_ROW_GROUP", 7)
+    rows = breaks([f'a "{number}"\n\n,\n' * number + "z" for number in range(40)])
+    write_tables(tmp_path, {"whole": [rows], "cut": rows.iter_slices(3)}, out_format)
+    whole, cut = (tmp_path / f"{name}.{out_format}" for name in ("whole", "cut"))
+    assert whole.read_bytes() == cut.read_bytes()
+    parts = list(read_table(tmp_path, "cut", SCHEMA))
+    assert len(parts) > 5
+    assert pl.concat(parts).equals(rows)

@@ -9,6 +9,7 @@ from pathlib import Path
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import KafkaError
 
+from meterstream.agents.intake import Intake
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
 from meterstream.broker.log import Log
@@ -97,6 +98,10 @@ def hear_old_ends():
         return found | old
 
     Log.extents = old_or_true
+
+
+def never_forward():
+    Intake.forwarded = lambda *_: []
 
 
 def begin_with_256_files():
