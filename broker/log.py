@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -124,7 +124,7 @@ async def read_to_end(
     connection: Connection,
     partitions: Iterable[TopicPartition],
     show: Callable[[int, int], None] = lambda done, total: None,
-) -> AsyncIterator[tuple[TopicPartition, Sequence[Record]]]:
+) -> AsyncGenerator[tuple[TopicPartition, Sequence[Record]], None]:
     """All committed records. A transaction's markers reach its topics in turn: this waits."""
     async with open_log(connection, committed_only=False) as log:
         extents = await log.extents(partitions)

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -130,8 +131,10 @@ async def read_snapshot(
     while True:
         snapshot = Snapshot(progress, progress.routing(topics.name))
         for role in output_schemas("UTC"):
-            async for history in output_history(connection, topics, progress, role, None, watcher):
-                await asyncio.to_thread(snapshot.take, role, history)
+            parts = output_history(connection, topics, progress, role, None, watcher)
+            async with aclosing(parts):
+                async for history in parts:
+                    await asyncio.to_thread(snapshot.take, role, history)
         deadline_s = deadline_s or time.monotonic() + DOUBT_S
         is_last_try = time.monotonic() >= deadline_s
         if is_last_try or await asyncio.to_thread(snapshot.adds_up):
@@ -161,7 +164,7 @@ async def output_history(
     role: Role,
     partition: int | None,
     watcher: Watcher,
-) -> AsyncIterator[pl.DataFrame]:
+) -> AsyncGenerator[pl.DataFrame, None]:
     """Every record that an output topic still holds, in order for each key.
 
     Its `partition` is the partition of readings that answers for it. Given one, only the output
@@ -173,8 +176,10 @@ async def output_history(
     yield read_history([], schema).with_columns(partition=pl.lit(0, pl.Int64))
     # The other topics are small beside this one.
     show = partial((watcher if role is Role.CONSUMPTION else Watcher()).show, "Reading the results")
-    async for source, records in read_to_end(connection, sources, show):
-        if role is Role.LATE and (status := progress.statuses.get(source.partition)):
-            records = records[count_before(records, status.late_from_offset) :]
-        history = await asyncio.to_thread(read_history, records, schema)
-        yield history.with_columns(partition=routing.owners(role, source.partition, history["key"]))
+    async with aclosing(read_to_end(connection, sources, show)) as fetches:
+        async for source, records in fetches:
+            if role is Role.LATE and (status := progress.statuses.get(source.partition)):
+                records = records[count_before(records, status.late_from_offset) :]
+            history = await asyncio.to_thread(read_history, records, schema)
+            owners = routing.owners(role, source.partition, history["key"])
+            yield history.with_columns(partition=owners)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -21,8 +22,9 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.metering.derived.comparison import DIFFERENCES, differences
 from meterstream.metering.results import Results
 
+_Parts = AsyncGenerator[tuple[Decoded, int], None]
 # A partition of the readings up to an offset, or to its end, in parts with their record counts.
-Source = Callable[[int, int | None], AsyncIterator[tuple[Decoded, int]]]
+Source = Callable[[int, int | None], _Parts]
 
 _MOST_KEPT = 10_000
 
@@ -42,7 +44,7 @@ async def verify(
 ) -> Verification:
     routing, calendar = snapshot.routing, snapshot.settings.calendar
 
-    async def read(partition: int, end_offset: int | None) -> AsyncIterator[tuple[Decoded, int]]:
+    async def read(partition: int, end_offset: int | None) -> _Parts:
         source = TopicPartition(topics[Role.READINGS], partition)
         if end_offset is None:  # a copy's transaction may not have marked this partition yet
             async with open_log(connection, committed_only=False) as log:
@@ -112,9 +114,10 @@ async def _compute(
     done, total = 0, 2 * sum(status.emitted_offset for status in statuses.values())
     for partition, status in sorted(statuses.items()):
         log, end = PartitionLog(status, snapshot.settings, homes), status.emitted_offset
-        async for decoded, count in source(partition, end):
-            watcher.show(stage, done + log.records, total)
-            await asyncio.to_thread(log.take, decoded, count, forwarding)
+        async with aclosing(source(partition, end)) as parts:
+            async for decoded, count in parts:
+                watcher.show(stage, done + log.records, total)
+                await asyncio.to_thread(log.take, decoded, count, forwarding)
         shares, marks = log.shares(), log.marks()
         for number, meters in enumerate(shares):
             watcher.show(stage, done + end + end * number // len(shares), total)
@@ -129,10 +132,11 @@ async def _find_lost(source: Source, forwarding: Forwarding, watcher: Watcher) -
     lost, owed = _Differences(), forwarding.owed
     for done, partition in enumerate(owed):
         watcher.show("Looking for forwarded copies", done, len(owed))
-        async for decoded, _ in source(partition, None):
-            await asyncio.to_thread(forwarding.search, partition, decoded)
-    parts = forwarding.lost()
-    while (found := await asyncio.to_thread(next, parts, None)) is not None:
+        async with aclosing(source(partition, None)) as parts:
+            async for decoded, _ in parts:
+                await asyncio.to_thread(forwarding.search, partition, decoded)
+    shares = forwarding.lost()
+    while (found := await asyncio.to_thread(next, shares, None)) is not None:
         lost.add(found)
     return lost
 
