@@ -13,6 +13,7 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.derived.changes import (
     gone_windows,
+    restatement_schema,
     restatements,
     unbooked_readings,
     windows_of,
@@ -23,6 +24,7 @@ from meterstream.metering.facts import validity_ms
 from meterstream.metering.inputs import FACTS
 
 _STAGE = "Comparing with the earlier result"
+_ADDED = {"consumption": ("commodity", "role"), "facts": ("valid_to",)}  # since release 0.1
 _UNBOOKED = ("rejected", "breaks")
 
 
@@ -59,7 +61,7 @@ def changes_since(
         facts = (side["facts"].with_columns(validity_ms()).select(FACTS.names()) for side in sides)
         return restatements(old, new, *facts, unbooked=unbooked, gone=gone)
 
-    changes = Spill[str](compare([]).schema, "meter")
+    changes = Spill[str](restatement_schema(calendar.timezone), "meter")
     shares = shares_of(*earlier.values(), *(tables[name] for name in names))
     for done, meters in enumerate(shares):
         watcher.show(_STAGE, done, len(shares))
@@ -74,8 +76,9 @@ def _read_earlier(
     tables = {name: Spill[str](schema, "meter") for name, schema in wanted.items()}
     windows = windows_of(wanted["consumption"].to_frame())
     for name, schema in wanted.items():
-        for rows in read_table(folder, name, schema, ["valid_to"] if name == "facts" else []):
+        for rows in read_table(folder, name, schema, _ADDED.get(name, ())):
             if name == "consumption":
+                rows = rows.with_columns(pl.col(_ADDED[name]).fill_null(""))
                 windows = pl.concat([windows, windows_of(rows)]).unique()
                 rows = rows.filter(_lies_in(limits_ms))
             elif name == "facts":
