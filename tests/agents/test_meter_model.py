@@ -103,9 +103,10 @@ def test_a_silent_meter_is_expected_in_its_own_total_only(start):
         sent += [stated(name, **known), stated(f"silent {name}", **known)]
         sent += [*day_of(name, 1), reading(name, 48, 102), *day_of(f"silent {name}", 1)]
     found, span_ms = results(partition, *sent), range(epoch_ms(at(24)), epoch_ms(at(48)))
-    completeness = completeness_of(
-        found, partition.snapshot().facts, partition.settings.calendar, span_ms
-    )
+    known, calendar = partition.snapshot(), partition.settings.calendar
+    facts = known.published(*known.shares()).facts
+    tables = found.consumption, found.silences, found.totals
+    completeness = completeness_of(*tables, facts, calendar, span_ms)
     totals = completeness.totals.filter(window_start=at(24))
     assert totals.select("commodity", "reported", "expected").rows() == [
         ("gas", 1, 3),
