@@ -251,7 +251,7 @@ async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
 
     assert_only_changes_were_published(released_topology)
     assert new.adds_up()
-    assert new.late.equals(old.late)
+    assert pl.concat(new.late()).equals(pl.concat(old.late()))
     statuses, method = new.progress.statuses.values(), new.settings.method
     closed_ms = new.progress.complete_ms
     parts = [compute(g.readings, g.facts, g.set_aside, method, closed_ms)[0] for g in logs]
@@ -267,7 +267,7 @@ async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
             now, expected = now.filter(~IS_IN_GAP), expected.filter(~IS_IN_GAP)
         assert set(now.rows()) ^ set(expected.rows()) == set(), name
     assert all(status.counts.accounted_for == status.counts.records for status in statuses)
-    assert sum(s.counts.fates()["rejected"] for s in statuses) == len(new.rows[Role.REJECTED])
+    assert sum(s.counts.fates()["rejected"] for s in statuses) == len(new.results().rejected)
     assert not [key for key in workers.stored_keys() if key.startswith(b"z/")]
     # Each meter uses 22 litres an hour. With no average, a busy hour could pass for a jump.
     assert workers.average_micro_per_hour("steady") == pytest.approx(22_000, rel=0.1)

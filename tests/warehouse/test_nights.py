@@ -57,7 +57,7 @@ async def test_a_reading_too_late_for_the_stream_arrives_the_next_night(
 
         await day(counting("a", start, [0, *range(48, 241, 24)]))
         stream = await day([("a", start + timedelta(hours=24), 1010, "north")])
-    assert len(stream.late) == 1
+    assert sum(map(len, stream.late())) == 1
     assert stream.results().consumption["consumption"].to_list()[:2] == [24, 24]
     assert query(database, "SELECT consumption FROM consumption_history") == [(24,), (24,)]
     first_days = "SELECT consumption FROM consumption ORDER BY date LIMIT 2"
