@@ -37,9 +37,9 @@ _MOST_PROBLEMS_SHOWN = 5
     "--faults",
     type=click.IntRange(1, 10_000),
     metavar="N",
-    default=18,
+    default=25,
     show_default=True,
-    help="The first 18 are one of each kind.",
+    help="The first 25 are one of each kind.",
 )
 @click.option("--workers", type=click.IntRange(2, 16), metavar="N", default=5, show_default=True)
 @click.option(
@@ -70,14 +70,14 @@ def chaos(
     read_options: ReadOptions,
     connection: Connection | None,
 ) -> int:
-    """Injure workers and brokers at work, then check that nothing was lost, repeated or wrong.
+    """Inject faults into workers and brokers, then check that nothing was lost, repeated or wrong.
 
     The input is your files, or else a seeded network with hourly readings, some late, repeated
-    or misread. A cluster that --broker names is never injured. Exits 1 if a check fails.
+    or misread. A cluster that --broker names gets no faults itself. Exits 1 if a check fails.
     """
     from meterstream.cli.terminal import watched
     from meterstream.harness import chaos as job
-    from meterstream.harness.schedule import draw_schedule
+    from meterstream.harness.schedule import draw_schedule, possible_kinds
     from meterstream.jobs.batch import read_inputs
     from meterstream.metering.inputs import Inputs
     from meterstream.producers.delivery import Delivery
@@ -96,7 +96,8 @@ def chaos(
         network = network_choices.over(job.usual_network(seed, faults))
         inputs = Inputs.joined([inputs, job.with_misreads(network.whole(calendar))])
     inputs = replace(inputs, readings=delivery.disturb(inputs.readings, calendar))
-    schedule = draw_schedule(seed, faults, workers, 0 if connection else brokers)
+    kinds = possible_kinds(settings, is_embedded=connection is None)
+    schedule = draw_schedule(seed, faults, workers, brokers, kinds)
     rows_a_commit = None if files else job.SEEDED_ROWS_A_COMMIT
     plan = job.Plan(inputs, settings, schedule, workers, brokers, rows_a_commit=rows_a_commit)
     click.echo(f"{faults} faults, drawn from --seed {seed}.", err=True)
@@ -109,7 +110,7 @@ def chaos(
 
 def _echo_json(verdict: Verdict, seed: int) -> None:
     shown = {
-        "format_version": 1,
+        "format_version": 2,
         "seed": seed,
         "passed": verdict.has_passed,
         "elapsed_s": round(verdict.elapsed_s, 1),

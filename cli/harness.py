@@ -1,4 +1,4 @@
-"""The commands that injure a topology and judge what is left."""
+"""The commands that inject faults into a topology and judge what is left."""
 
 import click
 

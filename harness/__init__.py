@@ -1,1 +1,1 @@
-"""Injures a topology and judges what is left."""
+"""Injects faults into a topology and judges what is left."""

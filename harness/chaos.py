@@ -1,21 +1,25 @@
 """Workers under continuous input and a schedule of faults, and a verdict on what is left."""
 
-import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from itertools import cycle
 
 import polars as pl
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.listening import Listener
 from meterstream.harness.audit import Check, audit
 from meterstream.harness.failpoints import PROGRAM
-from meterstream.harness.fault_injection import HANG_LIMIT_S, FaultInjector, Hit, InputEndedError
-from meterstream.harness.schedule import Fault, Round, worker_names
+from meterstream.harness.fault_injection import FaultInjector, Hit
+from meterstream.harness.feed import Feed
+from meterstream.harness.fleet import Fleet, InputEndedError
+from meterstream.harness.routing import broker_addresses
+from meterstream.harness.schedule import RESTATING, Fault, Round, worker_names
 from meterstream.harness.tasks import together
-from meterstream.jobs.snapshot import Snapshot
+from meterstream.jobs.snapshot import Snapshot, read_snapshot
 from meterstream.jobs.topology import Topology, open_topology
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.amounts import MICRO
@@ -24,21 +28,19 @@ from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
 from meterstream.producers.delivery import Delay, Delivery, Lateness, Meters, Repeats
-from meterstream.producers.publishing import in_arrival_order
 from meterstream.producers.seeded import Network
 
 SEEDED_OPTIONS = {"window": "hour"}
 # A worker's own limit is a million. With this one, a small network's emits span several commits.
 SEEDED_ROWS_A_COMMIT = 50
 
-_BURST_S = 1.0
-_BURSTS_A_ROUND = 8
+_RESTATING_ROUNDS = 3
 _EMBEDDED_SESSION_S = 2.0  # other clusters seldom allow less than the usual one
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`program` is the worker's, for the interpreter. Its claim must be a `FailpointClaim`."""
+    """`program` is the worker's, for the interpreter. It must call `run_failpoint_worker`."""
 
     inputs: Inputs
     settings: Settings
@@ -88,82 +90,100 @@ def usual_delivery(seed: int) -> Delivery:
 
 async def run_chaos(plan: Plan, connection: Connection | None, watcher: Watcher) -> Verdict:
     began_s = time.monotonic()
-    async with open_topology(
-        connection,
-        plan.settings,
-        partitions=plan.workers,
-        brokers=plan.brokers,
-        ticks=True,
-        watcher=watcher,
-    ) as topology:
-        if session_s := plan.session_s or (topology.kafka and _EMBEDDED_SESSION_S):
-            topology.options = replace(topology.options, session_s=session_s)
-        run, snapshot, failures = _Run(plan, topology, watcher), None, []
-        try:
-            snapshot = await run.until_drained()
-        except MeterstreamError as error:
-            failures.append(str(error))
-        checks = [run.check_faults(failures)]
-        if snapshot:
-            watcher.begin("Checking")
-            checks += await audit(topology, snapshot, plan.inputs)
-    return Verdict(run.hits, checks, time.monotonic() - began_s, snapshot)
+    with ExitStack() as proxies:  # they outlast the workers, which leave their group through them
+        async with open_topology(
+            connection,
+            plan.settings,
+            partitions=plan.workers,
+            brokers=plan.brokers,
+            ticks=True,
+            watcher=watcher,
+        ) as topology:
+            topology.options = replace(topology.options, monitoring=Listener(0))
+            if session_s := plan.session_s or (topology.kafka and _EMBEDDED_SESSION_S):
+                topology.options = replace(topology.options, session_s=session_s)
+            run = _Run(plan, proxies.enter_context(closing(await _fleet(plan, topology))), watcher)
+            checks = await run.to_the_end()
+    return Verdict(run.hits, checks, time.monotonic() - began_s, run.snapshot)
+
+
+async def _fleet(plan: Plan, topology: Topology) -> Fleet:
+    feed = Feed(topology, plan.inputs, sum(map(_length, plan.schedule)))
+    limits = dict(zip(worker_names(plan.workers), cycle([plan.rows_a_commit, None])))
+    return Fleet(topology, feed, plan.program, limits, await broker_addresses(topology.connection))
+
+
+def _length(faults: Round) -> int:
+    """In ordinary rounds."""
+    return _RESTATING_ROUNDS if faults[0].kind in RESTATING else 1
+
+
+class _DamageError(Exception):
+    """An audit has failed, so the run ends."""
 
 
 class _Run:
-    def __init__(self, plan: Plan, topology: Topology, watcher: Watcher) -> None:
-        self._plan, self._topology, self._watcher = plan, topology, watcher
-        self._unsent = in_arrival_order(plan.inputs.readings)
-        self._rounds_left, self._faults = len(plan.schedule), sum(map(len, plan.schedule))
-        limited = worker_names(plan.workers)[::2]
-        limits = dict.fromkeys(limited, plan.rows_a_commit) if plan.rows_a_commit else {}
-        self._injector = FaultInjector(
-            topology, plan.program, limits, lambda: not self._unsent.is_empty()
-        )
+    def __init__(self, plan: Plan, fleet: Fleet, watcher: Watcher) -> None:
+        self._plan, self._fleet, self._watcher = plan, fleet, watcher
+        self._injector, self._faults = FaultInjector(fleet), sum(map(len, plan.schedule))
+        self._audit: list[Check] = []
+        self._failures: list[str] = []
         self.hits: list[Hit] = []
+        self.snapshot: Snapshot | None = None
 
-    async def until_drained(self) -> Snapshot:
-        for worker in worker_names(self._plan.workers):
-            self._injector.start(worker)
-        await together([self._feed(), self._inject()])
-        self._injector.heal()
+    async def to_the_end(self) -> list[Check]:
+        fleet = self._fleet
         try:
-            async with asyncio.timeout(HANG_LIMIT_S + len(self._plan.inputs.readings) / 1000):
-                return await self._topology.drain(self._watcher)
-        except TimeoutError:
-            raise MeterstreamError("a hang: the healed workers did not catch up") from None
+            fleet.start_all()
+            await together([fleet.feed.run(), self._inject_all()])
+            if missed := self._faults - len(self.hits):
+                self._failures.append(
+                    f"{missed} missed live work, since the input ran out: give more readings"
+                )
+            fleet.heal()
+            await self._stop_and_audit(flush=True)
+        except _DamageError:
+            pass
+        except MeterstreamError as error:
+            self._failures.append(str(error))
+        return [self._check_faults(), *self._audit]
 
-    def check_faults(self, failures: Sequence[str]) -> Check:
-        if not failures and (missed := self._faults - len(self.hits)):
-            failures = [f"{missed} missed live work, since the input ran out: give more readings"]
+    def _check_faults(self) -> Check:
         scope = f"{len(self.hits)} of {self._faults} struck live work, which then went on"
         if within := sum(hit.within_emit for hit in self.hits):
             scope += f"; {within} between the commits of one emit"
-        return Check("faults", scope, failures)
+        if bad_records := len(self._injector.bad_records):
+            scope += f"; {bad_records:,} bad records"
+        return Check("faults", scope, self._failures)
 
-    async def _feed(self) -> None:
-        """Ration the readings, so that they last however long the faults take."""
-        publisher = self._topology.publisher
-        await publisher.publish(replace(self._plan.inputs, readings=self._unsent.clear()))
-        while self._rounds_left and len(self._unsent):
-            count = len(self._unsent) // ((self._rounds_left + 1) * _BURSTS_A_ROUND) + 1
-            await publisher.publish(Inputs(self._unsent[:count]))
-            self._unsent = self._unsent[count:]
-            await asyncio.sleep(_BURST_S)
-        await publisher.publish(Inputs(self._unsent))
-
-    async def _inject(self) -> None:
+    async def _inject_all(self) -> None:
+        fleet = self._fleet
         with suppress(InputEndedError):
             for faults in self._plan.schedule:
+                if faults[0].kind in RESTATING:  # it would repair what earlier faults have damaged
+                    async with fleet.feed.pause:
+                        await self._stop_and_audit(flush=False)
+                    self._audit, self.snapshot = [], None
                 self._watcher.show("Injecting faults", len(self.hits), self._faults)
-                self._injector.journal.forget()
-                await together(map(self._inflict, faults))
-                self._rounds_left -= 1
+                fleet.journal.forget()
+                await together(map(self._inject, faults))
+                fleet.feed.rounds_left -= _length(faults)
 
-    async def _inflict(self, fault: Fault) -> None:
-        hit = await self._injector.inflict(fault)
+    async def _inject(self, fault: Fault) -> None:
+        hit = await self._injector.inject(fault)
         self.hits.append(hit)
         self._watcher.note(
-            f"{hit.at_s:6.1f} s  {fault.worker}: {fault}; "
+            f"{hit.at_s:6.1f} s  {hit.fault.worker}: {fault}; "
             f"{hit.source} went on after {hit.resumed_after_s:.1f} s"
         )
+
+    async def _stop_and_audit(self, *, flush: bool) -> None:
+        fleet, topology = self._fleet, self._fleet.topology
+        progress = await fleet.catch_up(self._watcher, flush=flush)
+        self._watcher.begin("Checking")
+        self.snapshot = await read_snapshot(topology.connection, topology.topics, progress)
+        self._audit = await audit(topology, self.snapshot, Inputs(fleet.feed.sent))
+        lost = await self._injector.bad_records.unaccounted(topology, self.snapshot)
+        self._failures += lost
+        if lost or any(check.problems for check in self._audit):
+            raise _DamageError

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 
@@ -17,9 +18,12 @@ from meterstream.agents.process import run_worker
 from meterstream.broker.fetched import Record
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.topics import Role
+from meterstream.harness.full_disk import fill_disk
+from meterstream.harness.routing import follow_routes
 from meterstream.metering import replay
 from meterstream.tables.claim import Claim
 from meterstream.tables.partition import stored_head
+from meterstream.tables.position import Stage
 
 PROGRAM = ("-m", "meterstream.harness.failpoints")
 FAILPOINT_VARIABLE = "METERSTREAM_FAILPOINT"
@@ -36,6 +40,14 @@ class Point(StrEnum):
     COMMITTED = "between commit and store"
 
 
+class Aim(StrEnum):
+    """Which commits a failpoint waits for."""
+
+    ANY = "any"
+    READINGS = "readings"  # not those of the totals
+    REPLAY = "replay"  # those of a restatement that has read some of its log again
+
+
 @dataclass(frozen=True)
 class Failpoint:
     """It fires once. Signal 0 only reports."""
@@ -43,6 +55,8 @@ class Failpoint:
     point: Point
     signal: int
     delay_s: float = 0
+    aim: Aim = Aim.ANY
+    fills_disk: bool = False
 
     def arm(self, file: Path) -> None:
         draft = file.with_suffix(".draft")
@@ -55,7 +69,7 @@ class FailpointClaim(Claim):
     at_stake: Collection[Role] = tuple(Role)
     choosy_s: float = 5
 
-    _has_outputs = _is_within_emit = False
+    _has_outputs = _is_within_emit = _is_replaying = False
 
     def note_restored(self, role: Role, offset: int) -> None:
         self._pass(Point.RESTORING)
@@ -64,9 +78,11 @@ class FailpointClaim(Claim):
         self._has_outputs = any(outgoing.role in self.at_stake for outgoing in outputs)
         windows = self.tables.get(Role.WINDOWS_CHANGELOG)
         self._is_within_emit = bool(windows and (head := stored_head(windows)) and head.emitting)
+        restating = self.position.restating
+        self._is_replaying = bool(last and restating and restating.stage is Stage.REPLAYING)
         self._pass(Point.COMPUTED)
         await super().commit(outputs, last)
-        self._report("committed")
+        self._report("committed", next_offset=self.position.next_offset)
 
     async def send_offset(self) -> None:
         self._pass(Point.SENT)
@@ -83,9 +99,13 @@ class FailpointClaim(Claim):
             return
         failpoint = msgspec.json.decode(file.read_bytes(), type=Failpoint)
         is_overdue = time.time() - file.stat().st_mtime > self.choosy_s
-        if failpoint.point is point and (
-            self._has_outputs or point is Point.RESTORING or is_overdue
-        ):
+        is_worth_it = self._has_outputs or point is Point.RESTORING or is_overdue
+        is_aimed_at = {
+            Aim.ANY: is_worth_it,
+            Aim.READINGS: is_worth_it and self.source.topic == self.terms.topics[Role.READINGS],
+            Aim.REPLAY: self._is_replaying,
+        }
+        if failpoint.point is point and is_aimed_at[failpoint.aim]:
             file.unlink()
             if failpoint.delay_s:
                 asyncio.get_running_loop().call_later(failpoint.delay_s, self._fire, failpoint)
@@ -94,15 +114,22 @@ class FailpointClaim(Claim):
 
     def _fire(self, failpoint: Failpoint) -> None:
         self._report("fired")
+        if failpoint.fills_disk:
+            fill_disk()
         os.kill(os.getpid(), failpoint.signal)
 
-    def _report(self, event: str) -> None:
+    def _report(self, event: str, **fields: object) -> None:
         source = f"{self.source.topic}-{self.source.partition}"
-        fields = {"event": event, "source": source, "within_emit": self._is_within_emit}
+        fields |= {"event": event, "source": source, "within_emit": self._is_within_emit}
         logger.info("%s %s", event, source, extra={"fields": fields})
 
 
-if __name__ == "__main__":
+def run_failpoint_worker(claim: type[FailpointClaim] = FailpointClaim) -> NoReturn:
+    follow_routes()
     if rows := os.environ.get(ROWS_VARIABLE):
         emit._MOST_ROWS_A_COMMIT = replay._MOST_ROWS = int(rows)
-    run_worker(WorkerOptions.from_environment(), FailpointClaim)
+    run_worker(WorkerOptions.from_environment(), claim)
+
+
+if __name__ == "__main__":
+    run_failpoint_worker()

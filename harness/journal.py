@@ -14,6 +14,11 @@ class Event:
     name: str
     fields: dict[str, Any]
 
+    @property
+    def source(self) -> str:
+        """The partition that a failpoint worker's report is about."""
+        return str(self.fields["source"])
+
 
 class Journal:
     """`folder` holds a log for each worker. Only lines that name an `event` are kept."""

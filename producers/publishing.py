@@ -71,7 +71,25 @@ class Publisher:
         """Send a tick to every partition, and return their offsets."""
         value = tick_value(watermark_ms, flush=flush, topology=self._topics.name)
         outputs = [Outgoing.of(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
-        return await self._deliver(outputs)
+        return await self.deliver(outputs)
+
+    async def deliver(self, outputs: Sequence[Outgoing]) -> list[int]:
+        """Send records to the partitions that they name, and return the last offset of each."""
+        deadline_s = time.monotonic() + _PATIENCE_S
+        async with self._sending:
+            while True:
+                try:
+                    self._producer = self._producer or await self._closing.enter_async_context(
+                        open_producer(self._connection)
+                    )
+                    return await send(self._producer, self._topics, outputs)
+                except LASTING_ERRORS:
+                    raise
+                except PASSING_ERRORS:
+                    if time.monotonic() > deadline_s:
+                        raise
+                await self.aclose()
+                await asyncio.sleep(_RETRY_S)
 
     async def aclose(self) -> None:
         self._producer = None
@@ -110,25 +128,8 @@ class Publisher:
         return named.join(known, on="meter", how="left", maintain_order="left")["partition"]
 
     async def _send_counted(self, outputs: Sequence[Outgoing]) -> None:
-        await self._deliver(outputs)
+        await self.deliver(outputs)
         self.sent += sum(map(len, outputs))
-
-    async def _deliver(self, outputs: Sequence[Outgoing]) -> list[int]:
-        deadline_s = time.monotonic() + _PATIENCE_S
-        async with self._sending:
-            while True:
-                try:
-                    self._producer = self._producer or await self._closing.enter_async_context(
-                        open_producer(self._connection)
-                    )
-                    return await send(self._producer, self._topics, outputs)
-                except LASTING_ERRORS:
-                    raise
-                except PASSING_ERRORS:
-                    if time.monotonic() > deadline_s:
-                        raise
-                await self.aclose()
-                await asyncio.sleep(_RETRY_S)
 
 
 @asynccontextmanager

@@ -39,7 +39,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def kafka():
-    """Shared by all tests: one that injures a broker starts its own."""
+    """Shared by all tests: one that kills or pauses a broker starts its own."""
     with EmbeddedKafka(properties={"log.cleaner.backoff.ms": 200}) as kafka:
         yield kafka
 

@@ -3,11 +3,7 @@
 import asyncio
 import math
 import random
-import socket
-import socketserver
-import threading
-import time
-from contextlib import contextmanager, suppress
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -25,6 +21,7 @@ from meterstream.broker.outgoing import Outgoing, whole_batch
 from meterstream.broker.ports import LOOPBACK, free_ports
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.topics import Role, Topics, ensure_topics, tombstone_life_ms
+from meterstream.harness.proxy import Link, Proxy
 
 TEN_MBIT = 1_250_000  # bytes a second
 
@@ -77,39 +74,12 @@ async def test_tombstones_that_are_kept_for_ever_never_make_a_disk_stale(
     assert await tombstone_life_ms(connection, topics[Role.TOTALS_CHANGELOG]) == math.inf
 
 
-@contextmanager
-def slow_link(port):
-    """A port that leads to another, and whose answers come at 10 Mbit/s."""
-
-    def relay(source, target, bytes_a_second):
-        with suppress(OSError):
-            while content := source.recv(1 << 16):
-                time.sleep(len(content) / bytes_a_second)
-                target.sendall(content)
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
-
-    class Link(socketserver.BaseRequestHandler):
-        def handle(self):
-            with suppress(OSError), socket.create_connection((LOOPBACK, port)) as broker:
-                ends = (self.request, broker)
-                threading.Thread(target=relay, args=(*ends, math.inf), daemon=True).start()
-                relay(*reversed(ends), TEN_MBIT)
-
-    with socketserver.ThreadingTCPServer((LOOPBACK, 0), Link) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_address[1]
-        finally:
-            server.shutdown()
-
-
 @pytest.mark.slow
 async def test_many_partitions_can_be_read_over_a_slow_link():
     """Together they take longer than a request may."""
     port, topics, partitions = next(free_ports()), Topics("far"), 10
-    with slow_link(port) as link:
+    with closing(Proxy([(LOOPBACK, port)])) as proxy:
+        link = proxy.ports[LOOPBACK, port]
         advertised = {"advertised.listeners": f"PLAINTEXT://{LOOPBACK}:{link}"}
         with EmbeddedKafka(port=port, properties=advertised):
             connection = Connection(f"{LOOPBACK}:{link}")
@@ -120,6 +90,7 @@ async def test_many_partitions_can_be_read_over_a_slow_link():
                     outgoing = Outgoing.of(Role.READINGS, partition, [None] * len(values), values)
                     await send(producer, topics, [outgoing])
 
+            proxy.set_link(Link(bytes_a_second=TEN_MBIT))
             sources = [TopicPartition(topics[Role.READINGS], p) for p in range(partitions)]
             async with asyncio.timeout(300):
                 counts = [len(records) async for _, records in read_to_end(connection, sources)]

@@ -5,11 +5,9 @@ import sys
 import uuid
 from pathlib import Path
 
-from meterstream.agents.options import WorkerOptions
-from meterstream.agents.process import run_worker
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.topics import Role
-from meterstream.harness.failpoints import FailpointClaim
+from meterstream.harness.failpoints import FailpointClaim, run_failpoint_worker
 from meterstream.tables.claim import Claim
 
 
@@ -71,4 +69,4 @@ def program(claim):
 
 
 if __name__ == "__main__":
-    run_worker(WorkerOptions.from_environment(), globals()[sys.argv[1]])
+    run_failpoint_worker(globals()[sys.argv[1]])

@@ -5,34 +5,84 @@ from collections import Counter
 
 import pytest
 
+from meterstream.cli.chaos import chaos as command
 from meterstream.harness.chaos import SEEDED_OPTIONS, usual_network, with_misreads
-from meterstream.harness.schedule import Injury, draw_schedule
+from meterstream.harness.faults.promotion import due_promotions
+from meterstream.harness.holdings import Holdings
+from meterstream.harness.schedule import FaultKind, draw_schedule, possible_kinds
 from meterstream.jobs.batch import batch
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 
+KINDS = 25
+
 
 def chaos(*arguments):
-    command = [sys.executable, "-m", "meterstream.cli.main", "chaos", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
+    words = [sys.executable, "-m", "meterstream.cli.main", "chaos", *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
+def drawn(seed, faults, workers=5, brokers=3):
+    return draw_schedule(seed, faults, workers, brokers, set(FaultKind))
+
+
+def kinds_in(rounds):
+    return Counter((fault.kind, fault.point) for faults in rounds for fault in faults)
 
 
 def test_a_seed_repeats_its_schedule():
-    assert draw_schedule(7, 50, 3, 1) == draw_schedule(7, 50, 3, 1) != draw_schedule(8, 50, 3, 1)
+    assert drawn(7, 50) == drawn(7, 50) != drawn(8, 50)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_every_kind_comes_equally_often_and_a_worker_is_spared(seed):
-    rounds = draw_schedule(seed, 54, 4, 3)
-    kinds = Counter((fault.injury, fault.point) for faults in rounds for fault in faults)
-    assert list(kinds.values()) == [3] * 18
+def test_the_usual_run_has_one_fault_of_each_kind(seed):
+    (option,) = (option for option in command.params if option.name == "faults")
+    kinds = kinds_in(drawn(seed, option.default))
+    assert list(kinds.values()) == [1] * KINDS
+    assert {kind for kind, _ in kinds} == set(FaultKind)
+    assert len(kinds_in(drawn(seed, 1000))) == KINDS
+    assert str(KINDS) in option.help
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_worker_is_spared_and_what_needs_a_round_of_its_own_is_rare(seed):
+    rounds = drawn(seed, 1000, workers=4)
     assert all(len({fault.worker for fault in faults}) == len(faults) < 4 for faults in rounds)
-    assert all(sum("broker" in fault.injury for fault in faults) <= 1 for faults in rounds)
+    assert all(sum("broker" in fault.kind for fault in faults) <= 1 for faults in rounds)
+    alone = Counter(fault.kind for fault, *others in rounds if not others)
+    every = Counter(fault.kind for faults in rounds for fault in faults)
+    rare = {FaultKind.PROMOTION: 14, FaultKind.KILL_UPGRADING: 4}
+    assert {kind: (alone[kind], every[kind]) for kind in rare} == {
+        kind: (count, count) for kind, count in rare.items()
+    }
 
 
-def test_a_cluster_of_others_is_never_injured():
-    injuries = {fault.injury for faults in draw_schedule(1, 100, 3, 0) for fault in faults}
-    assert set(Injury) - injuries == {Injury.KILL_BROKER, Injury.PAUSE_BROKER}
+@pytest.mark.parametrize(
+    ("options", "is_embedded", "left_out"),
+    [
+        ({}, True, []),
+        ({}, False, ["KILL_BROKER", "PAUSE_BROKER"]),
+        ({"retention": "3d", "grace": "0s"}, True, ["KILL_UPGRADING"]),
+    ],
+)
+def test_only_possible_faults_are_drawn(options, is_embedded, left_out):
+    settings = Settings.from_options(Settings.of(Method()).options() | options)
+    rounds = draw_schedule(1, 100, 3, 1, possible_kinds(settings, is_embedded=is_embedded))
+    kinds = {kind for kind, _ in kinds_in(rounds)}
+    assert [kind.name for kind in FaultKind if kind not in kinds] == left_out
+
+
+def test_a_standby_is_due_for_promotion_only_where_the_balance_allows_it():
+    group = {
+        "a": Holdings({"r0", "r1"}, {"r2", "totals"}),
+        "b": Holdings({"r2", "totals"}, {"r0", "r3"}),
+        "c": Holdings({"r3"}, {"r1"}),
+    }
+    assert [due_promotions(group, owner, "totals") for owner in group] == [
+        {"r0": "b", "r1": "c"},
+        {"totals": "a"},
+        {"r3": "b"},
+    ]
 
 
 def test_the_shortest_seeded_run_keeps_all_history_and_has_alerts_and_strikes():
@@ -50,7 +100,7 @@ def test_one_fault_of_each_kind_changes_nothing():
     done = chaos("--seed", 1, "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     verdict = json.loads(done.stdout)
-    assert len(verdict["timeline"]) == 18
+    assert len(verdict["timeline"]) == KINDS
     assert {hit["within_emit"] for hit in verdict["timeline"]} == {False, True}
     names = [check["name"] for check in verdict["checks"] if not check["problems"]]
     assert names == ["faults", "figures", "history", "inputs", "state"]

@@ -6,7 +6,7 @@ import pytest
 
 from meterstream.harness.chaos import Plan, run_chaos, usual_network
 from meterstream.harness.failpoints import Point
-from meterstream.harness.schedule import Fault, Injury
+from meterstream.harness.schedule import Fault, FaultKind
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import DAY_MS, Calendar, Duration
 from meterstream.metering.evaluation import Method
@@ -19,11 +19,11 @@ pytestmark = pytest.mark.slow
 SETTINGS = Settings.of(Method(Calendar("hour")), retention=Duration(DAY_MS))
 # For each bug: the fault that brings it out, and the checks of which one must then fail.
 BUGS = {
-    planted.NoFencing: (Injury.PAUSE, Point.COMPUTED, {"history"}),
-    planted.StoreBeforeCommit: (Injury.KILL, Point.OFFSET_SENT, {"figures", "state"}),
-    planted.OutputsOutsideTransaction: (Injury.KILL, Point.OFFSET_SENT, {"history"}),
-    planted.SkippedRestore: (Injury.KILL, Point.COMMITTED, {"history", "state"}),
-    planted.UnloggedDeletions: (Injury.TERMINATE, None, {"state"}),
+    planted.NoFencing: (FaultKind.PAUSE, Point.COMPUTED, {"history"}),
+    planted.StoreBeforeCommit: (FaultKind.KILL, Point.OFFSET_SENT, {"figures", "state"}),
+    planted.OutputsOutsideTransaction: (FaultKind.KILL, Point.OFFSET_SENT, {"history"}),
+    planted.SkippedRestore: (FaultKind.KILL, Point.COMMITTED, {"history", "state"}),
+    planted.UnloggedDeletions: (FaultKind.TERMINATE, None, {"state"}),
 }
 
 
@@ -33,8 +33,8 @@ def verdict_on(request, connection):
     inputs = replace(usual_network(seed=1, faults=300), meters=12).whole(SETTINGS.calendar)
 
     async def run(bug):
-        injury, point, _ = BUGS[bug]
-        schedule = [(Fault(injury, "worker-1", point),)] * 2
+        kind, point, _ = BUGS[bug]
+        schedule = [(Fault(kind, "worker-1", point),)] * 2
         # A lone worker is sure to get its partition back, and with it the disk that the bug left.
         workers = 2 if bug is planted.NoFencing else 1
         plan = Plan(inputs, SETTINGS, schedule, workers, program=planted.program(bug), session_s=3)

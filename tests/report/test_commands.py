@@ -4,7 +4,7 @@ from meterstream.cli.findings import write_chaos
 from meterstream.harness.audit import Check
 from meterstream.harness.chaos import Verdict
 from meterstream.harness.fault_injection import Hit
-from meterstream.harness.schedule import Fault, Injury
+from meterstream.harness.schedule import Fault, FaultKind
 from tests.commands import Shell
 from tests.report.samples import view_in
 
@@ -19,7 +19,7 @@ def test_batch_writes_a_report_and_a_study_leaves_it_alone(tmp_path):
 
 
 def test_a_chaos_run_that_never_ended_is_reported_as_failed(tmp_path):
-    hit = Hit(Fault(Injury.KILL, "worker-1"), 1.04, "readings-0", 6.26)
+    hit = Hit(Fault(FaultKind.KILL, "worker-1"), 1.04, "readings-0", 6.26)
     write_chaos(tmp_path, Verdict([hit], [Check("ended", "the run", ["a hang"])], 9, None), 7)
 
     findings = view_in(tmp_path)["findings"]

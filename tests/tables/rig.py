@@ -1,4 +1,4 @@
-"""A small topology to injure: real workers, and forty days of readings to send bit by bit."""
+"""A small topology for faults: real workers, and forty days of readings to send bit by bit."""
 
 import asyncio
 import json

@@ -1,0 +1,1 @@
+"""Each fault strikes a commit, is mended, and returns once the struck partition goes on."""

@@ -1,0 +1,38 @@
+"""A broker dies or freezes, while a worker is held still inside its transaction."""
+
+import asyncio
+import time
+from signal import SIGSTOP
+
+from meterstream.broker.connection import REQUEST_TIMEOUT_MS
+from meterstream.harness.fleet import Fleet, Recovery
+from meterstream.harness.schedule import Fault
+
+_PAUSE_S = REQUEST_TIMEOUT_MS / 1000 + 1
+
+
+async def kill(fleet: Fleet, fault: Fault) -> Recovery:
+    kafka = fleet.topology.kafka
+    assert kafka
+    hit, struck_s = await fleet.fire(fault.worker, fault.failpoint(SIGSTOP)), time.time()
+    kafka.kill(fault.node)
+    fleet.revive(fault.worker)
+    starting = asyncio.ensure_future(asyncio.to_thread(kafka.start, fault.node))
+    try:
+        await asyncio.shield(starting)
+    finally:
+        await starting  # a thread cannot be cancelled
+    return Recovery(hit, await fleet.next_commit(hit.source, struck_s))
+
+
+async def pause(fleet: Fleet, fault: Fault) -> Recovery:
+    kafka = fleet.topology.kafka
+    assert kafka
+    hit, struck_s = await fleet.fire(fault.worker, fault.failpoint(SIGSTOP)), time.time()
+    kafka.pause(fault.node)
+    fleet.revive(fault.worker)
+    try:
+        await asyncio.sleep(_PAUSE_S)
+    finally:
+        kafka.resume(fault.node)
+    return Recovery(hit, await fleet.next_commit(hit.source, struck_s))
