@@ -139,7 +139,7 @@ def state_loss(
     case: Case,
     connection: Connection | None,
 ) -> None:
-    """What state is worth: a worker is killed, and its state kept, restored, rebuilt or lost."""
+    """What state is worth: after a kill it is kept, on a standby, restored, rebuilt or lost."""
     from meterstream.cli.terminal import watched
     from meterstream.harness.loss_study import study_state_loss
 

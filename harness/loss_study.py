@@ -1,14 +1,17 @@
-"""What state is worth: the same kill, with the state kept, restored, rebuilt or lost."""
+"""What state is worth: one kill, with the state kept, on standby, restored, rebuilt or lost."""
 
+import asyncio
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.listening import Listener
 from meterstream.broker.topics import Role, delete_topics
 from meterstream.harness.case import Case, averages, one_kafka
 from meterstream.harness.disks import stores
+from meterstream.harness.holdings import read_holdings
 from meterstream.harness.journal import Journal
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.topology import Topology, open_topology
@@ -18,11 +21,14 @@ from meterstream.tables.claim import OnLoss
 
 class Aftermath(StrEnum):
     KEPT = "disk kept"
+    PROMOTED = "a standby takes over"
     RESTORED = "disk wiped, restored from the changelogs"
     REBUILT = "last indexes destroyed, --rebuild"
     LOST = "last indexes destroyed, --accept-loss"
 
 
+_STANDBY = "standby"
+_POLL_S = 0.05
 _ON_LOSS: dict[Aftermath, OnLoss] = {Aftermath.REBUILT: "rebuild", Aftermath.LOST: "accept"}
 
 
@@ -56,12 +62,18 @@ async def _trial(case: Case, delay: int, aftermath: Aftermath, topology: Topolog
     arrivals = case.arrivals(delay)
     before = sum(arrival.end_ms <= case.late_end_ms for arrival in arrivals)
     topology.start_worker()
+    if aftermath is Aftermath.PROMOTED:
+        topology.options = replace(topology.options, monitoring=Listener(0))
+        topology.start_worker(_STANDBY)
     await case.send(topology.publisher, arrivals[:before])
     await topology.emit()
+    if aftermath is Aftermath.PROMOTED:
+        await _until_followed(topology)
     killed_s = time.time()
     topology.kill_worker()
-    await _destroy(topology, aftermath)
-    topology.start_worker(on_loss=_ON_LOSS.get(aftermath, "refuse"))
+    if aftermath is not Aftermath.PROMOTED:
+        await _destroy(topology, aftermath)
+        topology.start_worker(on_loss=_ON_LOSS.get(aftermath, "refuse"))
     await topology.emit()
     recovery_s = time.time() - killed_s
     claims = Journal(topology.options.state).since(killed_s, "claimed")
@@ -78,6 +90,16 @@ async def _trial(case: Case, delay: int, aftermath: Aftermath, topology: Topolog
         claim_s=max(claim.fields["claim_s"] for claim in claims),
         snapshot=snapshot,
     )
+
+
+async def _until_followed(topology: Topology) -> None:
+    """Until the second worker has an up-to-date copy of each partition that the first owns."""
+    began_s = time.time()
+    while await topology.check_running():
+        held = await read_holdings(topology.workers[_STANDBY], began_s)
+        if held.followed and len(held.followed | held.claimed) > topology.partitions:
+            return
+        await asyncio.sleep(_POLL_S)
 
 
 async def _destroy(topology: Topology, aftermath: Aftermath) -> None:

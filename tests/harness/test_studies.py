@@ -49,7 +49,7 @@ def test_what_grace_buys_and_costs(connection):
 @pytest.mark.slow
 def test_what_state_is_worth(connection):
     *whole, lost = study("state-loss", connection, "uncomputable", "totals", "dirty", "averages")
-    assert whole == [(0, 55, 0, BATCH)] * 3
+    assert whole == [(0, 55, 0, BATCH)] * 4
     assert lost == (200, 50, 5, WITHOUT_JULY)
 
 
