@@ -37,9 +37,9 @@ _MOST_PROBLEMS_SHOWN = 5
     "--faults",
     type=click.IntRange(1, 10_000),
     metavar="N",
-    default=25,
+    default=26,
     show_default=True,
-    help="The first 25 are one of each kind.",
+    help="The first 26 are one of each kind.",
 )
 @click.option("--workers", type=click.IntRange(2, 16), metavar="N", default=5, show_default=True)
 @click.option(

@@ -16,7 +16,7 @@ from meterstream.harness.failpoints import PROGRAM
 from meterstream.harness.fault_injection import FaultInjector, Hit
 from meterstream.harness.feed import Feed
 from meterstream.harness.fleet import Fleet, InputEndedError
-from meterstream.harness.routing import broker_addresses
+from meterstream.harness.redirection import broker_addresses
 from meterstream.harness.schedule import RESTATING, Fault, Round, worker_names
 from meterstream.harness.tasks import together
 from meterstream.jobs.snapshot import Snapshot, read_snapshot

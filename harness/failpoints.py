@@ -19,7 +19,7 @@ from meterstream.broker.fetched import Record
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.topics import Role
 from meterstream.harness.full_disk import fill_disk
-from meterstream.harness.routing import follow_routes
+from meterstream.harness.redirection import follow_routes
 from meterstream.metering import replay
 from meterstream.tables.claim import Claim
 from meterstream.tables.partition import stored_head

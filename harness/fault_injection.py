@@ -44,6 +44,7 @@ class FaultInjector:
             FaultKind.PAUSE_BROKER: brokers.pause,
             FaultKind.PROMOTION: promotion.promote,
             FaultKind.KILL_UPGRADING: upgrades.kill_during,
+            FaultKind.ADDED_PARTITION: restatements.add_partition,
         }
 
     async def inject(self, fault: Fault) -> Hit:

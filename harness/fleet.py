@@ -13,7 +13,7 @@ from meterstream.harness.failpoints import FAILPOINT_VARIABLE, ROWS_VARIABLE, Fa
 from meterstream.harness.feed import Feed
 from meterstream.harness.journal import Event, Journal
 from meterstream.harness.proxy import Address, Link, Proxy
-from meterstream.harness.routing import routes_through
+from meterstream.harness.redirection import routes_through
 from meterstream.jobs.topology import Topology
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import MeterstreamError

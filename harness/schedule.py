@@ -31,9 +31,10 @@ class FaultKind(StrEnum):
     PAUSE_BROKER = "a broker is paused"
     PROMOTION = "SIGKILL and a standby's promotion"
     KILL_UPGRADING = "SIGKILL during an upgrade"
+    ADDED_PARTITION = "a partition is added"
 
 
-RESTATING = (FaultKind.KILL_UPGRADING,)
+RESTATING = (FaultKind.KILL_UPGRADING, FaultKind.ADDED_PARTITION)
 
 _OF_BROKERS = (FaultKind.KILL_BROKER, FaultKind.PAUSE_BROKER)
 _ALONE = (FaultKind.PROMOTION, *RESTATING)
@@ -77,7 +78,9 @@ def worker_names(count: int) -> list[str]:
 def possible_kinds(settings: Settings, *, is_embedded: bool) -> set[FaultKind]:
     kinds = set(FaultKind)
     if not is_embedded:
-        kinds -= {*_OF_BROKERS}
+        kinds -= {*_OF_BROKERS, FaultKind.ADDED_PARTITION}  # that takes the right to alter topics
+    if settings.retention or settings.late == "drop":  # no rebuild can change the count then
+        kinds.discard(FaultKind.ADDED_PARTITION)
     if settings.retention and not settings.grace.longest_ms:  # no other grace is sure to fit
         kinds.discard(FaultKind.KILL_UPGRADING)
     return kinds

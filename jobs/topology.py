@@ -21,7 +21,7 @@ from meterstream.jobs.waiting import wait_for_emit
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.settings import Settings
-from meterstream.producers.publishing import Publisher, open_publisher
+from meterstream.producers.publishing import Publisher
 from meterstream.tables.claim import OnLoss
 
 REACH_LIMIT_S = 10
@@ -71,6 +71,12 @@ class Topology:
 
     async def stop_worker(self, name: str = "worker") -> None:
         await asyncio.to_thread(self.workers.pop(name).stop, _STOP_GRACE_S)
+
+    async def publish_to(self, partitions: int) -> None:
+        """Go on with a new publisher, once the readings topic has been given more partitions."""
+        await self.publisher.aclose()
+        self.partitions = partitions
+        self.publisher = Publisher(self.connection, self.topics, partitions)
 
     async def emit(
         self,
@@ -122,9 +128,10 @@ async def open_topology(
             stack.push_async_callback(delete_topics, connection, topics)
         partitions = await ensure_topics(connection, topics, partitions)
         state = Path(stack.enter_context(TemporaryDirectory(prefix="meterstream-")))
-        publisher = await stack.enter_async_context(open_publisher(connection, topics, partitions))
+        publisher = Publisher(connection, topics, partitions)
         options = WorkerOptions(connection, topics, settings, state, ticks=ticks)
         topology = Topology(options, partitions, publisher, kafka)
+        stack.push_async_callback(lambda: topology.publisher.aclose())  # it may be replaced
         stack.push_async_callback(_dismiss, topology)
         yield topology
 

@@ -1,12 +1,14 @@
 """Bad records in the readings topic, and what became of each."""
 
 import json
-from dataclasses import dataclass, replace
+import re
+from collections.abc import AsyncIterator
+from dataclasses import replace
 
 import polars as pl
 from aiokafka import TopicPartition
 
-from meterstream.broker.log import open_log
+from meterstream.broker.log import read_to_end
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.others import place_prefix
 from meterstream.broker.sending import partition_of
@@ -16,11 +18,10 @@ from meterstream.harness.failpoints import Aim
 from meterstream.harness.fleet import Fleet, Recovery
 from meterstream.harness.schedule import Fault
 from meterstream.jobs.snapshot import Snapshot
-from meterstream.jobs.source import decoded_source
 from meterstream.jobs.topology import Topology
-from meterstream.jobs.watcher import Watcher
-from meterstream.metering.inputs import Reason, origin_text
+from meterstream.metering.inputs import Reason
 
+_ORIGIN = re.compile(rb'"origin":"(partition \d+ offset \d+)"')
 _HUGE_KEY = b"k" * 500_000
 _READING = {"meter": "bad", "at": "2020-01-01T00:00:00Z", "index": 1, "unit": "m3"}
 _DEEP = b"[" * 4 * NESTING_LIMIT + b"]" * 4 * NESTING_LIMIT
@@ -45,20 +46,15 @@ _UNUSABLE: list[tuple[bytes | None, bytes | None, Reason]] = [
 ]
 
 
-@dataclass(frozen=True)
-class _Sent:
-    origin: str
-    reason: Reason | None  # None for one that must be forwarded
-
-
 class BadRecords:
     """It remembers what it has sent, for a check at the end of the run."""
 
     def __init__(self) -> None:
-        self._sent: list[_Sent] = []
+        self._fates: dict[str, str] = {}  # what must become of each, by its origin
+        self._homes: dict[int, set[bytes]] = {}  # the meters of those to forward, by partition
 
     def __len__(self) -> int:
-        return len(self._sent)
+        return len(self._fates)
 
     async def send(self, fleet: Fleet, fault: Fault) -> Recovery:
         hit = await fleet.fire(fault.worker, replace(fault.failpoint(), aim=Aim.READINGS))
@@ -66,45 +62,48 @@ class BadRecords:
         # A repeat of a real reading, so that the figures stay those of the input.
         reading = await fleet.until("a reading is sent", lambda: _last_reading(fleet.feed.sent))
         meter = json.loads(reading)["meter"]
-        is_home = partition_of(meter, topology.partitions) == struck
-        wrong = (struck + is_home) % topology.partitions
+        home = partition_of(meter, topology.partitions)
+        wrong = (struck + (struck == home)) % topology.partitions
         records = [
-            *((wrong, key, reading, None) for key in (meter.encode(), _HUGE_KEY)),
-            *((struck, *unusable) for unusable in _UNUSABLE),
+            *((wrong, key, reading, _forwarded(home)) for key in (meter.encode(), _HUGE_KEY)),
+            *((struck, key, value, _rejected(reason)) for key, value, reason in _UNUSABLE),
         ]
         offsets = await topology.publisher.deliver(
             [Outgoing.of(Role.READINGS, p, [key], [value]) for p, key, value, _ in records]
         )
-        self._sent += [
-            _Sent(f"{place_prefix(partition)}{offset}", reason)
-            for (partition, *_, reason), offset in zip(records, offsets, strict=True)
-        ]
+        self._homes.setdefault(home, set()).add(meter.encode())
+        for (partition, *_, fate), offset in zip(records, offsets, strict=True):
+            self._fates[f"{place_prefix(partition)}{offset}"] = fate
         return Recovery(hit, await fleet.next_commit(hit.source, hit.at_s, past_offset=offsets[-1]))
 
     async def unaccounted(self, topology: Topology, snapshot: Snapshot) -> list[str]:
-        """Those that were neither rejected for their reason nor forwarded."""
-        if not self._sent:
-            return []
-        fates = set(snapshot.rows[Role.REJECTED].select("origin", "reason").rows())
-        fates |= {(origin, None) for origin in await self._forwarded(topology)}
+        """Those that were neither rejected for their reason nor forwarded to their meter."""
+        rejections = snapshot.rows[Role.REJECTED].select("origin", "reason").rows()
+        found = {(origin, _rejected(reason)) for origin, reason in rejections}
+        found |= {copy async for copy in self._copies(topology)}
         return [
-            f"the bad record at {sent.origin} was not "
-            + (f"rejected as {sent.reason}" if sent.reason else "forwarded")
-            for sent in self._sent
-            if (sent.origin, sent.reason) not in fates
+            f"the bad record at {origin} was not {fate}"
+            for origin, fate in self._fates.items()
+            if (origin, fate) not in found
         ]
 
-    async def _forwarded(self, topology: Topology) -> set[str]:
-        """Ours that have a copy on another partition. A copy names its first place."""
-        origins, calendar = set[str](), topology.options.settings.calendar
-        async with open_log(topology.connection) as log:
-            for partition in range(topology.partitions):
-                source = TopicPartition(topology.topics[Role.READINGS], partition)
-                async for decoded, _ in decoded_source(log, source, None, calendar, Watcher()):
-                    named = decoded.readings.select(origin_text()).to_series()
-                    ours = named.filter(named.is_in([sent.origin for sent in self._sent]))
-                    origins |= {o for o in ours if not o.startswith(place_prefix(partition))}
-        return origins
+    async def _copies(self, topology: Topology) -> AsyncIterator[tuple[str, str]]:
+        """A forwarded copy has its meter as key, and names its first place as its origin."""
+        homes = [TopicPartition(topology.topics[Role.READINGS], home) for home in self._homes]
+        if homes:
+            async for source, records in read_to_end(topology.connection, homes):
+                keys = self._homes[source.partition]
+                for value in (record.value for record in records if record.key in keys):
+                    for origin in _ORIGIN.findall(value or b""):
+                        yield origin.decode(), _forwarded(source.partition)
+
+
+def _rejected(reason: str) -> str:
+    return f"rejected as {reason}"
+
+
+def _forwarded(partition: int) -> str:
+    return f"forwarded to partition {partition}"
 
 
 def _last_reading(sent: pl.DataFrame) -> bytes | None:

@@ -1,11 +1,15 @@
 """Faults that have every partition restated. Each begins with all workers stopped."""
 
 from dataclasses import replace
+from functools import partial
 from signal import SIGKILL
 
+from meterstream.broker.admin import Admin, NotYetError, administer
+from meterstream.broker.topics import Role
 from meterstream.harness.failpoints import Aim
-from meterstream.harness.fleet import Fleet, Recovery
+from meterstream.harness.fleet import REFUSAL_STATUSES, Fleet, Recovery, now_s
 from meterstream.harness.schedule import Fault
+from meterstream.jobs.topology import Topology
 from meterstream.metering.calendar import SECOND_MS, Duration
 from meterstream.metering.errors import MeterstreamError
 
@@ -31,3 +35,38 @@ class Upgrades:
         if (await fleet.catch_up()).options != settings.options():
             raise MeterstreamError(f"the upgrade did not bring a grace of {settings.grace}")
         return Recovery(hit, await fleet.next_claim(hit.source, hit.at_s))
+
+
+async def add_partition(fleet: Fleet, fault: Fault) -> Recovery:
+    topology, began_s, count = fleet.topology, now_s(), fleet.topology.partitions + 1
+    fleet.start_all()
+    for worker in fleet.names:
+        await fleet.until(f"{worker} joins", partial(fleet.said, worker, "assigned", began_s))
+    hit = await fleet.fire(fault.worker, replace(fault.failpoint(), aim=Aim.READINGS))
+    for worker in fleet.names:
+        fleet.expect_exit(worker, REFUSAL_STATUSES)
+    fleet.on_loss = "rebuild"
+    async with fleet.feed.pause:
+        await _grow_readings(topology, count)
+        await topology.publish_to(count)
+    for worker in fleet.names:
+        await fleet.require_refusal(worker, f"now has {count} partitions", "--rebuild")
+    restarted_s = now_s()
+    fleet.start_all()
+    fleet.on_loss = "refuse"
+    if (found := (await fleet.catch_up()).partitions) != count:
+        raise MeterstreamError(f"the rebuilt topology has {found} partitions, and not {count}")
+    return Recovery(hit, await fleet.next_claim(hit.source, restarted_s))
+
+
+async def _grow_readings(topology: Topology, count: int) -> None:
+    """That topic alone, as the team that owns it would."""
+    readings = topology.topics[Role.READINGS]
+
+    async def grow(admin: Admin) -> None:
+        views = await admin.layouts()
+        if any(view.partitions[readings] < count or readings in view.leaderless for view in views):
+            await admin.add_partitions([readings], count)
+            raise NotYetError(f"{readings} has fewer than {count} partitions")
+
+    await administer(topology.connection, "add a partition", grow)

@@ -7,7 +7,7 @@ from pathlib import Path
 from meterstream.agents import assignment, transport
 from meterstream.broker.topics import Role
 from meterstream.harness import failpoints
-from meterstream.harness.routing import ROUTES_VARIABLE
+from meterstream.harness.redirection import ROUTES_VARIABLE
 from meterstream.tables.claim import Claim
 
 

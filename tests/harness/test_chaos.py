@@ -14,7 +14,7 @@ from meterstream.jobs.batch import batch
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 
-KINDS = 25
+KINDS = 26
 
 
 def chaos(*arguments):
@@ -51,7 +51,7 @@ def test_a_worker_is_spared_and_what_needs_a_round_of_its_own_is_rare(seed):
     assert all(sum("broker" in fault.kind for fault in faults) <= 1 for faults in rounds)
     alone = Counter(fault.kind for fault, *others in rounds if not others)
     every = Counter(fault.kind for faults in rounds for fault in faults)
-    rare = {FaultKind.PROMOTION: 14, FaultKind.KILL_UPGRADING: 4}
+    rare = {FaultKind.PROMOTION: 14, FaultKind.KILL_UPGRADING: 4, FaultKind.ADDED_PARTITION: 3}
     assert {kind: (alone[kind], every[kind]) for kind in rare} == {
         kind: (count, count) for kind, count in rare.items()
     }
@@ -61,8 +61,9 @@ def test_a_worker_is_spared_and_what_needs_a_round_of_its_own_is_rare(seed):
     ("options", "is_embedded", "left_out"),
     [
         ({}, True, []),
-        ({}, False, ["KILL_BROKER", "PAUSE_BROKER"]),
-        ({"retention": "3d", "grace": "0s"}, True, ["KILL_UPGRADING"]),
+        ({}, False, ["KILL_BROKER", "PAUSE_BROKER", "ADDED_PARTITION"]),
+        ({"retention": "3d", "grace": "0s"}, True, ["KILL_UPGRADING", "ADDED_PARTITION"]),
+        ({"late": "drop"}, True, ["ADDED_PARTITION"]),
     ],
 )
 def test_only_possible_faults_are_drawn(options, is_embedded, left_out):
