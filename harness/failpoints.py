@@ -105,15 +105,19 @@ class FailpointClaim(Claim):
             Aim.READINGS: is_worth_it and self.source.topic == self.terms.topics[Role.READINGS],
             Aim.REPLAY: self._is_replaying,
         }
-        if failpoint.point is point and is_aimed_at[failpoint.aim]:
+        # A claim of an empty changelog restores nothing, and no other claim may follow.
+        is_missed = failpoint.point is Point.RESTORING and point is Point.COMMITTED
+        if is_missed or (failpoint.point is point and is_aimed_at[failpoint.aim]):
             file.unlink()
             if failpoint.delay_s:
-                asyncio.get_running_loop().call_later(failpoint.delay_s, self._fire, failpoint)
+                asyncio.get_running_loop().call_later(
+                    failpoint.delay_s, self._fire, failpoint, point
+                )
             else:
-                self._fire(failpoint)
+                self._fire(failpoint, point)
 
-    def _fire(self, failpoint: Failpoint) -> None:
-        self._report("fired")
+    def _fire(self, failpoint: Failpoint, point: Point) -> None:
+        self._report("fired", point=point)
         if failpoint.fills_disk:
             fill_disk()
         os.kill(os.getpid(), failpoint.signal)

@@ -18,9 +18,11 @@ async def wipe(fleet: Fleet, fault: Fault) -> Recovery:
 
 
 async def kill_restoring(fleet: Fleet, fault: Fault) -> Recovery:
-    hit = await fleet.fire(fault.worker, fault.failpoint(SIGKILL))
-    shutil.rmtree(fleet.topology.disk(fault.worker))
-    await fleet.fire(fault.worker, Failpoint(Point.RESTORING, SIGKILL))
+    """If there is nothing to restore yet, the worker is killed at its first commit, and again."""
+    hit = again = await fleet.fire(fault.worker, fault.failpoint(SIGKILL))
+    while again.fields["point"] != Point.RESTORING:
+        shutil.rmtree(fleet.topology.disk(fault.worker))
+        again = await fleet.fire(fault.worker, Failpoint(Point.RESTORING, SIGKILL))
     return await restart(fleet, hit)
 
 

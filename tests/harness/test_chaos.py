@@ -2,15 +2,19 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from meterstream.cli.chaos import chaos as command
-from meterstream.harness.chaos import SEEDED_OPTIONS, usual_network, with_misreads
+from meterstream.harness.chaos import SEEDED_OPTIONS, Plan, run_chaos, usual_network, with_misreads
+from meterstream.harness.failpoints import Point
 from meterstream.harness.faults.promotion import due_promotions
 from meterstream.harness.holdings import Holdings
-from meterstream.harness.schedule import FaultKind, draw_schedule, possible_kinds
+from meterstream.harness.schedule import Fault, FaultKind, draw_schedule, possible_kinds
 from meterstream.jobs.batch import batch
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 
@@ -105,6 +109,18 @@ def test_one_fault_of_each_kind_changes_nothing():
     assert {hit["within_emit"] for hit in verdict["timeline"]} == {False, True}
     names = [check["name"] for check in verdict["checks"] if not check["problems"]]
     assert names == ["faults", "figures", "history", "inputs", "state"]
+
+
+@pytest.mark.slow
+async def test_a_kill_during_a_restore_waits_for_something_to_restore(connection):
+    """The first kill comes before the lone worker's first commit."""
+    settings = Settings.of(Method(Calendar("hour")))
+    inputs = replace(usual_network(seed=1, faults=300), meters=2).whole(settings.calendar)
+    schedule = [(Fault(FaultKind.KILL_RESTORING, "worker-1", Point.COMPUTED),)]
+    verdict = await run_chaos(
+        Plan(inputs, settings, schedule, 1, session_s=2), connection, Watcher()
+    )
+    assert verdict.has_passed, verdict.checks
 
 
 def test_faults_that_miss_live_work_fail_the_run(connection, tmp_path):
