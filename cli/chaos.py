@@ -14,7 +14,7 @@ import click
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.findings import report_option, write_chaos
-from meterstream.cli.options import Choices, fact_files_options, settings_options
+from meterstream.cli.options import FOLDER, Choices, fact_files_options, settings_options
 from meterstream.cli.producing import (
     DeliveryChoices,
     NetworkChoices,
@@ -48,6 +48,7 @@ _MOST_PROBLEMS_SHOWN = 5
     default=1,
     help="Of the embedded Kafka.  [default: 1]",
 )
+@click.option("--logs", type=FOLDER, help="Keep the workers' logs, in this folder.")
 @json_option
 @report_option
 @network_options
@@ -61,6 +62,7 @@ def chaos(
     faults: int,
     workers: int,
     brokers: int,
+    logs: Path | None,
     as_json: bool,
     out: Path | None,
     network_choices: NetworkChoices,
@@ -76,6 +78,7 @@ def chaos(
     or misread. A cluster that --broker names gets no faults itself. Exits 1 if a check fails.
     """
     from meterstream.cli.terminal import watched
+    from meterstream.files.writing import check_writable
     from meterstream.harness import chaos as job
     from meterstream.harness.schedule import draw_schedule, possible_kinds
     from meterstream.jobs.batch import read_inputs
@@ -84,6 +87,9 @@ def chaos(
 
     if connection and brokers > 1:
         raise click.UsageError("--brokers sizes the embedded Kafka, and --broker names another.")
+    if logs:
+        check_writable(logs)
+        logs.mkdir(parents=True, exist_ok=True)
     seed = random.randrange(10**6) if network_choices.seed is None else network_choices.seed
     is_usual = not (files or choices.given.keys() & {"window", "grace"})
     settings = choices.over(job.SEEDED_OPTIONS if is_usual else {}).settings()
@@ -99,7 +105,9 @@ def chaos(
     kinds = possible_kinds(settings, is_embedded=connection is None)
     schedule = draw_schedule(seed, faults, workers, brokers, kinds)
     rows_a_commit = None if files else job.SEEDED_ROWS_A_COMMIT
-    plan = job.Plan(inputs, settings, schedule, workers, brokers, rows_a_commit=rows_a_commit)
+    plan = job.Plan(
+        inputs, settings, schedule, workers, brokers, rows_a_commit=rows_a_commit, logs=logs
+    )
     click.echo(f"{faults} faults, drawn from --seed {seed}.", err=True)
     verdict = watched(lambda watcher: job.run_chaos(plan, connection, watcher))
     (_echo_json if as_json else _echo_verdict)(verdict, seed)

@@ -1,11 +1,13 @@
 """Workers under continuous input and a schedule of faults, and a verdict on what is left."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import cycle
+from pathlib import Path
 
 import polars as pl
 
@@ -50,6 +52,7 @@ class Plan:
     program: Sequence[str] = PROGRAM
     session_s: float | None = None
     rows_a_commit: int | None = None  # for every second worker. The others keep the usual limit
+    logs: Path | None = None  # an existing folder, in which to keep the workers' logs
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,12 @@ async def run_chaos(plan: Plan, connection: Connection | None, watcher: Watcher)
             if session_s := plan.session_s or (topology.kafka and _EMBEDDED_SESSION_S):
                 topology.options = replace(topology.options, session_s=session_s)
             run = _Run(plan, proxies.enter_context(closing(await _fleet(plan, topology))), watcher)
-            checks = await run.to_the_end()
+            try:
+                checks = await run.to_the_end()
+            finally:
+                if plan.logs:
+                    for log in topology.options.state.glob("*.log"):
+                        shutil.copy(log, plan.logs)
     return Verdict(run.hits, checks, time.monotonic() - began_s, run.snapshot)
 
 

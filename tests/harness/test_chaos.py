@@ -126,7 +126,11 @@ async def test_a_kill_during_a_restore_waits_for_something_to_restore(connection
 def test_faults_that_miss_live_work_fail_the_run(connection, tmp_path):
     file = tmp_path / "readings.csv"
     file.write_text("meter,at,index,unit\nM1,2025-01-01T00:00Z,1,m3\nM1,2025-01-02T00:00Z,3,m3\n")
-    done = chaos(file, "--faults", 3, "--workers", 2, "--broker", connection.address)
+    logs = tmp_path / "logs"
+    done = chaos(
+        file, "--faults", 3, "--workers", 2, "--broker", connection.address, "--logs", logs
+    )
     assert done.returncode == 1, done.stderr
     assert "missed live work" in done.stdout
     assert "figures  ok" in done.stdout
+    assert '"event": "claimed"' in "".join(log.read_text() for log in logs.glob("worker-?.log"))
