@@ -30,20 +30,14 @@ _MOST_STATE_BYTES_A_COMMIT = 24 << 20
 
 @dataclass
 class _History:
-    """The state as `replay` reads it. On the way, it counts the readings in open windows."""
+    """The state as `replay` reads it."""
 
     state: PartitionState
-    open_readings: Numbers
 
     def readings(
         self, series: Numbers, after_ms: Numbers, until_ms: Numbers
     ) -> tuple[int, Records]:
-        count, readings = self.state.segments.readings(series, after_ms, until_ms)
-        is_open = readings["at_ms"] > self.state.head.status.closed_ms
-        counts = np.bincount(readings["series"][is_open] - series[0])
-        counted = np.flatnonzero(counts)
-        self.open_readings[series[0] + counted] = counts[counted]
-        return count, readings
+        return self.state.segments.readings(series, after_ms, until_ms)
 
     def snapshots(self, series: Numbers, until_ms: Numbers) -> Snapshots:
         return self.state.snapshots.snapshots(series, until_ms)
@@ -80,9 +74,8 @@ class Emitter:
         """
         state, point = self._state, self._head.emitting
         assert point
-        history = _History(state, np.zeros(len(state.series.names), np.int64))
         publication = Publication(state, self._settings, self._routing, point.offset)
-        for revision in self._revisions(point, history):
+        for revision in self._revisions(point):
             publication.add(revision)
             self._store(revision, point.offset)
             is_full = state.unwritten_bytes > _MOST_STATE_BYTES_A_COMMIT
@@ -90,12 +83,13 @@ class Emitter:
                 yield self._outputs(*publication.finish())
                 publication = Publication(state, self._settings, self._routing, point.offset)
         records, subtotals = publication.finish()
-        self._conclude(point, int(history.open_readings.sum()))
+        self._conclude(point)
         status = self._head.status
         subtotals[msgspec.json.encode([status.partition])] = msgspec.json.encode(status)
         yield self._outputs(records, subtotals)
 
-    def _revisions(self, point: EmitPoint, history: _History) -> Iterator[Revision]:
+    def _revisions(self, point: EmitPoint) -> Iterator[Revision]:
+        history = _History(self._state)
         state, status, cuts = self._state, self._head.status, self._cuts(point.closed_ms)
         old_facts, new_facts = self._series_facts()
         for bucket in state.series.buckets:
@@ -113,7 +107,6 @@ class Emitter:
         self._state.series.stretches["news_ms"][revision.series] = END_MS
         growth = revision.growth
         self._head.counts.readings += Tally(growth["used"], growth["repeated"], growth["rejected"])
-        self._head.status.first_readings += growth["first_readings"]
 
     def _outputs(self, records: list[Outgoing], subtotals: dict[bytes, bytes]) -> list[Outgoing]:
         self._state.series.save_stretches()
@@ -129,11 +122,8 @@ class Emitter:
             store.merge(bucket, after_ms, month_end_ms := cuts.months.ceiling(first_ms))
             after_ms = month_end_ms
 
-    def _conclude(self, point: EmitPoint, open_readings: int) -> None:
+    def _conclude(self, point: EmitPoint) -> None:
         state, head, status = self._state, self._head, self._head.status
-        if self._is_closing(point):
-            with_last_index = int((state.series.stretches["oldest_ms"] <= status.closed_ms).sum())
-            status.peak_held = max(status.peak_held, open_readings + with_last_index)
         if (expired_ms := horizon_ms(point.closed_ms, self._settings)) > status.expired_ms:
             state.expire_subtotals(expired_ms)
             cut_ms = int(self._cuts(point.closed_ms).before(np.array([expired_ms + 1]))[0])

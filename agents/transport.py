@@ -34,7 +34,7 @@ from meterstream.agents.feed import Batch, Request, Requests
 from meterstream.agents.options import WorkerOptions
 from meterstream.broker.connection import FETCH_TIMEOUT_MS
 from meterstream.broker.fetched import Fetched
-from meterstream.broker.internals import take_batches_whole, unwrap
+from meterstream.broker.internals import keep_fetching, take_batches_whole, unwrap
 from meterstream.tables.table import Table, unusable_disk
 
 # Not this module's own, which Faust borrows for the chatter of our subclasses.
@@ -75,7 +75,7 @@ class BatchingApp(faust.App):
             **settings,
         )
         self.connection, self.session_s, self.changelogs = connection, options.session_s, changelogs
-        self.requests = Requests()
+        self.requests, self.polls = Requests(), 0
 
     def end_offset(self, partition: TopicPartition) -> int | None:
         """Where the partition ended at its last fetch."""
@@ -248,6 +248,8 @@ class _Thread(stock.AIOKafkaConsumerThread):
     async def _answer_requests(self, consumer: AIOKafkaConsumer) -> dict[TopicPartition, Batch]:
         if consumer._closed:
             raise ConsumerStoppedError
+        keep_fetching(consumer)
+        self._app.polls += 1
         self._requested.clear()
         assigned, requests = consumer.assignment(), dict(self._app.requests)
         # A rebalance forgets every position, and makes a new set.
@@ -285,7 +287,9 @@ class _Thread(stock.AIOKafkaConsumerThread):
             )
         try:
             await asyncio.wait(waits, timeout=_POLL_MS / 1000, return_when=asyncio.FIRST_COMPLETED)
-            return waits[1].result() if partitions and waits[1].done() else {}
+            # A cancellation that escaped from aiokafka would end Faust's fetcher without a word.
+            has_answer = partitions and waits[1].done() and not waits[1].cancelled()
+            return waits[1].result() if has_answer else {}
         finally:
             for wait in waits:
                 wait.cancel()  # records that have come stay with the consumer

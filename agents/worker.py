@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 _WATCH_S = 0.2
 _LEAVE_LIMIT_S = 5
 _JOIN_LIMIT_S = 60
+STALL_LIMIT_S = 30
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -83,7 +84,7 @@ async def _work(topology: Topology) -> None:
     app, failure = topology.app, topology.failure
     app.finalize()
     starting = asyncio.create_task(app.start())
-    assigned_s = monotonic()
+    assigned_s, polls, stalled_s = monotonic(), 0, 0.0
     while not failure.done():
         await asyncio.wait([failure], timeout=_WATCH_S)
         cause = app.crash_reason or (starting.done() and starting.exception()) or app.group_error()
@@ -91,6 +92,11 @@ async def _work(topology: Topology) -> None:
             is_passing = isinstance(cause, KafkaError) and not isinstance(cause, LASTING_ERRORS)
             kind = OutOfGroupError if is_passing else MeterstreamError
             raise kind(f"the worker lost its place in the group: {cause!r}") from cause
+        # Counted in rounds, since the clock also runs while the whole process is frozen.
+        is_stalled = topology.is_assigned and topology.tasks and app.polls == polls
+        polls, stalled_s = app.polls, stalled_s + _WATCH_S if is_stalled else 0
+        if stalled_s > STALL_LIMIT_S:
+            raise OutOfGroupError(f"Faust has not asked for records in {STALL_LIMIT_S} s")
         if topology.is_assigned:
             assigned_s = monotonic()
         elif monotonic() - assigned_s > _JOIN_LIMIT_S:

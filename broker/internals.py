@@ -1,6 +1,7 @@
 """Every use of aiokafka's private names. A test fails when an upgrade moves one."""
 
 import asyncio
+import logging
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
@@ -16,6 +17,8 @@ from meterstream.broker.outgoing import whole_batch
 from meterstream.broker.records.batches import Body
 from meterstream.broker.records.joining import join
 
+logger = logging.getLogger(__name__)
+
 
 def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
     """Make a started consumer return one record for each batch. `unwrap` undoes the packing.
@@ -24,6 +27,20 @@ def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
     """
     fetcher.MemoryRecords = _Batches
     consumer._fetcher._records = _Results(consumer._fetcher._records)
+
+
+def keep_fetching(consumer: AIOKafkaConsumer) -> None:
+    """Start the task that fetches again, if it has ended. Call it before each poll.
+
+    It ends at any error that it did not foresee, as when two rebalances follow each other closely.
+    aiokafka tells nobody, and the consumer then finds no records for ever.
+    """
+    fetching = consumer._fetcher
+    if (ended := fetching._fetch_task).done() and not fetching._closed:
+        error = None if ended.cancelled() else ended.exception()
+        logger.warning("fetching again after %r", (error and error.__cause__) or "a cancellation")
+        fetching._pending_tasks -= {task for task in fetching._pending_tasks if task.done()}
+        fetching._fetch_task = asyncio.create_task(fetching._fetch_requests_routine())
 
 
 def unwrap(batches: Sequence[ConsumerRecord], from_offset: int) -> Fetched:

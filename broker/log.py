@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaTimeoutError
 
 from meterstream.broker.connection import FETCH_TIMEOUT_MS, Connection
 from meterstream.broker.fetched import Record, count_before
-from meterstream.broker.internals import dismiss, take_batches_whole, unwrap
+from meterstream.broker.internals import dismiss, keep_fetching, take_batches_whole, unwrap
 
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
@@ -67,6 +67,7 @@ class Log:
         clock = asyncio.get_running_loop().time
         moved_s = clock()
         while positions:
+            keep_fetching(self._consumer)
             fetched = await self._consumer.getmany(*positions, timeout_ms=10)
             for partition, offset in list(positions.items()):
                 # A log can end in markers and aborted records, so only the position tells its end.

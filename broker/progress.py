@@ -58,8 +58,6 @@ class Status(Struct, kw_only=True, tag="status", tag_field="record"):
     watermark_ms: int = msgspec.field(default=BEGINNING_MS, name="clock_ms")
     expired_ms: int = BEGINNING_MS  # its subtotals for windows that end by then are forgotten
     counts: Counts = msgspec.field(default_factory=Counts)
-    first_readings: int = 0
-    peak_held: int = 0  # readings in open windows plus last indexes, just before a close
     rules: Rules = Rules()
     tzdata_version: str = ""  # the one that `rules` were first taken from
     restating: bool = False  # its rows are being brought in line with `rules`

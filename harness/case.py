@@ -15,8 +15,8 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import DAY_MS, HOUR_MS, LONGEST_MS, SECOND_MS, Calendar, Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
-from meterstream.metering.inputs import SERIES, Inputs
-from meterstream.metering.results import KEYS
+from meterstream.metering.inputs import Inputs
+from meterstream.metering.results import KEYS, Results
 from meterstream.metering.settings import Settings
 from meterstream.producers.delivery import ARRIVAL_MS, Meters, Spell
 from meterstream.producers.publishing import Publisher
@@ -61,13 +61,18 @@ class Case:
         """The end of the last window that has late readings."""
         return self.calendar.ceiling(self._late_readings.select(pl.max("at_ms")).item())
 
-    @cached_property
+    @property
     def batch_totals(self) -> pl.DataFrame:
-        return batch(self.inputs, self.settings(0).method).results.totals
+        return self._batch.totals
 
     @property
-    def series(self) -> int:
-        return self.inputs.readings.select(SERIES).n_unique()
+    def readings_booked(self) -> int:
+        """By the batch."""
+        return int(self._batch.consumption["readings"].sum())
+
+    @cached_property
+    def _batch(self) -> Results:
+        return batch(self.inputs, self.settings(0).method).results
 
     def settings(self, grace: int) -> Settings:
         """The plain policies: a late reading is dropped, a gap is carried, nothing is judged."""

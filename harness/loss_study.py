@@ -35,7 +35,7 @@ _ON_LOSS: dict[Aftermath, OnLoss] = {Aftermath.REBUILT: "rebuild", Aftermath.LOS
 @dataclass(frozen=True)
 class LossTrial:
     aftermath: Aftermath
-    uncomputable: int  # readings with no last index, each series' first aside
+    uncomputable: int  # readings that were in time and that the batch books, but the stream did not
     totals: int
     dirty: int
     averages: dict[str, float]
@@ -79,10 +79,12 @@ async def _trial(case: Case, delay: int, aftermath: Aftermath, topology: Topolog
     claims = Journal(topology.options.state).since(killed_s, "claimed")
     await case.send(topology.publisher, arrivals[before:])
     snapshot = await topology.drain()
-    statuses, totals = snapshot.progress.statuses.values(), snapshot.results().totals
+    results, statuses = snapshot.results(), snapshot.progress.statuses.values()
+    totals, booked = results.totals, int(results.consumption["readings"].sum())
+    dropped = sum(status.counts.too_late for status in statuses)
     return LossTrial(
         aftermath,
-        uncomputable=max(0, sum(status.first_readings for status in statuses) - case.series),
+        uncomputable=max(0, case.readings_booked - dropped - booked),
         totals=len(totals),
         dirty=case.dirty(totals),
         averages=averages(totals),

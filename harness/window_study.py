@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
+from aiokafka import TopicPartition
 
 from meterstream.broker.connection import Connection
+from meterstream.broker.log import open_log
 from meterstream.broker.topics import Role
 from meterstream.harness.case import Case, averages, one_kafka
 from meterstream.harness.tasks import together
 from meterstream.jobs.snapshot import Snapshot, read_output
-from meterstream.jobs.topology import open_topology
+from meterstream.jobs.source import read_source, watermarks_of
+from meterstream.jobs.topology import Topology, open_topology
 from meterstream.jobs.watcher import Watcher
+from meterstream.metering.inputs import SERIES
 
 # Pairs of a delay and a grace. The last keeps every window of a year open to the end.
 USUAL_PAIRS = (*((delay, grace) for delay in range(3) for grace in range(3)), (1, 11))
@@ -58,6 +62,7 @@ async def _trial(case: Case, delay: int, grace: int, connection: Connection) -> 
         history = await read_output(
             connection, topology.topics, snapshot.progress, Role.CONSUMPTION
         )
+        state = await _peak_state(topology, snapshot)
     late_rows = history.filter(pl.col("window_end").to_physical() == case.late_end_ms)
     periods = [
         min(bisect_left([offsets[partition] for offsets in ticks], revision), len(ticks) - 1)
@@ -68,9 +73,30 @@ async def _trial(case: Case, delay: int, grace: int, connection: Connection) -> 
         delay,
         grace,
         dropped=sum(status.counts.too_late for status in statuses),
-        state=sum(status.peak_held for status in statuses),
+        state=state,
         dirty=case.dirty(totals),
         written_in=case.period_name(arrivals[max(periods)].end_ms) if periods else None,
         averages=averages(totals),
         snapshot=snapshot,
     )
+
+
+async def _peak_state(topology: Topology, snapshot: Snapshot) -> int:
+    """Summed over the partitions: the most that each had to hold just before a close."""
+    settings, peaks = snapshot.settings, []
+    async with open_log(topology.connection) as log:
+        for partition, status in snapshot.progress.statuses.items():
+            source = TopicPartition(topology.topics[Role.READINGS], partition)
+            logged = await read_source(
+                log, source, snapshot.routing, status.emitted_offset, settings.calendar
+            )
+            marks = watermarks_of(logged.readings, logged.ticks, settings)
+            taken, closed = logged.in_time(settings, marks).readings, marks.closed
+            closes = zip([*closed.offsets, status.emitted_offset], closed.values, strict=True)
+            peaks.append(max(_held(taken, offset, closed_ms) for offset, closed_ms in closes))
+    return sum(peaks)
+
+
+def _held(readings: pl.DataFrame, offset: int, closed_ms: int) -> int:
+    known, is_open = readings.filter(pl.col("offset") < offset), pl.col("at_ms") > closed_ms
+    return len(known.filter(is_open)) + len(known.filter(~is_open).unique(SERIES))

@@ -14,9 +14,10 @@ from meterstream.jobs.snapshot import STRETCH, Snapshot
 from meterstream.jobs.source import Homes, Logged, event_times_of
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.derived.totals import added_up
-from meterstream.metering.evaluation import Tally
+from meterstream.metering.evaluation import Tally, with_base_units
 from meterstream.metering.facts import STATED_FACTS
-from meterstream.metering.inputs import REJECTED, conform
+from meterstream.metering.inputs import REJECTED, SERIES, conform
+from meterstream.metering.numbering import SERIES_NAMES
 from meterstream.metering.reference import compute
 from meterstream.metering.results import KEYS, Results, schemas
 from meterstream.metering.settings import Settings
@@ -78,13 +79,20 @@ class Expectation:
         self.late_readings = dict.fromkeys(snapshot.progress.statuses, 0)
         is_expired = pl.col("kind") == "expired"
         self._expired = pl.concat(rows.filter(is_expired) for rows in snapshot.parts(Role.ALERTS))
+        self._units = pl.concat(
+            with_base_units(rows.select(SERIES).unique()) for rows in snapshot.parts(Role.SILENCES)
+        ).unique(SERIES_NAMES.names())
 
     def compute(self, logged: Logged, marks: Watermarks, status: Status) -> None:
         """Add the batch for some meters of a partition."""
         usable = logged.in_time(self._settings, marks)
         facts = pl.concat([usable.facts, self._expired_strikes(status)])
         results, tally = compute(
-            usable.readings, facts, usable.set_aside, self._settings.method, status.published_ms
+            self._in_expired_units(usable.readings, status),
+            facts,
+            usable.set_aside,
+            self._settings.method,
+            status.published_ms,
         )
         for name, spill in self.spills.items():
             spill.add(getattr(results, name))
@@ -103,6 +111,22 @@ class Expectation:
         # The same record can be set aside on two partitions.
         tables["rejected"] = tables["rejected"].unique(KEYS["rejected"], keep="last")
         return Results(totals=self.totals.clear(), **tables).ordered()
+
+    def _in_expired_units(self, readings: pl.DataFrame, status: Status) -> pl.DataFrame:
+        """The stream cannot move a series to a finer unit behind the horizon, so it rounds.
+
+        Its unit is believed only for a series that began there.
+        """
+        if (until_ms := horizon_ms(status.closed_ms, self._settings)) == BEGINNING_MS:
+            return readings
+        names, micro = SERIES_NAMES.names(), pl.col("index_micro")
+        kept = self._units.select(*names, kept="power")
+        rows = with_base_units(readings).join(kept, on=names, how="left", maintain_order="left")
+        size = pl.lit(1000, pl.Int64).pow((pl.col("kept") - pl.col("power")).clip(0).fill_null(0))
+        rounded = pl.when(pl.min("at_ms").over(names) <= until_ms).then(
+            (micro + size // 2) // size * size
+        )
+        return rows.with_columns(index_micro=rounded.otherwise(micro)).select(readings.columns)
 
     def _expired_strikes(self, status: Status) -> pl.DataFrame:
         """The false steps that the stream could not take out, as facts that leave them in.

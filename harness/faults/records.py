@@ -78,7 +78,7 @@ class BadRecords:
 
     async def unaccounted(self, topology: Topology, snapshot: Snapshot) -> list[str]:
         """Those that were neither rejected for their reason nor forwarded to their meter."""
-        rejections = snapshot.rows[Role.REJECTED].select("origin", "reason").rows()
+        rejections = pl.concat(snapshot.parts(Role.REJECTED)).select("origin", "reason").rows()
         found = {(origin, _rejected(reason)) for origin, reason in rejections}
         found |= {copy async for copy in self._copies(topology)}
         return [

@@ -95,7 +95,7 @@ def _advance_series(run: Run) -> None:
         run.findings.resize(findings)
         run.new_states.resize(states)
         run.new_pending.resize(pending)
-        outcome.used, outcome.rejected, outcome.first_readings = 0, rejected, 0
+        outcome.used, outcome.rejected = 0, rejected
         _pass(run, run.state[1])
 
 

@@ -38,10 +38,7 @@ def keep(run: Run, s: State, entry: Entry, verdict: int, step_micro: int) -> Non
     if run.lists_kept:
         finding = _add_reading(run, s, Table.KEPT, verdict, reading_of(run, entry))
         finding.index_micro, finding.other_micro = entry.index_micro, step_micro
-    if verdict == Verdict.GOOD:
-        return
-    if verdict == Verdict.FIRST:
-        outcome_of(run).first_readings += entry.at_ms <= run.until_ms
+    if verdict in (Verdict.GOOD, Verdict.FIRST):
         return
     if verdict != Verdict.EXCHANGE and entry.at_ms <= run.until_ms:
         finding = _add(run, s, Table.BREAKS, verdict, entry.at_ms)

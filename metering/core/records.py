@@ -180,6 +180,5 @@ class Outcome(Record):
     used: int
     repeated: int
     rejected: int
-    first_readings: int
     # The snapshot was too new: a reading changes what was booked at this instant. Else END_MS.
     reaches_back_ms: int

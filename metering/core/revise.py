@@ -11,7 +11,7 @@ from meterstream.metering.core.run import Known, Work
 from meterstream.metering.core.snapshot import Snapshots
 from meterstream.metering.native import Array, Numbers, Records, gil_released, kernel
 
-COUNTS = ("used", "repeated", "rejected", "first_readings")
+COUNTS = ("used", "repeated", "rejected")
 
 
 @dataclass(frozen=True)

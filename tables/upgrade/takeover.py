@@ -82,8 +82,8 @@ class Takeover:
         head.watermark_ms, head.newest_ms = old.clock_ms, old.newest_ms
         head.counts = msgspec.structs.replace(old.counts)
         head.counts.readings += Tally(used=rejected_since, rejected=-rejected_since)
-        head.status.closed_ms, head.status.peak_held = old.status.closed_ms, old.status.peak_held
-        head.status.first_readings = len(self._series.filter("leads").drop_nulls("good_ms"))
+        head.status.closed_ms = old.status.closed_ms
+
         state.facts.add(self._old.facts())
 
     def take_readings(self, state: PartitionState) -> Iterator[None]:

@@ -257,3 +257,13 @@ def test_the_audit_does_not_believe_a_worker_that_drops_a_reading_as_late(start,
     assert "wrongly listed as late" in {
         column for _, _, column, *_ in partition.differences_from_batch()
     }
+
+
+def test_behind_the_horizon_a_series_keeps_its_unit_and_rounds(start):
+    partition = start(retention="3d")
+    partition.feed(*map(reading, range(0, 24 * 10, 12)), tick_value())
+    finer = {"meter": "m", "at": at(240).isoformat(), "index": 340_000.0006, "unit": "l"}
+    partition.feed(json.dumps(finer).encode(), FLUSH)
+    assert partition.differences_from_batch() == []
+    last = partition.snapshot().results().consumption.row(-1, named=True)
+    assert (last["unit"], str(last["consumption"])) == ("m3", "24.000001")

@@ -49,6 +49,8 @@ def test_what_we_override_is_still_there(ours):
         (MessageBatch, "return self._builder._build()"),
         (Fetcher, "self._records[tp] = FetchResult("),
         (Fetcher, "records = MemoryRecords(part_data[-1])"),
+        (Fetcher, "self._fetch_task = create_task(self._fetch_requests_routine())"),
+        (Fetcher, "self._pending_tasks ="),
         (FetchResult, "self._partition_records ="),
         (PartitionRecords, "self._records ="),
         (transport.PartitionAssignor, "def _get_client_metadata("),

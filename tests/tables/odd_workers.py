@@ -4,11 +4,14 @@ import asyncio
 import logging
 import resource
 import sys
+import threading
 from pathlib import Path
 
+from aiokafka.consumer.fetcher import Fetcher
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import KafkaError
 
+from meterstream.agents import transport, worker
 from meterstream.agents.intake import Intake
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.process import run_worker
@@ -83,6 +86,32 @@ def fail_the_first_join():
         return await join(*arguments)
 
     GroupCoordinator.ensure_active_group = join_or_fail
+
+
+def lose_the_fetching_task():
+    """aiokafka's ends at an error, and later at a cancellation, once the file `go` appears."""
+    actions, errors = Fetcher._get_actions_per_node, [asyncio.CancelledError, AssertionError]
+    go = WorkerOptions.from_environment().state.parent / "go"
+
+    def act_or_fail(fetcher, assignment):
+        is_of_group = threading.current_thread() is not threading.main_thread()
+        if errors and is_of_group and go.exists():
+            raise errors.pop()
+        return actions(fetcher, assignment)
+
+    Fetcher._get_actions_per_node = act_or_fail
+
+
+def lose_fausts_fetcher():
+    """It ends without a word at a cancellation, here in the first process only."""
+    mark = WorkerOptions.from_environment().state.with_suffix(".failed")
+
+    async def cancelled(*_):
+        mark.touch()
+        raise asyncio.CancelledError
+
+    if not mark.exists():
+        transport._Consumer._wait_next_records, worker.STALL_LIMIT_S = cancelled, 3
 
 
 def hear_old_ends():

@@ -29,6 +29,8 @@ from tests.tables.odd_workers import (
     SlowRestore,
     fail_the_first_join,
     hear_old_ends,
+    lose_fausts_fetcher,
+    lose_the_fetching_task,
     program,
 )
 from tests.tables.rig import DAYS, SESSION_S, SETTINGS, expire, open_rig, outcomes_on_rigs, recreate
@@ -65,6 +67,23 @@ async def a_worker_whose_join_fails_starts_over(rig):
     worker = rig.start(program=program(fail_the_first_join))
     await rig.finish()
     assert "unexpected" in worker.log_tail(None)
+
+
+@scenario
+async def a_worker_whose_fetching_has_ended_takes_it_up_again(rig):
+    worker = rig.start(program=program(lose_the_fetching_task))
+    await rig.work()
+    (rig.topology.options.state / "go").touch()
+    await rig.until(lambda: worker.log_tail(None).count("fetching again") == 2)
+    await rig.finish()
+    assert "fetching again after AssertionError" in worker.log_tail(None)
+
+
+@scenario
+async def a_worker_that_faust_has_stopped_feeding_starts_over(rig):
+    worker = rig.start(program=program(lose_fausts_fetcher))
+    await rig.finish()
+    assert "has not asked for records" in worker.log_tail(None)
 
 
 @scenario
