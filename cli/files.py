@@ -53,7 +53,7 @@ def batch(
     destination.check(method.calendar)
     inputs = job.read_inputs(files, fact_files, read_options, method.calendar)
     outcome = job.with_sources(job.batch(inputs, method), inputs, [*files, *fact_files.paths])
-    echo_summary(deliver(outcome, destination, report), destination.folder)
+    echo_summary(deliver(outcome, destination, report), destination)
 
 
 @click.command()
@@ -86,7 +86,7 @@ def run(
     inputs = read_inputs(files, fact_files, read_options, settings.calendar)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
     outcome = with_sources(outcome, inputs, [*files, *fact_files.paths])
-    echo_summary(deliver(outcome, destination, report), destination.folder)
+    echo_summary(deliver(outcome, destination, report), destination)
 
 
 COMMANDS = (run, batch)

@@ -179,7 +179,7 @@ def export(
     outcome = Outcome.of_stream(snapshot, with_open_windows=with_open_windows, window=window)
     with watching() as watcher:
         delivery = deliver(outcome, destination, report, watcher)
-    echo_summary(delivery, destination.folder)
+    echo_summary(delivery, destination)
 
 
 @click.command()

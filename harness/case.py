@@ -139,8 +139,9 @@ class Case:
 
 def averages(totals: pl.DataFrame) -> dict[str, float]:
     """The mean of each region's totals. Other registers and units are named and kept apart."""
-    kinds = totals.select("register", "unit").n_unique()
-    name = pl.concat_str(("region", "register", "unit") if kinds > 1 else "region", separator=" ")
+    kinds = totals.select("commodity", "register", "unit").n_unique()
+    parts = ("region", pl.col("commodity").replace("", None), "register", "unit")
+    name = pl.concat_str(parts if kinds > 1 else "region", separator=" ", ignore_nulls=True)
     means = totals.group_by(name).agg(pl.col("consumption").cast(pl.Float64).mean().round(2))
     return dict(means.sort("region").rows())
 

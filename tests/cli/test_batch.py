@@ -25,6 +25,24 @@ def readings(shell):
     shell.save("r.csv", READINGS)
 
 
+def test_the_summary_tells_the_range_from_the_whole_input(command):
+    whole, *rest = command("batch r.csv --out out --from 2025-05-01 --to 2025-05-02").splitlines()
+    assert whole.endswith("6 used, 0 repeated, 2 rejected, in the whole input")
+    assert "from 2025-05-01 until before 2025-05-02" in rest[0]
+    assert "Rejected" not in "".join(rest)
+
+
+def test_the_summary_adds_neither_commodities_nor_a_bulk_meter(command, shell):
+    shell.save("m.csv", "meter,commodity,role\na,gas,\nb,water,\n")
+    said = command("batch r.csv --meters m.csv --out out")
+    assert "12 m3 of gas" in said
+    assert "2 m3 of water" in said
+    shell.save("m.csv", "meter,role\nb,inflow\n")
+    said = command("batch r.csv --meters m.csv --out out")
+    assert "Consumed  12 m3\n" in said
+    assert "2 of inflow or outflow meters, in no total" in said
+
+
 def test_the_summary_names_the_zone_and_accounts_for_every_row(shell):
     said = shell.run("batch r.csv --out out").stdout
 

@@ -145,3 +145,22 @@ def test_a_meter_with_no_usable_reading_shows_what_was_set_aside(explain):
     said = explain(f"m,{hour(0)},-1,m3\nother,{hour(0)},1,m3\n")
     assert "There is no figure" in said
     assert "-1 | negative" in said
+
+
+def test_it_lists_a_days_intervals_with_their_fates(command, shell):
+    spans = [(-6, 6, 12), (6, 12, 1), (10, 20, 5), (20, 24, -2), (24, 30, 9)]
+    lines = "".join(f"m,{hour(start)},{hour(end)},{usage},kWh\n" for start, end, usage in spans)
+    shell.save("u.csv", "meter,start,end,usage,unit\n" + lines)
+    said = re.sub("  +", " | ", command("explain m 2025-05-01 u.csv"))
+    assert "5 | kWh | partial" in said
+    assert f"{hour(10)} | {hour(20)} | 5 | rejected: part of its interval is booked" in said
+    assert f"{hour(20)} | {hour(24)} | -2 | booked" in said
+    assert "21600 s of the 43200 s of a usage of 12 lie before it" in said
+    assert hour(30) not in said
+
+
+def test_it_names_the_correction_that_chose_between_two_indexes(explain, shell):
+    shell.save("c.csv", f"meter,at,ruling,index,by,why\nm,{hour(1)},void,112,desk,photo\n")
+    said = explain(hourly(100, [112, 121], 130), "--corrections c.csv")
+    assert "112 | rejected, by the correction void 112" in said
+    assert "121 | 21 | good (rule 10)" in said

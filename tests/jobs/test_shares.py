@@ -5,6 +5,7 @@ import random
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 import pytest
 
@@ -88,7 +89,7 @@ class Stages(Watcher):
 def export(partition, destination, watcher=None, **choices):
     outcome = Outcome.of_stream(partition.snapshot(), **{"with_open_windows": False} | choices)
     delivery = deliver(outcome, destination, report, watcher)
-    echo_summary(delivery, "out")
+    echo_summary(delivery, replace(destination, folder=Path("out")))
     return delivery
 
 
