@@ -42,7 +42,7 @@ _NAMES = pl.Schema(dict.fromkeys(SERIES, pl.String()))
 _NOTHING_SET_ASIDE = LOGGED_REJECTED.to_frame()
 _BLANK_UNIT, _FOREIGN_COPY = -1, -2
 _NEEDS = "a reading needs `unit`, and `at` or `period`"
-_USAGE_NEEDS = "usage needs `unit`, and a `period` or two of `start`, `end` and `interval` (as 15m)"
+_USAGE_NEEDS = "usage needs `unit`, and `period` or two of `start`, `end` and `interval` (as 15min)"
 
 
 class _Name(NamedTuple):
@@ -257,6 +257,7 @@ class Decoder:
     ) -> pl.DataFrame:
         rows = rows.cast({"index_micro": pl.Int128})
         if stated_micro is not None:
+            stated_micro = stated_micro.join(rows.filter("is_usage"), on="offset", how="anti")
             rows = rows.update(stated_micro, on="offset", include_nulls=True)
         is_blank = pl.when(pl.col("unit") == "").then(pl.lit(Reason.MISSING_FIELD.value))
         of_index = pl.when(~pl.col("is_usage")).then(index_problem(pl.col("index_micro")))

@@ -14,7 +14,8 @@ import polars as pl
 
 from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import ROUTED_BY_METER, Role, partitions_of
-from meterstream.metering.inputs import RULES_REASONS
+from meterstream.metering.amounts import INDEX_LIMIT_MICRO, MICRO
+from meterstream.metering.inputs import RULES_REASONS, Reason
 from meterstream.metering.native import Numbers
 
 _REVISIONS_A_PARTITION = 10**12  # more than any partition has offsets
@@ -67,8 +68,12 @@ class Routing:
         owners = pl.repeat(output, len(keys), dtype=pl.Int64, eager=True).alias("partition")
         if not self.added_partitions or role in (Role.LATE, Role.TOTALS):
             return owners
-        fields = pl.Struct({"meter": pl.String, "reason": pl.String})
-        meters, reasons = keys.cast(pl.String).str.json_decode(fields).struct.unnest()
+        fields = pl.Struct(dict.fromkeys(("meter", "reason", "index"), pl.String))
+        meters, reasons, indexes = keys.cast(pl.String).str.json_decode(fields).struct.unnest()
+        # The rules also find an index too large that only its conversion makes so.
+        fits = indexes.cast(pl.Float64, strict=False).abs() < INDEX_LIMIT_MICRO // MICRO
+        is_judged = reasons.is_in(RULES_REASONS)
+        is_judged |= (reasons == Reason.TOO_LARGE) & fits.fill_null(False)
         known = {m: _remembered_partition(m, self.partitions) for m in meters.unique().drop_nulls()}
         by_meter = meters.replace_strict(known, default=None, return_dtype=pl.Int64)
-        return owners.zip_with(~reasons.is_in(RULES_REASONS).fill_null(True), by_meter)
+        return owners.zip_with(~is_judged.fill_null(True), by_meter)

@@ -16,6 +16,7 @@ from meterstream.lake.raw import Raw, fingerprint, unkeyed_rows
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import Fact
+from meterstream.metering.report_units import require_distinct_units
 
 _SOURCE = "files"
 _NEXT_OFFSET = "next offset of the files"
@@ -51,6 +52,7 @@ def read_arrival(
             new.setdefault(digest, Source(source.name, content))
     tables = read_tables(new.values(), trusting(options, facts), calendar, now_ms)
     inputs = inputs_of(tables, calendar)
+    require_distinct_units(facts, inputs.readings)
     values, marks = [pl.Series(dtype=pl.String)], {f"file {digest}": 1 for digest in new}
     is_ruling = facts["fact"] == Fact.RULING
     for mark, some in (("last meters file", ~is_ruling), ("last corrections file", is_ruling)):

@@ -174,7 +174,4 @@ def _take_snapshot(run: Run, s: State, cut: Cut, settled: int) -> None:
     taken.newest_ms = cut.newest_ms
     taken.lowest_micro, taken.highest_micro = cut.lowest_micro, cut.highest_micro
     for number in range(settled, cut.entries):
-        entry = run.entries[number]
-        run.new_pending.append(reading_of(run, entry))
-        pending = run.new_pending[len(run.new_pending) - 1]
-        pending.index_micro, pending.unit = entry.index_micro, s.unit
+        run.new_pending.append(reading_of(run, run.entries[number]))

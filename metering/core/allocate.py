@@ -64,7 +64,7 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
         s.window_has_return |= verdict == Verdict.RETURN
         if entry.estimated and entry.start_ms:
             s.window_has_estimated_usage = True
-        s.window_doubtful |= is_doubtful
+        s.window_doubtful |= is_doubtful or _is_of_another_kind(run, s, entry)
         at_ms, done = to_ms, reached
     s.booked_until_ms = entry.at_ms
     is_export = entry.start_ms != 0 and step_micro < 0
@@ -72,6 +72,17 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
         learn_recent_speed(s, span_ms, step_micro)
         if not is_guess:
             learn_profile(run, s, s.good_ms, entry.at_ms, step_micro)
+
+
+@kernel
+def _is_of_another_kind(run: Run, s: State, entry: Entry) -> bool:
+    """It names another commodity than its row, or its multiplier may be meant for another unit."""
+    reading = reading_of(run, entry)
+    if run.has_whole_factor and reading.unit != s.unit:
+        return True
+    if run.commodity or not reading.commodity or not s.window_commodity:
+        return False
+    return reading.commodity != s.window_commodity
 
 
 @kernel

@@ -4,12 +4,10 @@ from meterstream.metering.amounts import NANO
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.core.arithmetic import unit_size
 from meterstream.metering.core.records import (
-    NO_INDEX,
     NO_TEXT,
     DirectionCode,
     FactKind,
     RoleCode,
-    RulingCode,
 )
 from meterstream.metering.core.run import Run
 from meterstream.metering.native import kernel
@@ -71,6 +69,7 @@ def _choose_factor(run: Run, multiplier_nano: int, report_unit: int) -> None:
     `report_unit` is the place of that fact, or -1.
     """
     run.report_unit, run.numerator, run.denominator = NO_TEXT, multiplier_nano or NANO, NANO
+    run.has_whole_factor = report_unit >= 0 and multiplier_nano > 0
     if report_unit < 0:
         return
     fact, power = run.facts[report_unit], run.state[0].unit
@@ -98,12 +97,3 @@ def place_of_fact(run: Run, kind: int, at_ms: int) -> int:
         return -1
     fact = run.facts[low - 1]
     return low - 1 if fact.kind == kind and fact.from_ms == at_ms else -1
-
-
-@kernel
-def ruling_on(run: Run, place: int, index_micro: int) -> int:
-    """What the ruling at a place, or -1 for none, says of one of its instant's indexes."""
-    if place < 0:
-        return RulingCode.NONE
-    ruling = run.facts[place]
-    return ruling.value if ruling.index_micro in (NO_INDEX, index_micro) else RulingCode.NONE

@@ -3,7 +3,7 @@
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO
 from meterstream.metering.calendar import BEGINNING_MS, DAY_MS, END_MS
 from meterstream.metering.core.arithmetic import unit_size
-from meterstream.metering.core.facts import place_of_fact, ruling_on
+from meterstream.metering.core.facts import place_of_fact
 from meterstream.metering.core.findings import reject
 from meterstream.metering.core.records import (
     NO_INDEX,
@@ -12,6 +12,7 @@ from meterstream.metering.core.records import (
     FactKind,
     Reading,
     RulingCode,
+    SeriesFact,
     Verdict,
 )
 from meterstream.metering.core.run import Run, last_at_or_before, outcome_of
@@ -28,10 +29,11 @@ def line_up(run: Run, s: State, first: int, end: int, first_pending: int) -> Non
     run.cuts.resize(0)
     for place in range(first_pending, first_pending + s.pending):
         pending = run.pending[place]
-        ruling = ruling_on(
-            run, place_of_fact(run, FactKind.RULING, pending.at_ms), pending.index_micro
+        index_micro, ruling = (
+            int(_converted(s, pending)),
+            place_of_fact(run, FactKind.RULING, pending.at_ms),
         )
-        _enter(run, s, pending, pending.index_micro, ruling, -1 - place)
+        _enter(run, s, pending, index_micro, ruling, -1 - place)
     run.order.resize(0)
     for number in range(first, end):
         if run.readings[run.places[number]].offset < run.below_offset:
@@ -132,22 +134,28 @@ def _drop_voided(run: Run, s: State, start: int, stop: int, ruling: int) -> int:
     fact, chosen_event, kept = run.facts[ruling], -1, start
     if fact.value != RulingCode.VOID and fact.index_micro != NO_INDEX:
         for number in range(start, stop):
-            if _converted(s, _nth(run, number)) == fact.index_micro:
+            if _is_ruled(s, _nth(run, number), fact):
                 chosen_event = _nth(run, number).event
     for number in range(start, stop):
         reading = _nth(run, number)
-        index_micro = int(_converted(s, reading))
         # The other half of an exchange is no rival.
         is_rival = chosen_event >= 0 and reading.event in (chosen_event, Event.NONE)
         is_rival = is_rival or chosen_event == Event.NONE
-        if ruling_on(run, ruling, index_micro) == RulingCode.VOID or (
-            is_rival and index_micro != fact.index_micro
-        ):
-            reject(run, s, reading, index_micro, Verdict.VOIDED)
+        is_ruled = _is_ruled(s, reading, fact)
+        if (is_ruled and fact.value == RulingCode.VOID) or (is_rival and not is_ruled):
+            reject(run, s, reading, int(_converted(s, reading)), Verdict.VOIDED)
         else:
             run.order[kept] = run.order[number]
             kept += 1
     return kept
+
+
+@kernel
+def _is_ruled(s: State, reading: Reading, ruling: SeriesFact) -> bool:
+    """A ruling can name an index as it was sent, or in the series' unit."""
+    if ruling.index_micro in (NO_INDEX, reading.index_micro):
+        return True
+    return ruling.index_micro == _converted(s, reading)
 
 
 @kernel
@@ -202,9 +210,7 @@ def _enter_best(run: Run, s: State, start: int, stop: int, event: int, ruling: i
         if gives_way or _outranks(best, reading):
             reject(run, s, reading, index_micro, Verdict.SUPERSEDED)
         else:
-            _enter(
-                run, s, reading, index_micro, ruling_on(run, ruling, index_micro), run.order[number]
-            )
+            _enter(run, s, reading, index_micro, ruling, run.order[number])
 
 
 @kernel
@@ -232,7 +238,9 @@ def _enter(run: Run, s: State, reading: Reading, index_micro: int, ruling: int, 
     entry = run.entries.add()
     entry.at_ms, entry.index_micro, entry.place = reading.at_ms, index_micro, place
     entry.start_ms = reading.start_ms
-    entry.estimated, entry.event, entry.ruling = reading.estimated, reading.event, ruling
+    entry.estimated, entry.event, entry.ruling = reading.estimated, reading.event, RulingCode.NONE
+    if ruling >= 0 and _is_ruled(s, reading, run.facts[ruling]):
+        entry.ruling = run.facts[ruling].value
     # Whatever follows `removed` is on a new register, whether it says so or not.
     is_rival = reading.event == Event.REMOVED and reading.at_ms == before_ms
     follows_removal = before_event == Event.REMOVED and not is_rival

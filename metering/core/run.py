@@ -111,6 +111,7 @@ class Run:
     report_unit: int  # NO_TEXT if the figures are in the series' own
     numerator: int  # of the factor from the index to the figures
     denominator: int
+    has_whole_factor: bool  # a multiplier that is for one unit of the index
     # Where the last search ended. The next one usually ends at the same place, or just after.
     boundary: int
     zone_change: int

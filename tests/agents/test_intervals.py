@@ -129,6 +129,11 @@ def test_an_end_may_name_the_last_moment_inside(results, end):
     assert figures(found) == [(2, "measured")]
 
 
+def test_quarter_hours_that_give_only_their_end(results):
+    sent = [record(end=at(n / 4).isoformat(), interval="15min", usage=1) for n in range(1, 97)]
+    assert figures(results(sent)) == [(96, "measured")]
+
+
 def test_one_time_is_enough_with_an_interval_even_across_a_clock_change(results):
     for sent in (
         [record(start=f"2025-03-{day}T00:00", interval="1d", usage=day) for day in (29, 30, 31)],

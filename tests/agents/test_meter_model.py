@@ -135,3 +135,23 @@ def test_a_corrected_reading_in_any_order(tmp_path, second, ruling, day, rejecte
         found = results(partition, *order[1:])
         assert found.consumption.select("consumption", "quality").row(0) == day
         assert found.rejected.select("index", "reason").rows() == rejected
+
+
+def test_a_series_that_changes_its_unit_keeps_its_corrections_and_doubts_its_factor(start):
+    partition, fact = start(), stated("m", report_unit="kWh", multiplier=11.2)
+    sent = [reading("m", 24 * day, 100 + day) for day in range(30)]
+    found = results(partition, fact, *sent, reading("m", 24, 100.5), ruled("void", 100.5))
+    assert set(found.consumption["quality"]) == {"measured"}
+    for late in (reading("m", -24, 99_000, "l"), reading("m", 24 * 30, 130)):
+        found = results(partition, late)
+        assert set(found.consumption["quality"]) == {"doubtful"}
+        assert found.rejected.select("index", "reason").rows() == [("100500", "voided")]
+
+
+def test_a_row_whose_readings_name_two_commodities_is_doubtful(start):
+    named = {0: "gas", 12: "gas", 24: "water", 48: "water"}
+    sent = [reading("m", hour, hour, commodity=commodity) for hour, commodity in named.items()]
+    assert results(start(), *sent).consumption.select("commodity", "quality").rows() == [
+        ("gas", "doubtful"),
+        ("water", "measured"),
+    ]
