@@ -20,7 +20,7 @@ def inspect(
 ) -> None:
     """Show how files are read, and the command that runs them."""
     from meterstream.files.inspection import inspect_files
-    from meterstream.files.intervals import trusting
+    from meterstream.files.usage_check import trusting
     from meterstream.jobs.batch import read_facts
 
     calendar, now_ms = choices.method().calendar, time.time_ns() // 1_000_000

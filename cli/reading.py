@@ -17,10 +17,22 @@ _OPTIONS = (
         "columns",
         multiple=True,
         metavar="KEY=HEADING",
-        help="The heading of a column. at=Date+Time joins two; index=T1,T2 reads a wide file.",
+        help="The heading of a column. "
+        "at=Date+Time joins two; index=T1,T2 reads a wide file; usage=kWh reads interval data.",
     ),
     click.option("--meter", metavar="ID", help="The meter of a file that has no meter column."),
     click.option("--unit", metavar="UNIT", help="The unit of readings whose file states none."),
+    click.option(
+        "--interval",
+        metavar="DURATION",
+        help="The length of each interval that has only a start or an end, such as 15min.  "
+        "[default: each series' usual step]",
+    ),
+    click.option(
+        "--no-headings",
+        is_flag=True,
+        help="The files have no headings. Columns are numbered from 1, as in --column at=1.",
+    ),
     click.option(
         "--date-order",
         type=click.Choice(get_args(DateOrder), case_sensitive=False),

@@ -6,36 +6,44 @@ import polars as pl
 
 from meterstream.files.dates import clock_times, date_convention, learn_date_order
 from meterstream.files.formats import sheets_of
-from meterstream.files.headings import Vocabulary, missing_columns
+from meterstream.files.headings import Vocabulary, listed_headings
 from meterstream.files.local_times import instants
+from meterstream.files.numbers import decimal_convention, learn_decimal, plain_number
 from meterstream.files.options import ReadOptions
 from meterstream.files.rows import joined_cell, name_text
 from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
 from meterstream.files.sources import find_sources
 from meterstream.metering.calendar import END_MS, Calendar
-from meterstream.metering.facts import fact_problem
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.facts import fact_problem, ruling_value
 from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, origin_text
 
 _REQUIRED = ("meter", "at", "ruling", "by", "why")
-_VOCABULARY = Vocabulary((*_REQUIRED, "register"), {}, (("meter",), ("ruling",)))
+_OPTIONAL = ("register", "index")
+_VOCABULARY = Vocabulary((*_REQUIRED, *_OPTIONAL), {}, (("meter",), ("ruling",)))
 
 
 def read_corrections(path: Path, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
     """Rows of `FACTS` in the file's order, so that a later one replaces an earlier one."""
-    options = ReadOptions(date_order=options.date_order, encoding=options.encoding)
+    options = ReadOptions(
+        date_order=options.date_order, decimal=options.decimal, encoding=options.encoding
+    )
     sheets = [
         sheet
         for source in find_sources([path])
         for sheet in sheets_of(source, _VOCABULARY, options)
     ]
     rows, dates = pl.concat(map(_keyed_cells, sheets)), date_convention(options)
-    learn_date_order(dates, rows.select(LINE, text="at"), sheets[0].origin_prefix)
+    dotted = learn_date_order(dates, rows.select(LINE, text="at"), sheets[0].origin_prefix)
+    decimal = decimal_convention(options)
+    learn_decimal(decimal, rows.select(LINE, text="index"), sheets[0], dotted)
+    index = pl.coalesce(plain_number(pl.col("index"), decimal.settled()), "index")
     times = instants(clock_times(rows["at"], dates.settled()), calendar)
     facts = rows.with_columns(
         times["repeat_ms"],
         origin=origin_text(),
         fact=pl.lit(Fact.RULING.value),
-        value=pl.col("ruling").str.to_lowercase().fill_null(""),
+        value=ruling_value(pl.col("ruling").str.to_lowercase().fill_null(""), index),
         valid_from_ms=times["at_ms"],
         valid_to_ms=pl.lit(END_MS, pl.Int64),
     )
@@ -57,7 +65,9 @@ def _keyed_cells(sheet: Sheet) -> pl.DataFrame:
     refuse_first(sheet.flawed_rows(), pl.col("detail"))
     layout = _VOCABULARY.layout(sheet)
     if absent := [key for key in _REQUIRED if key not in layout]:
-        raise missing_columns(sheet, layout, absent)
-    cells = {"register": pl.lit(None, pl.String)}
+        raise BadInputError(
+            f"{sheet.name} has no column headed {', '.join(absent)}. {listed_headings(sheet)}"
+        )
+    cells = dict.fromkeys(_OPTIONAL, pl.lit(None, pl.String))
     cells |= {key: name_text(joined_cell(sheet, positions)) for key, positions in layout.items()}
     return sheet.cells.select(LINE, origin_prefix=pl.lit(sheet.origin_prefix), **cells)

@@ -18,6 +18,7 @@ _MOMENT = (
     r"^(?<date>.+?)(?:(?:T|,? |_)(?<hour>[0-9]{1,2})[:.](?<minute>[0-5][0-9])"
     rf"(?:[:.](?<second>[0-5][0-9]){_FRACTION})?(?: ?(?<half>[AP])\.?M\.?)?{_ZONE})?$"
 )
+_TIME_OF_DAY = r"^\s*[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?\s*(?i:[AP]\.?M\.?)?\s*$"
 _COMPACT = r"^((?:19|20)[0-9]{6})T?([0-9]{2})([0-9]{2})([0-9]{2})?([Z+-].*)?$"
 _YEAR_1000_MS = -30_610_224_000_000
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from 1899-12-30
@@ -51,8 +52,25 @@ def learn_date_order(convention: Convention, dates: pl.DataFrame, origin_prefix:
     return bool(distinct["text"].str.contains(r"[0-9]\.").any())
 
 
-def clock_times(text: pl.Series, order: str | None) -> pl.DataFrame:
-    """`clock_ms` (null if unreadable), whether that is `utc`, and whether it is a `bare` date."""
+def clock_times(text: pl.Series, order: str | None, in_utc: bool = False) -> pl.DataFrame:
+    """`clock_ms` (null if unreadable), whether that is `utc`, and whether it is a `bare` date.
+
+    A column of integers holds instants already.
+    """
+    if text.dtype.is_integer():
+        return text.to_frame("clock_ms").with_columns(utc=True, bare=False)
+    times = _written_times(text, order)
+    return times.with_columns(utc=~pl.col("bare") | pl.col("utc")) if in_utc else times
+
+
+def is_time_of_day(text: pl.Series) -> bool:
+    """Whether a column holds times such as 23:30, with no date. Judged by its first cells."""
+    if text.dtype != pl.String or (first := text.head(100).drop_nulls()).is_empty():
+        return False
+    return 2 * first.str.contains(_TIME_OF_DAY).sum() > first.str.contains(r"\S").sum()
+
+
+def _written_times(text: pl.Series, order: str | None) -> pl.DataFrame:
     times = _iso_times(text)
     unread = text.filter(times["clock_ms"].is_null()).drop_nulls().unique().to_frame("text")
     if unread.is_empty():

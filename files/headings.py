@@ -4,22 +4,29 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
+from meterstream.files.options import AMOUNT_KEYS
 from meterstream.files.sheets import Sheet
 from meterstream.metering.errors import BadInputError
 
-# Positions among the headings. Several for `index` are a wide file; for another key, a join.
+# Positions among the headings. Several for an amount are a wide file; for another key, a join.
 Layout = Mapping[str, tuple[int, ...]]
 
-# Only names that leave no doubt: "value" or "consumption" could as well be an interval's use.
+# Only names that leave no doubt: "value" or "energy" could be an index or an interval's usage.
 _OTHER_NAMES = {
     "meter": ("meterid", "meterno", "meternumber", "meterserial", "meterserialnumber"),
     "at": ("timestamp", "datetime", "date", "time", "readat", "readdate", "readtime",
            "readingdate", "readingtime"),
     "period": ("month",),
     "index": ("reading", "meterreading", "meterindex"),
+    "usage": ("consumption", "usagekw", "consumptionkw"),
+    "start": ("startdate", "starttime", "startdatetime", "starttimestamp", "startat", "from",
+              "fromdate", "fromtime", "intervalstart", "periodstart"),
+    "end": ("enddate", "endtime", "enddatetime", "endtimestamp", "endat", "to", "todate", "totime",
+            "until", "untildate", "untiltime", "intervalend", "periodend"),
     "unit": ("units", "uom"),
     "received_at": ("received",),
     "estimated": ("isestimated",),
@@ -29,13 +36,27 @@ _UNIT_IN_HEADING = re.compile(
     rf"[(\[] ?({_UNITS}|l) ?[)\]]$|(?<!0)(?<!per)[ _]({_UNITS}|(?<=_)l)$|^({_UNITS})$",
     re.IGNORECASE,
 )
+_RATE_IN_HEADING = re.compile(r"[(\[] ?([kMm]?W|KW|kw|m3/h|l/h) ?[)\]]$|[ _](kW|kw|KW)$")
 _UTC_IN_HEADING = re.compile(r"(?<![a-z])(?:utc|gmt)[)\] ]*$", re.IGNORECASE)
-_ID_IN_HEADING = re.compile(r"(?:id|no|nr|number|nummer|serial|key)\W?$", re.IGNORECASE)
-_LOOKS = {
-    "at": r"\d+[-./]\d+[-./]\d|\d{1,2}.[A-Za-z]{3}|1\d{9}",
-    "index": r"[\d ']+([.,]\d+){0,2}$",
-    "meter": r".*[^\W\d]|0\d+$",
-}
+
+
+class MissingColumnsError(BadInputError):
+    """Lists the headings, so that the user can name the right ones."""
+
+    def __init__(self, sheet: Sheet, keys: Sequence[str], absent_heading: str = "") -> None:
+        self.sheet = sheet
+        self.cause = f"{sheet.name} has no column for {', '.join(keys)}."
+        if absent_heading:
+            self.cause = f"--column names {absent_heading!r}, but {self.cause}"
+        ways = [f"--{key} {key.upper()}" for key in ("meter", "unit") if key in keys]
+        if sheet.is_keyed:
+            super().__init__(
+                f"{sheet.name} does not state its {', '.join(keys)}. Give {' '.join(ways)}"
+            )
+            return
+        self.cause += f" {listed_headings(sheet)}"
+        constants = f", or give {' '.join(ways)}" * bool(ways)
+        super().__init__(f"{self.cause} Name a column with --column KEY=HEADING{constants}")
 
 
 @dataclass(frozen=True)
@@ -59,6 +80,13 @@ class Vocabulary:
 
     def suits(self, row: Sequence[str]) -> bool:
         return self.fit(row)[0] == len(self.essential)
+
+    def without(self, *keys: str) -> Self:
+        return replace(
+            self,
+            keys=[key for key in self.keys if key not in keys],
+            given={key: heading for key, heading in self.given.items() if key not in keys},
+        )
 
     def layout(self, sheet: Sheet) -> Layout:
         """Refuses a heading that was given and is absent, and a key that two headings claim."""
@@ -99,19 +127,28 @@ class Vocabulary:
         }
 
 
-def heading_row(rows: Sequence[Sequence[str]], vocabulary: Vocabulary) -> int:
-    """The first of the best-fitting rows. If no row has a known heading, the first full one."""
-    fits = [vocabulary.fit(row) for row in rows]
-    if max(fits)[1] < 2:
-        widths = [sum(bool(cell.strip()) for cell in row) for row in rows]
-        fullest = widths.index(max(widths))
-        return fits.index(max(fits)) if widths[fits.index(max(fits))] > 2 else fullest
-    return fits.index(max(fits))
-
-
 def unit_in(heading: str) -> str | None:
     """The unit in a heading such as `Index (m³)` or `total_kwh`."""
     match = _UNIT_IN_HEADING.search(unicodedata.normalize("NFKC", heading).strip())
+    return match[match.lastindex or 0] if match else None
+
+
+def bare_unit(cell: str) -> str | None:
+    """The unit, if a cell holds nothing else: `kWh` or `[kWh]`."""
+    text = cell.strip().strip("([ ])")
+    unit = unit_in(f"({text})") or _rate_in(f"({text})")
+    return unit if unit and len(unit) == len(text) else None
+
+
+def unit_at(sheet: Sheet, position: int, key: str) -> str | None:
+    """The unit that a table states above a column. Only usage can be a mean rate, such as kW."""
+    heading = sheet.headings[position]
+    stated = unit_in(heading) or sheet.units.get(position)
+    return stated or (_rate_in(heading) if key == "usage" else None)
+
+
+def _rate_in(heading: str) -> str | None:
+    match = _RATE_IN_HEADING.search(unicodedata.normalize("NFKC", heading).strip())
     return match[match.lastindex or 0] if match else None
 
 
@@ -119,35 +156,7 @@ def says_utc(heading: str) -> bool:
     return bool(_UTC_IN_HEADING.search(heading))
 
 
-def missing_columns(sheet: Sheet, layout: Layout, keys: Sequence[str]) -> BadInputError:
-    """A refusal that lists the headings and proposes an option for each missing key."""
-    taken = {position for positions in layout.values() for position in positions}
-    advice = {}
-    for key in sorted(keys, key=lambda key: key == "meter"):  # much can pass for an id
-        position = _likely(sheet, key, taken)
-        heading = "HEADING" if position is None else sheet.headings[position].strip()[:80]
-        advice[key] = f"--column {shlex.quote(f'{key}={heading}')}"
-        if key in ("meter", "unit") and position is None:
-            advice[key] = f"--{key} {key.upper()} (or {advice[key]})"
-        taken |= set() if position is None else {position}
-    return BadInputError(
-        f"{sheet.name} has no column for {', '.join(keys)}. {_listed(sheet)} "
-        f"Try {' '.join(advice[key] for key in keys)}"
-    )
-
-
-def _likely(sheet: Sheet, key: str, taken: set[int]) -> int | None:
-    for position, heading in enumerate(sheet.headings):
-        if key in _LOOKS and position not in taken and heading.strip():
-            cells = sheet.cells.get_column(str(position), default=None)
-            first = next(iter(cells.head(100).drop_nulls()), "") if cells is not None else ""
-            named_as_id = key == "meter" and _ID_IN_HEADING.search(heading)
-            if named_as_id or re.match(_LOOKS[key], first.strip()[:80]):
-                return position
-    return None
-
-
-def _listed(sheet: Sheet) -> str:
+def listed_headings(sheet: Sheet) -> str:
     names = [repr(heading.strip()[:80]) for heading in sheet.headings if heading.strip()]
     return f"Its headings are {', '.join(names[:60])}{' and more' * (len(names) > 60)}."
 
@@ -162,7 +171,7 @@ def _plain(heading: str) -> str:
 
 
 def _parts(key: str, text: str) -> list[str]:
-    return [part.strip() for part in text.split("," if key == "index" else "+")]
+    return [part.strip() for part in text.split("," if key in AMOUNT_KEYS else "+")]
 
 
 def _given_at(sheet: Sheet, key: str, text: str) -> tuple[int, ...]:
@@ -180,7 +189,7 @@ def _given_at(sheet: Sheet, key: str, text: str) -> tuple[int, ...]:
                 f"{sheet.name} has {len(found)} columns headed {name!r}; rename one"
             )
         if not found:
-            raise BadInputError(f"--column names {name!r}, but {missing_columns(sheet, {}, [key])}")
+            raise MissingColumnsError(sheet, [key], name)
         positions += found
     return tuple(dict.fromkeys(positions))
 

@@ -54,22 +54,54 @@ def _overview(readings: pl.DataFrame, calendar: Calendar) -> Iterator[str]:
     yield f"readings: {len(readings):,}"
     if readings.is_empty():
         return
-    for column in ("meter", "register", "unit", "region"):
+    for column in ("meter", "register", "unit", "region", "commodity"):
         names = readings[column].unique().drop_nulls().sort()
         if len(names) and names.to_list() != [""]:
             listed = ", ".join(map(repr, names.head(_SHOWN))) + ", ..." * (len(names) > _SHOWN)
-            yield f"{column}s: {len(names):,} ({listed})"
+            yield f"{column.replace('ity', 'itie')}s: {len(names):,} ({listed})"
     mixed = readings.group_by(_SERIES).agg(pl.n_unique("unit")).filter(pl.col("unit") > 1)
     if len(mixed):
         example = mixed["meter"].min()
         yield f"series whose units will be converted: {len(mixed):,}, such as {example!r}"
-    edges = readings.select(first=pl.min("at_ms"), last=pl.max("at_ms")).row(0)
+    edges = readings.select(first=pl.coalesce("start_ms", "at_ms").min(), last=pl.max("at_ms")).row(
+        0
+    )
     first, last = (calendar.local(at_ms).isoformat(timespec="seconds") for at_ms in edges)
     yield f"times: {first} to {last} (those with no offset are read in {calendar.timezone})"
-    gaps = readings.select(pl.col("at_ms").sort().diff().over(_SERIES)).filter(pl.col("at_ms") > 0)
+    if len(intervals := readings.drop_nulls("start_ms")):
+        yield from _intervals(intervals)
+    indexes = readings.filter(pl.col("start_ms").is_null())
+    gaps = indexes.select(pl.col("at_ms").sort().diff().over(_SERIES)).filter(pl.col("at_ms") > 0)
     if len(gaps):
         usual_ms, longest_ms = gaps.select(usual=pl.median("at_ms"), longest=pl.max("at_ms")).row(0)
         yield f"cadence: usually {_roughly(usual_ms)} apart, at most {_roughly(longest_ms)}"
+
+
+def _intervals(intervals: pl.DataFrame) -> Iterator[str]:
+    start, end = pl.col("start_ms"), pl.col("at_ms")
+    lengths_ms = intervals.select(
+        usual=(end - start).median(), shortest=(end - start).min(), longest=(end - start).max()
+    ).row(0)
+    usual, shortest, longest = map(_roughly, lengths_ms)
+    spread = f", from {shortest} to {longest}" * (shortest != longest)
+    yield f"intervals of usage: {len(intervals):,}, usually {usual} long{spread}"
+    is_repeat = ~pl.struct(*_SERIES, start, end, "size").is_first_distinct()
+    ordered = intervals.with_columns(is_repeat=is_repeat).sort(*_SERIES, start, end)
+    reached = end.cum_max().shift().over(_SERIES)
+    for kind, applies in {
+        "after a gap": start > reached,
+        "repeated exactly": pl.col("is_repeat"),
+        "that overlap another": (start < reached) & ~pl.col("is_repeat"),
+        "with negative usage": pl.col("size") < 0,
+        "that are estimated": pl.col("estimated"),
+    }.items():
+        yield from _examples(f"intervals {kind}", ordered.filter(applies))
+
+
+def _examples(what: str, rows: pl.DataFrame) -> Iterator[str]:
+    if len(rows):
+        origins = rows.head(1000).select(origin_text()).to_series().unique(maintain_order=True)
+        yield f"{what}: {len(rows):,}, such as {', '.join(origins.head(3))}"
 
 
 def _roughly(span_ms: float) -> Duration:
@@ -84,7 +116,8 @@ def _doubts(readings: pl.DataFrame, set_aside: pl.DataFrame) -> Iterator[str]:
         yield f"  {reason}: {len(rows):,}"
         for origin, detail in rows.select("origin", "detail").head(_SHOWN).iter_rows():
             yield f"    {origin}: {detail}"
-    ordered = readings.sort(*_SERIES, "at_ms", "installed", "size")
+    indexes = readings.filter(pl.col("start_ms").is_null())
+    ordered = indexes.sort(*_SERIES, "at_ms", "installed", "size")
     same_series = pl.all_horizontal(pl.col(_SERIES) == pl.col(_SERIES).shift())
     comparable = same_series & ~pl.col("installed") & ~pl.col("removed").shift()
     same_time, step = pl.col("at_ms").diff() == 0, pl.col("size") - pl.col("size").shift()
@@ -93,9 +126,7 @@ def _doubts(readings: pl.DataFrame, set_aside: pl.DataFrame) -> Iterator[str]:
         "with another index for the same time": same_time & (step != 0),
         "lower than the reading before": step < 0,
     }.items():
-        origins = ordered.filter(comparable & applies).select(origin_text()).to_series()
-        if len(origins):
-            yield f"readings {kind}: {len(origins):,}, such as {', '.join(origins.head(3))}"
+        yield from _examples(f"readings {kind}", ordered.filter(comparable & applies))
 
 
 def _command(paths: Sequence[Path], options: ReadOptions, calendar: Calendar) -> list[str]:

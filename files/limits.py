@@ -6,5 +6,5 @@ NESTING = 32
 COLUMNS = 16_384  # as many as a worksheet has
 HEADING_ROWS = 50  # the headings are looked for this far down
 WORKSHEET_ROWS = 1_048_576
-WORKBOOK_BYTES = 2 * 10**9  # once unpacked
+UNPACKED_BYTES = 2 * 10**9  # of a workbook or a zip archive
 QUOTED_CHARS = 256  # of a user's text in a rejected row

@@ -1,6 +1,10 @@
 """The meters file: facts about each meter or register, and when they hold."""
 
+import logging
+import re
+import shlex
 from dataclasses import replace
+from difflib import get_close_matches
 from itertools import groupby
 from pathlib import Path
 
@@ -8,7 +12,7 @@ import polars as pl
 
 from meterstream.files.dates import clock_times, date_convention, learn_date_order
 from meterstream.files.formats import sheets_of
-from meterstream.files.headings import Vocabulary, missing_columns
+from meterstream.files.headings import MissingColumnsError, Vocabulary
 from meterstream.files.local_times import instants
 from meterstream.files.numbers import decimal_convention, learn_decimal, plain_number
 from meterstream.files.options import METER_KEYS, ReadOptions
@@ -26,8 +30,23 @@ from meterstream.metering.inputs import (
     Fact,
     origin_text,
 )
+from meterstream.metering.units import canonical_unit
 
 _FACTS = [fact.value for fact in METER_FACTS]
+_KEYWORDS = [Fact.DIRECTION.value, Fact.COMMODITY.value, Fact.ROLE.value]
+# What other systems call these. They are not taken for the fact, since they may mean another thing.
+_LOOKALIKES = {
+    "register": ("channel", "obis", "tariff"),
+    "region": ("zone", "district", "area", "dma"),
+    "modulus": ("rollover", "dials", "digits", "maxindex", "modulo"),
+    "multiplier": ("factor", "scale", "ratio", "ctratio", "constant", "calorificvalue", "mult"),
+    "direction": ("flowdirection", "bidirectional"),
+    "commodity": ("medium", "media", "utility", "fuel", "service"),
+    "report_unit": ("unit", "units", "uom", "billingunit", "outputunit"),
+    "role": ("bulk", "boundary"),
+    "valid_from": ("from", "start", "startdate", "since", "effectivefrom", "effectivedate"),
+    "valid_to": ("to", "end", "enddate", "until", "validuntil", "effectiveto", "expires"),
+}
 _LIMITS = ("valid_from", "valid_to")
 # Billing systems write the last day of 9999 for "no end".
 _NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
@@ -35,7 +54,9 @@ _NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
 
 def read_meters(path: Path, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
     """Rows of `FACTS`. One bad or contradictory row refuses the file: it would skew a bill."""
-    options = replace(options, format=None, sheets=())  # those describe the readings
+    options = replace(
+        options, format=None, sheets=(), no_headings=False
+    )  # those describe the readings
     vocabulary = _vocabulary(options)
     facts = pl.concat(
         _facts(list(sheets), vocabulary, options, calendar)
@@ -58,13 +79,13 @@ def read_meters(path: Path, options: ReadOptions, calendar: Calendar) -> pl.Data
 
 
 def _vocabulary(options: ReadOptions) -> Vocabulary:
-    """A heading given for the meter, register or region may be meant for the readings alone."""
+    """A heading given for a key that readings have too may be meant for the readings alone."""
     given = {key: heading for key, heading in options.columns.items() if key in METER_KEYS}
     usual = Vocabulary(METER_KEYS, {}, ())
     # Readings often name their register under "Direction", which here is a fact of its own.
     if usual.keys_of(given.get("register", "")) - given.keys():
         del given["register"]
-    optional = ("meter", "register", "region")
+    optional = ("meter", "register", "region", "commodity")
     return Vocabulary(METER_KEYS, given, (("meter",), _FACTS), optional)
 
 
@@ -72,6 +93,7 @@ def _facts(
     sheets: list[Sheet], vocabulary: Vocabulary, options: ReadOptions, calendar: Calendar
 ) -> pl.DataFrame:
     rows = pl.concat(_keyed_cells(sheet, vocabulary) for sheet in sheets)
+    _warn_of_unused(sheets[-1], vocabulary)
     rows = rows.with_columns(
         valid_to=pl.when(~pl.col("valid_to").str.contains(_NEVER)).then("valid_to")
     )
@@ -102,8 +124,10 @@ def _facts(
         .with_columns(
             value=pl.when(pl.col("fact").is_in(NUMERIC_FACTS))
             .then(amount_text(number))
-            .when(pl.col("fact") == Fact.DIRECTION)
+            .when(pl.col("fact").is_in(_KEYWORDS))
             .then(text.str.to_lowercase())
+            .when(pl.col("fact") == Fact.REPORT_UNIT)
+            .then(canonical_unit(text.str.normalize("NFKC")))
             .otherwise(text)
         )
     )
@@ -126,13 +150,33 @@ def _facts(
     )
 
 
+def _warn_of_unused(sheet: Sheet, vocabulary: Vocabulary) -> None:
+    """A multiplier under another heading would skew a bill without a sign."""
+    used = {position for positions in vocabulary.layout(sheet).values() for position in positions}
+    keys = {
+        word: key for key, words in _LOOKALIKES.items() for word in (key.replace("_", ""), *words)
+    }
+    for position, heading in enumerate(sheet.headings):
+        words = re.findall(r"[^\W\d_]+", heading[:80].casefold())
+        alike = get_close_matches("".join(words), keys, n=1, cutoff=0.85)
+        alike += [word for word in words if keys.get(word) == "multiplier" or word in _FACTS]
+        if alike and position not in used and vocabulary.given.get(keys[alike[0]]) != "":
+            logging.getLogger(__name__).warning(
+                "Warning: the column %r of %s is not used. If it holds the %s, name it with %s",
+                heading.strip()[:80],
+                sheet.name,
+                keys[alike[0]],
+                shlex.join(["--column", f"{keys[alike[0]]}={heading.strip()[:80]}"]),
+            )
+
+
 def _keyed_cells(sheet: Sheet, vocabulary: Vocabulary) -> pl.DataFrame:
     refuse_first(sheet.flawed_rows(), pl.col("detail"))
     layout = vocabulary.layout(sheet)
     if "meter" not in layout:
-        raise missing_columns(sheet, layout, ["meter"])
+        raise MissingColumnsError(sheet, ["meter"])
     if layout.keys().isdisjoint(_FACTS):
-        raise missing_columns(sheet, layout, _FACTS)
+        raise MissingColumnsError(sheet, _FACTS)
     cells = {key: joined_cell(sheet, positions) for key, positions in layout.items()}
     absent = pl.lit(None, pl.String)
     return sheet.cells.select(

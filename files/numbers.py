@@ -22,20 +22,22 @@ def learn_decimal(
     """Take the evidence in `numbers`, which holds lines and `text`.
 
     With no other evidence 1.234 has a decimal point, unless the file has the semicolons or the
-    dotted dates of a country that writes decimal commas. 1,234 is never guessed.
+    dotted dates of a country that writes decimal commas. If it has both, 1,234 has a decimal
+    comma. It is never guessed otherwise.
     """
     text = pl.col("text")
     if convention.stated:
         return
     odd = numbers["text"].str.contains(r",|\..*\.")
-    if dotted_dates or sheet.traits.get("separator") == "semicolon":
-        convention.default = None
+    has_semicolons = sheet.traits.get("separator") == "semicolon"
+    if dotted_dates or has_semicolons:
+        convention.default = None if convention.default == "." else convention.default
     elif not odd.any() and convention.choice == ".":
         numbers = numbers.head(_SAMPLE_ROWS)  # the rest could only agree
     numbers = numbers.select(LINE, trimmed(text))
     doubtful = numbers.filter(text.str.contains(_TWO_MEANINGS))
     if len(with_comma := doubtful.filter(text.str.contains(",", literal=True))):
-        convention.default = None
+        convention.default = "," if dotted_dates and has_semicolons else None
         convention.note_doubt(with_comma, sheet.origin_prefix)
     convention.note_doubt(doubtful, sheet.origin_prefix)
     point, comma = text.str.contains(_written_with(".")), text.str.contains(_written_with(","))

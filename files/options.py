@@ -7,7 +7,9 @@ from typing import Literal
 
 from meterstream.metering.errors import BadInputError
 
-Format = Literal["csv", "jsonl", "parquet", "xlsx", "wmbusmeters", "rtlamr"]
+Format = Literal[
+    "csv", "jsonl", "parquet", "xlsx", "nem", "green-button", "influx", "wmbusmeters", "rtlamr"
+]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 
@@ -16,13 +18,20 @@ READING_KEYS = (
     "at",
     "period",
     "index",
+    "usage",
+    "start",
+    "end",
     "unit",
     "register",
     "region",
+    "commodity",
     "received_at",
     "estimated",
     "event",
+    "replaces",
 )
+AMOUNT_KEYS = ("index", "usage")
+INTERVAL_KEYS = ("usage", "start", "end")
 METER_KEYS = (
     "meter",
     "register",
@@ -30,6 +39,9 @@ METER_KEYS = (
     "modulus",
     "multiplier",
     "direction",
+    "commodity",
+    "report_unit",
+    "role",
     "valid_from",
     "valid_to",
 )
@@ -39,7 +51,7 @@ METER_KEYS = (
 class ReadOptions:
     """None leaves the choice to each file's own content."""
 
-    # Key to heading. `A+B` joins two, `A,B` lists several indexes, and "" ignores the key.
+    # Key to heading. `A+B` joins two, `A,B` lists several amounts, and "" ignores the key.
     columns: Mapping[str, str] = field(default_factory=dict)
     meter: str | None = None  # for a file with no meter column
     unit: str | None = None  # for readings whose file states none
@@ -49,6 +61,8 @@ class ReadOptions:
     encoding: str | None = None
     sheets: tuple[str, ...] = ()
     trust_index: bool = False  # read an index even if it looks like interval consumption
+    interval: str | None = None  # a duration: the length of usage that has only one of its times
+    no_headings: bool = False  # the columns are numbered from 1
     # The same for each meter and register, or None for all its registers, with a stated direction.
     directed: frozenset[tuple[str, str | None]] = frozenset()
 
@@ -77,10 +91,11 @@ class ReadOptions:
             ("--decimal", self.decimal),
             ("--format", self.format),
             ("--encoding", self.encoding),
+            ("--interval", self.interval),
             *(("--sheet", sheet) for sheet in self.sheets),
         ]
         words = [word for option, value in pairs if value for word in (option, value)]
-        return words + ["--trust-index"] * self.trust_index
+        return words + ["--no-headings"] * self.no_headings + ["--trust-index"] * self.trust_index
 
 
 @dataclass(frozen=True)

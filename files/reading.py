@@ -7,15 +7,19 @@ from pathlib import Path
 
 import polars as pl
 
+from meterstream.files.commodities import with_own_registers
 from meterstream.files.formats import sheets_of
-from meterstream.files.intervals import refuse_interval_consumption
+from meterstream.files.hints import hinting
+from meterstream.files.intervals.placing import placed, stated_length
+from meterstream.files.layouts import readings_vocabulary
 from meterstream.files.local_times import decided
 from meterstream.files.options import ReadOptions
 from meterstream.files.rows import Rows
 from meterstream.files.sheets import Sheet
 from meterstream.files.sources import Source, find_sources
-from meterstream.files.tables import TableReader, readings_vocabulary
-from meterstream.metering.calendar import Calendar
+from meterstream.files.tables import TableReader
+from meterstream.files.usage_check import refuse_usage_as_index
+from meterstream.metering.calendar import Calendar, Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import Inputs, Reason
 
@@ -29,6 +33,7 @@ class Table:
     name: str
     traits: Mapping[str, str]
     rows: Rows
+    interval: Duration | None  # the stated length of intervals that have only one time
 
 
 def read_readings(
@@ -57,26 +62,30 @@ def inputs_of(tables: Sequence[Table], calendar: Calendar) -> Inputs:
     if not tables:
         return Inputs()
     rows = Rows.joined([table.rows for table in tables])
-    readings = rows.readings
-    if len(rows.undecided):
-        readings = pl.concat([readings, decided(rows.undecided, readings, calendar)])
-    return Inputs(readings=readings, set_aside=rows.set_aside)
+    readings, undecided, intervals = with_own_registers(
+        [rows.readings, rows.undecided, rows.intervals]
+    )
+    if len(undecided):
+        readings = pl.concat([readings, decided(undecided, readings, calendar)])
+    indexes = Inputs(readings=readings, set_aside=rows.set_aside)
+    return Inputs.joined([indexes, placed(intervals, tables[0].interval, calendar)])
 
 
 def _table(
     name: str, sheets: Iterable[Sheet], options: ReadOptions, calendar: Calendar, now_ms: int
 ) -> Table:
-    reader = TableReader(options, calendar)
+    reader, interval = TableReader(options, calendar), stated_length(options)
     parts = []
-    for sheet in sheets:
-        reader.add(sheet)
-        if reader.is_settled:
-            parts += reader.take(now_ms)
-    rows = Rows.joined(parts + reader.take(now_ms))
+    with hinting(reader, options, calendar, now_ms):
+        for sheet in sheets:
+            reader.add(sheet)
+            if reader.is_settled:
+                parts += reader.take(now_ms)
+        rows = Rows.joined(parts + reader.take(now_ms))
+        refuse_usage_as_index(rows.readings, name, reader.index_headings, options)
     aside = rows.set_aside
-    usable = len(rows.readings) + len(rows.undecided)
+    usable = len(rows.readings) + len(rows.undecided) + len(rows.intervals)
     if len(aside) and not usable and not aside["reason"].is_in(_UNDERSTOOD).any():
         origin, detail = aside.select("origin", "detail").row(0)
         raise BadInputError(f"no row of {name} can be read. At {origin}, {detail}")
-    refuse_interval_consumption(rows.readings, name, options)
-    return Table(name, reader.traits, rows)
+    return Table(name, reader.traits, rows, interval)

@@ -1,26 +1,30 @@
 """From a sheet's rows to screened readings, and rows set aside with their reasons."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import polars as pl
 
 from meterstream.files.dates import clock_times, periods
-from meterstream.files.headings import Layout, says_utc, unit_in
+from meterstream.files.headings import Layout, says_utc, unit_at
+from meterstream.files.intervals.times import TIMES, UNPLACED, interval_times
+from meterstream.files.layouts import amount_key
 from meterstream.files.local_times import UNDECIDED, instants
 from meterstream.files.numbers import micros
 from meterstream.files.options import READING_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, excerpt, trimmed
-from meterstream.metering.amounts import amount_from_micro, amount_text
+from meterstream.metering.amounts import INDEX_LIMIT_MICRO, amount_from_micro, amount_text
 from meterstream.metering.calendar import Calendar, moment_text
 from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Reason, conform, origin_text
 from meterstream.metering.screening import index_problem, with_date_problems
 from meterstream.metering.units import canonical_unit
 
-_NAMES = ("meter", "register", "unit", "region")
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "x", "e", "estimate", "estimated"), "yes")
-_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "a", "actual"), "no")
+_NAMES = ("meter", "register", "unit", "region", "commodity")
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "x"), "yes")
+_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0"), "no")
+_ESTIMATES = dict.fromkeys(("e", "estimate", "estimated"), "yes") | {"a": "no", "actual": "no"}
+_WORDS = {"estimated": ("yes", "no"), "replaces": ("yes", "no"), "event": ("removed", "installed")}
 _NO_VALUE = ("-", "null", "none", "nan", "na", "n/a", "\\n")
 _MANGLED = {
     "meter": (r"^[0-9][.,][0-9]+[Ee]\+[0-9]+$", "a spreadsheet has rounded the meter's id to '{}'"),
@@ -37,15 +41,18 @@ _DETAILS = {
 
 @dataclass(frozen=True)
 class Rows:
-    readings: pl.DataFrame
-    undecided: pl.DataFrame  # at a clock change: see `local_times.decided`
-    set_aside: pl.DataFrame
+    readings: pl.DataFrame = field(default_factory=READINGS.to_frame)
+    # Indexes at a clock change: see `local_times.decided`.
+    undecided: pl.DataFrame = field(default_factory=UNDECIDED.to_frame)
+    intervals: pl.DataFrame = field(default_factory=UNPLACED.to_frame)
+    set_aside: pl.DataFrame = field(default_factory=REJECTED.to_frame)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(
             pl.concat(part.readings for part in parts),
             pl.concat(part.undecided for part in parts),
+            pl.concat(part.intervals for part in parts),
             pl.concat(part.set_aside for part in parts),
         )
 
@@ -57,17 +64,22 @@ class _Problem(NamedTuple):
 
 
 def keyed_cells(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFrame:
-    """One row for each reading, with its line and the text for each key that has any."""
-    columns = {key: joined_cell(sheet, at) for key, at in layout.items() if key != "index"}
-    indexes = {str(position): sheet.headings[position].strip() for position in layout["index"]}
-    units = {name: unit_in(heading) or options.unit for name, heading in indexes.items()}
+    """One row for each reading, with its line and the text for each key that has any.
+
+    An interval's usage stands under `index` too, as it does in `READINGS`.
+    """
+    amount = amount_key(layout)
+    columns = {key: joined_cell(sheet, at) for key, at in layout.items() if key != amount}
+    indexes = {str(position): sheet.headings[position].strip() for position in layout[amount]}
+    units = {name: unit_at(sheet, int(name), amount) or options.unit for name in indexes}
     if "meter" not in layout and options.meter:
         columns["meter"] = pl.lit(options.meter)
     if len(indexes) == 1:
         (unit,) = units.values()
-        index = joined_cell(sheet, layout["index"])
+        index = joined_cell(sheet, layout[amount])
         return sheet.cells.select(LINE, index=index, usual_unit=pl.lit(unit, pl.String), **columns)
-    wide = sheet.cells.select(LINE, *indexes, **columns)
+    amounts = (joined_cell(sheet, [int(name)]).alias(name) for name in indexes)
+    wide = sheet.cells.select(LINE, *amounts, **columns)
     rows = wide.unpivot(list(indexes), index=[LINE, *columns], value_name="index")
     heading = pl.col("variable").replace_strict(indexes)
     if "register" in layout and "meter" in columns:
@@ -115,12 +127,13 @@ def screened_rows(
     """`cells` are `keyed_cells`, and `spelling` is the date order and the decimal mark."""
     date_order, decimal = spelling
     rows = _with_words(cells).with_columns(micro=micros(cells["index"], decimal))
+    amount = amount_key(layout)
+    utc = {key: any(says_utc(sheet.headings[n]) for n in at) for key, at in layout.items()}
+    if amount == "usage":
+        rows = rows.hstack(interval_times(cells, utc, date_order, calendar))
     for key, name in (("at", "at_ms"), ("received_at", "received_ms")):
         if key in layout:
-            times = clock_times(cells[key], date_order)
-            if any(says_utc(sheet.headings[position]) for position in layout[key]):
-                times = times.with_columns(utc=~pl.col("bare") | pl.col("utc"))
-            found = instants(times, calendar)
+            found = instants(clock_times(cells[key], date_order, utc[key]), calendar)
             rows = rows.with_columns(found["at_ms"].alias(name))
             rows = rows.with_columns(found["repeat_ms"]) if key == "at" else rows
     if "period" in layout:
@@ -128,16 +141,15 @@ def screened_rows(
         named = pl.when(undated).then(periods(cells["period"], date_order))
         rows = rows.with_columns(period_text="period", period=named)
     absent = {key: pl.String() for key in (*READING_KEYS, "period_text")} | {
-        name: pl.Int64() for name in ("at_ms", "received_ms", "repeat_ms")
+        name: pl.Int64() for name in ("at_ms", "start_ms", "received_ms", "repeat_ms")
     }
     rows = rows.with_columns(
         pl.lit(None, dtype).alias(name) for name, dtype in absent.items() if name not in rows
     )
-    rows = with_date_problems(rows, calendar, now_ms).with_columns(
-        origin_prefix=pl.lit(sheet.origin_prefix)
-    )
+    dated = _with_interval_problems if amount == "usage" else with_date_problems
+    rows = dated(rows, calendar, now_ms).with_columns(origin_prefix=pl.lit(sheet.origin_prefix))
 
-    problems = list(_problems(rows))
+    problems = list(_problems(rows, amount))
     is_bad = rows.select(
         pl.any_horizontal(p.applies for p in problems).fill_null(False)
     ).to_series()
@@ -146,12 +158,32 @@ def screened_rows(
         bad = _without_blanks(rows.filter(is_bad), sheet)
         set_aside = pl.concat([set_aside, _set_aside(bad, problems, calendar)])
         rows = rows.filter(~is_bad)
+    if amount == "usage":
+        intervals = _readings(rows, cells.columns).hstack(rows.select(*TIMES))
+        return Rows(intervals=intervals.with_columns(rows["start_ms"]), set_aside=set_aside)
     undecided = UNDECIDED.to_frame()
     if rows["repeat_ms"].count():
         at_change = rows.filter(pl.col("repeat_ms").is_not_null())
         undecided = _readings(at_change, cells.columns).with_columns(at_change["repeat_ms"])
         rows = rows.filter(pl.col("repeat_ms").is_null())
-    return Rows(_readings(rows, cells.columns), undecided, set_aside)
+    return Rows(_readings(rows, cells.columns), undecided, set_aside=set_aside)
+
+
+def _with_interval_problems(rows: pl.DataFrame, calendar: Calendar, now_ms: int) -> pl.DataFrame:
+    """`with_date_problems` for intervals, which are judged by their first known time."""
+    if rows["period"].count():
+        known = {name: calendar.period(name) for name in rows["period"].drop_nulls().unique()}
+        rows = rows.with_columns(
+            pl.col("period")
+            .replace_strict(
+                {n: b[edge] for n, b in known.items() if b}, default=None, return_dtype=pl.Int64
+            )
+            .alias(name)
+            for edge, name in enumerate(("start_ms", "at_ms"))
+        )
+    rows = rows.with_columns(period=pl.lit(None, pl.String))
+    first = rows.select("period", "received_ms", at_ms=pl.coalesce("start_ms", "at_ms"))
+    return rows.with_columns(with_date_problems(first, calendar, now_ms)["reason"])
 
 
 def _with_words(cells: pl.DataFrame) -> pl.DataFrame:
@@ -164,13 +196,15 @@ def _with_words(cells: pl.DataFrame) -> pl.DataFrame:
         word = trimmed(text.str.normalize("NFKC")).str.to_lowercase().str.replace(r"\.0?$", "")
         return pl.when(~word.is_in(_NO_VALUE)).then(word)
 
-    def time(text: pl.Expr) -> pl.Expr:
+    def stated(text: pl.Expr) -> pl.Expr:
         return pl.when(keyword(text).is_not_null()).then(text)
 
     spellings: dict[str, Callable[[pl.Expr], pl.Expr]] = dict.fromkeys(_NAMES, name_text)
-    spellings |= {"unit": unit, "usual_unit": unit, "event": keyword, "received_at": time}
-    spellings["estimated"] = lambda text: keyword(text).replace(_FLAGS)
-    for key in spellings.keys() & cells.columns:
+    spellings |= {"unit": unit, "usual_unit": unit, "event": keyword, "received_at": stated}
+    spellings["estimated"] = lambda text: keyword(text).replace(_FLAGS | _ESTIMATES)
+    spellings["replaces"] = lambda text: keyword(text).replace(_FLAGS)
+    spellings["commodity"] = lambda text: name_text(stated(text)).str.to_lowercase()
+    for key in spellings.keys() & cells.select(pl.col(pl.String)).columns:
         distinct = cells.select(pl.col(key).unique()).with_columns(
             spelt=spellings[key](pl.col(key))
         )
@@ -181,11 +215,11 @@ def _with_words(cells: pl.DataFrame) -> pl.DataFrame:
     return cells.with_columns(unit=pl.coalesce(pl.col("^unit$"), "usual_unit"))
 
 
-def _problems(rows: pl.DataFrame) -> Iterator[_Problem]:
+def _problems(rows: pl.DataFrame, amount: str) -> Iterator[_Problem]:
     """What can be wrong with a row. The first that applies is reported."""
 
     def problem(applies: pl.Expr, reason: Reason, detail: str, *texts: str) -> _Problem:
-        quoted = (excerpt(pl.col(text)) for text in texts)
+        quoted = (excerpt(pl.col(text).cast(pl.String)) for text in texts)
         return _Problem(applies, pl.lit(reason.value), pl.format(detail, *quoted))
 
     def screening(reason: pl.Expr) -> _Problem:
@@ -202,47 +236,64 @@ def _problems(rows: pl.DataFrame) -> Iterator[_Problem]:
         names = rows[key].unique()
         if len(mangled := names.filter(names.str.contains(pattern))):
             yield problem(pl.col(key).is_in(mangled.implode()), Reason.UNREADABLE, detail, key)
-    if rows["at_ms"].has_nulls():
-        undated, at, period = pl.col("at_ms").is_null(), pl.col("at"), pl.col("period_text")
-        detail = "the time '{}' is not a date"
-        yield problem(undated & trimmed(at).is_not_null(), Reason.UNREADABLE, detail, "at")
+    for key, name, word in (
+        ("start", "start_ms", "start"),
+        ("end", "at_ms", "end"),
+        ("at", "at_ms", "time"),
+    ):
+        if rows[name].has_nulls() and rows[key].count():
+            unread = pl.col(name).is_null() & _time_text(key).is_not_null()
+            yield problem(unread, Reason.UNREADABLE, f"the {word} '{{}}' is not a date", key)
+    if rows["at_ms"].has_nulls() and rows["start_ms"].has_nulls():
+        undated, period = pl.coalesce("start_ms", "at_ms").is_null(), pl.col("period_text")
         detail = "the period '{}' is neither a month nor a day"
         yield problem(
             undated & trimmed(period).is_not_null(), Reason.UNREADABLE, detail, "period_text"
         )
         yield problem(undated, Reason.MISSING_FIELD, "the time is empty")
     if rows["micro"].has_nulls():
-        yield problem(
-            trimmed(pl.col("index")).is_null(), Reason.MISSING_FIELD, "the index is empty"
-        )
-        detail = "the index '{}' is not a number"
+        is_empty = trimmed(pl.col("index")).is_null()
+        yield problem(is_empty, Reason.MISSING_FIELD, f"the {amount} is empty")
+        detail = f"the {amount} '{{}}' is not a number"
         yield problem(pl.col("micro").is_null(), Reason.UNREADABLE, detail, "index")
-    yield screening(index_problem(pl.col("micro")))
+    if amount == "usage":
+        is_huge = pl.col("micro").abs() >= INDEX_LIMIT_MICRO
+        yield problem(is_huge, Reason.TOO_LARGE, "the usage is 10^12 or more")
+    else:
+        yield screening(index_problem(pl.col("micro")))
     unreceived = pl.col("received_at").is_not_null() & pl.col("received_ms").is_null()
     yield problem(unreceived, Reason.UNREADABLE, "received_at '{}' is not a date", "received_at")
     yield screening(pl.col("reason"))
-    for key, words in (("estimated", ("yes", "no")), ("event", ("removed", "installed"))):
-        detail = f"{key} is '{{}}', not {' or '.join(words)}"
-        yield problem(~pl.col(key).is_in(words), Reason.UNREADABLE, detail, key)
+    for key, words in _WORDS.items():
+        if rows[key].count():
+            detail = f"{key} is '{{}}', not {' or '.join(words)}"
+            yield problem(~pl.col(key).is_in(words), Reason.UNREADABLE, detail, key)
+
+
+def _time_text(key: str) -> pl.Expr:
+    return trimmed(pl.col(key).cast(pl.String))
 
 
 def _without_blanks(rows: pl.DataFrame, sheet: Sheet) -> pl.DataFrame:
     cells = sheet.cells.join(rows, on=LINE, how="semi")
-    filled = cells.filter(pl.any_horizontal(trimmed(pl.exclude(LINE)).is_not_null()))
+    filled = cells.filter(
+        pl.any_horizontal(trimmed(pl.exclude(LINE).cast(pl.String)).is_not_null())
+    )
     return rows.join(filled, on=LINE, how="semi", maintain_order="left")
 
 
 def _set_aside(
     rows: pl.DataFrame, problems: Sequence[_Problem], calendar: Calendar
 ) -> pl.DataFrame:
-    time = pl.coalesce(trimmed(pl.col("at")), trimmed(pl.col("period_text")))
+    time = pl.coalesce(map(_time_text, ("at", "end", "start", "period_text")))
+    at_ms = pl.coalesce("at_ms", "start_ms")
     index = trimmed(pl.col("index"))
     micro = pl.when(pl.col("micro").abs() < 10**30).then("micro")
     return conform(
         rows.select(
             excerpt(pl.col("meter", "unit")),
             excerpt(pl.col("register").fill_null("")),
-            at=pl.coalesce(moment_text(calendar.moment(pl.col("at_ms"))), excerpt(time)),
+            at=pl.coalesce(moment_text(calendar.moment(at_ms)), excerpt(time)),
             index=pl.coalesce(amount_text(amount_from_micro(micro)), excerpt(index)),
             reason=pl.coalesce(pl.when(p.applies).then(p.reason) for p in problems),
             detail=pl.coalesce(pl.when(p.applies).then(p.detail) for p in problems),
@@ -257,6 +308,8 @@ def _readings(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     stated = {
         "register": ("register", pl.col("register").fill_null("")),
         "region": ("region", pl.col("region")),
+        "commodity": ("commodity", pl.col("commodity")),
+        "replaces": ("replaces", pl.col("replaces").eq_missing("yes")),
         "period": ("period", pl.col("period")),
         "received_ms": ("received_at", pl.col("received_ms")),
         "estimated": ("estimated", pl.col("estimated").eq_missing("yes")),

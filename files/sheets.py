@@ -36,6 +36,10 @@ class Sheet:
     cells: pl.DataFrame
     flaws: Sequence[Flaw] = ()
     traits: Mapping[str, str] = field(default_factory=dict)  # how it was read, for `inspect`
+    units: Mapping[int, str] = field(default_factory=dict)  # by position, from a row of units
+    # The format fixes what each cell means, so the headings are keys and no option applies to
+    # them. A column of times may then hold milliseconds since 1970.
+    is_keyed: bool = False
 
     @property
     def origin_prefix(self) -> str:
@@ -53,6 +57,13 @@ class Sheet:
         return conform(frame.with_columns(excerpt(pl.col("record"))), REJECTED)
 
 
+def keyed_sheet(name: str, rows: pl.DataFrame, flaws: Sequence[Flaw], format_name: str) -> Sheet:
+    """`rows` has `LINE`, and columns named by keys."""
+    keys = [key for key in rows.columns if key != LINE]
+    cells = rows.rename({key: str(position) for position, key in enumerate(keys)})
+    return Sheet(name, keys, cells, flaws, {"format": format_name}, is_keyed=True)
+
+
 def cells_of(lines: Sequence[int], columns: Mapping[int, Sequence[str | None]]) -> pl.DataFrame:
     texts = (pl.Series(str(position), cells, pl.String) for position, cells in columns.items())
     return pl.DataFrame([pl.Series(LINE, lines, pl.Int64), *texts])
@@ -61,6 +72,11 @@ def cells_of(lines: Sequence[int], columns: Mapping[int, Sequence[str | None]]) 
 def typed_number_text(spelling: str) -> str:
     """A number that its format stored as a number, spelt so that no point can mean thousands."""
     return f"{spelling}0" if _THREE_DECIMALS.fullmatch(spelling) else spelling.removesuffix(".0")
+
+
+def typed_number_texts(spelling: pl.Expr) -> pl.Expr:
+    """`typed_number_text` for a column."""
+    return spelling.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0").str.replace(r"\.0+$", "")
 
 
 def excerpt(text: pl.Expr) -> pl.Expr:

@@ -24,8 +24,11 @@ STDIN = Path("-")
 STDIN_NAME = "stdin"
 GZIP_MAGIC = b"\x1f\x8b"
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
-_UNREAD_SUFFIXES = (".xls", ".ods", ".zip")  # listed, so that they are refused and not passed over
+DATA_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml"),
+    *(".parquet", ".xlsx", ".xlsm", ".zip"),
+)
+_UNREAD_SUFFIXES = (".xls", ".ods")  # listed, so that they are refused and not passed over
 _RESULTS = (*KEYS, "facts", "late", "missing", "changes", "manifest")
 _BLOCK_CHARS = 16_000_000
 _SAMPLE_BYTES = 65_536
@@ -136,7 +139,7 @@ def _files_at(path: Path) -> list[Path]:
         return [path]
     if files := list(_data_files(path)):
         return files
-    raise BadInputError(f"{path} holds no file that ends in {', '.join(_SUFFIXES)}")
+    raise BadInputError(f"{path} holds no file that ends in {', '.join(DATA_SUFFIXES)}")
 
 
 def _data_files(folder: Path) -> Iterator[Path]:
@@ -147,10 +150,16 @@ def _data_files(folder: Path) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
             yield from _data_files(path)
-        elif path.stem not in results and (
-            path.name.lower().removesuffix(".gz").endswith(_SUFFIXES + _UNREAD_SUFFIXES)
-        ):
+        elif path.stem not in results and _is_data(path):
             yield path
+
+
+def _is_data(path: Path) -> bool:
+    name = path.name.lower().removesuffix(".gz")
+    if name.endswith(".xml"):  # other XML is likely to be some program's settings
+        with Source(path.name, path).opened() as file:
+            return b"naesb.org/espi" in file.read(_SAMPLE_BYTES).replace(b"\0", b"")
+    return name.endswith(DATA_SUFFIXES + _UNREAD_SUFFIXES)
 
 
 def _rest_of_record(reader: io.TextIOWrapper, before: str) -> str:

@@ -5,20 +5,16 @@ from dataclasses import replace
 import polars as pl
 
 from meterstream.files.dates import date_convention, learn_date_order
-from meterstream.files.headings import Layout, Vocabulary, missing_columns, unit_in
-from meterstream.files.local_times import UNDECIDED
+from meterstream.files.headings import Layout
+from meterstream.files.intervals.day_rows import with_row_per_interval
+from meterstream.files.layouts import layouts_of
 from meterstream.files.numbers import decimal_convention, learn_decimal
-from meterstream.files.options import READING_KEYS, ReadOptions
-from meterstream.files.receivers import RECEIVERS
-from meterstream.files.rows import Rows, keyed_cells, screened_rows
-from meterstream.files.sheets import LINE, Sheet
+from meterstream.files.options import AMOUNT_KEYS, ReadOptions
+from meterstream.files.rows import Rows, joined_cell, keyed_cells, screened_rows
+from meterstream.files.sheets import LINE, Sheet, trimmed
 from meterstream.metering.calendar import Calendar
-from meterstream.metering.inputs import READINGS
 
-
-def readings_vocabulary(options: ReadOptions) -> Vocabulary:
-    given = {key: heading for key, heading in options.columns.items() if key in READING_KEYS}
-    return Vocabulary(READING_KEYS, given, essential=(("at", "period"), ("index",)))
+_SAMPLE_ROWS = 20_000
 
 
 class TableReader:
@@ -31,6 +27,8 @@ class TableReader:
         self._decimal = decimal_convention(options)
         self._waiting: list[tuple[Sheet, Layout, pl.DataFrame | None]] = []
         self._traits: dict[str, str] = {}
+        self.sample: Sheet | None = None  # the first rows, to try other options on
+        self.index_headings: set[str] = set()
 
     @property
     def is_settled(self) -> bool:
@@ -52,42 +50,61 @@ class TableReader:
         if not sheet.headings:  # JSON without one object so far
             self._waiting.append((sheet, {}, None))
             return
-        layout = self._layout(sheet)
+        if not any(map(self._options.columns.get, AMOUNT_KEYS)):
+            sheet = with_row_per_interval(sheet)
+        if not (self.sample and len(self.sample.cells)):
+            self.sample = replace(sheet, cells=sheet.cells.head(_SAMPLE_ROWS), flaws=())
+        layouts = layouts_of(sheet, self._options)
+        for layout, part in zip(layouts, _parts(sheet, layouts), strict=True):
+            self._add_rows(part, layout)
+
+    def _add_rows(self, sheet: Sheet, layout: Layout) -> None:
+        cells = keyed_cells(sheet, layout, self._options)
+        self._waiting.append((sheet, layout, cells))
+        if sheet.is_keyed:
+            return
         for key, positions in layout.items():
             names = (repr(sheet.headings[position].strip()) for position in positions)
-            self._traits[f"column for {key}"] = (", " if key == "index" else " + ").join(names)
-        cells = keyed_cells(sheet, layout, self._options)
+            self._traits[f"column for {key}"] = (", " if key in AMOUNT_KEYS else " + ").join(names)
+        self.index_headings |= {sheet.headings[n].strip() for n in layout.get("index", ())}
         dotted = [
             learn_date_order(self._dates, cells.select(LINE, text=key), sheet.origin_prefix)
-            for key in ("at", "period", "received_at")
+            for key in ("at", "start", "end", "period", "received_at")
             if key in layout
         ]
         learn_decimal(self._decimal, cells.select(LINE, text="index"), sheet, any(dotted))
-        self._waiting.append((sheet, layout, cells))
 
     def take(self, now_ms: int) -> list[Rows]:
         """The rows of the sheets added since the last call. Refuses to guess a convention."""
         spelling = self._dates.settled(), self._decimal.settled()
         waiting, self._waiting = self._waiting, []
         return [
-            Rows(READINGS.to_frame(), UNDECIDED.to_frame(), sheet.flawed_rows())
+            Rows(set_aside=sheet.flawed_rows())
             if cells is None or cells.is_empty()
-            else screened_rows(cells, sheet, layout, spelling, self._calendar, now_ms)
+            else screened_rows(
+                cells,
+                sheet,
+                layout,
+                (None, ".") if sheet.is_keyed else spelling,
+                self._calendar,
+                now_ms,
+            )
             for sheet, layout, cells in waiting
         ]
 
-    def _layout(self, sheet: Sheet) -> Layout:
-        options = self._options
-        if sheet.traits["format"] in RECEIVERS:  # its readings come under the usual names
-            options = replace(options, columns={})
-        layout = readings_vocabulary(options).layout(sheet)
-        indexes = [sheet.headings[position] for position in layout.get("index", ())]
-        supplied = {
-            "meter": options.meter or len(indexes) > 1,
-            "at": "period" in layout,
-            "index": False,
-            "unit": options.unit or (indexes and all(map(unit_in, indexes))),
-        }
-        if missing := [key for key in supplied if key not in layout and not supplied[key]]:
-            raise missing_columns(sheet, layout, missing)
-        return layout
+
+def _parts(sheet: Sheet, layouts: list[Layout]) -> list[Sheet]:
+    """Of a table with both kinds, the intervals are the rows that have usage and no index."""
+    if len(layouts) == 1:
+        return [sheet]
+
+    def states(layout: Layout, *keys: str) -> pl.Expr:
+        cells = (joined_cell(sheet, [n]) for key in keys for n in layout.get(key, ()))
+        return pl.any_horizontal(trimmed(cell).is_not_null() for cell in cells)
+
+    of_indexes, of_intervals = layouts
+    is_interval = states(of_intervals, "usage") & ~states(of_indexes, "index", "at")
+    return [
+        replace(sheet, cells=sheet.cells.filter(~is_interval)),
+        replace(sheet, cells=sheet.cells.filter(is_interval), flaws=()),
+    ]

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.files.corrections import read_corrections
-from meterstream.files.intervals import trusting
+from meterstream.files.usage_check import trusting
 from meterstream.files.meters import read_meters
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.broker.source_records import fact_values, reading_values, set_aside_values
-from meterstream.files.intervals import trusting
+from meterstream.files.usage_check import trusting
 from meterstream.files.options import ReadOptions
 from meterstream.files.reading import inputs_of, read_tables
 from meterstream.files.sources import Source, find_sources

@@ -1,8 +1,10 @@
 """Small files, and short ways to state what should be read from them."""
 
 import io
+import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import openpyxl
 
@@ -11,6 +13,8 @@ from meterstream.metering.calendar import Calendar, epoch_ms
 NOW_MS = epoch_ms(datetime(2026, 1, 1, tzinfo=UTC))
 UTC_DAYS = Calendar()
 BERLIN = Calendar(timezone="Europe/Berlin")
+
+FIELD_FILES = Path(__file__).parents[1] / "cli/files"
 
 HEAD = "meter,at,index,unit\n"
 CLEAN = HEAD + "007,2025-05-13T00:00:00Z,1381.25,m3\nSüd 2,2025-05-14T06:30:00Z,20000,kWh\n"
@@ -27,6 +31,19 @@ def rows(inputs):
         (meter, _time(at_ms), f"{Decimal(micro).scaleb(-6).normalize():f}", unit)
         for meter, at_ms, micro, unit in readings["meter", "at_ms", "index_micro", "unit"].rows()
     ]
+
+
+def spans(inputs):
+    """Each interval's start and end in UTC, and its usage, in the order of time."""
+    intervals = inputs.readings.sort("start_ms", "at_ms", "index_micro")
+    return [
+        (_time(start_ms), _time(end_ms), micro / 10**6)
+        for start_ms, end_ms, micro in intervals["start_ms", "at_ms", "index_micro"].rows()
+    ]
+
+
+def details(inputs):
+    return "\n".join(inputs.set_aside["detail"])
 
 
 def times(inputs):
@@ -62,6 +79,14 @@ def workbook(formats=(), **pages):
         book.worksheets[0][cell].number_format = number_format
     file = io.BytesIO()
     book.save(file)
+    return file.getvalue()
+
+
+def zipped(members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
     return file.getvalue()
 
 

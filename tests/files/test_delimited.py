@@ -6,7 +6,17 @@ import pytest
 from meterstream.files import limits, sources
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import READINGS, REJECTED
-from tests.files.samples import CLEAN, CLEAN_ROWS, HEAD, at_times, reasons, rows, times
+from tests.files.samples import (
+    CLEAN,
+    CLEAN_ROWS,
+    HEAD,
+    at_times,
+    indexes,
+    reasons,
+    rows,
+    times,
+    workbook,
+)
 
 QUOTED = "".join(f'"{line}"\n'.replace(",", '","') for line in CLEAN.splitlines())
 SAVED_AGAIN = {
@@ -28,6 +38,10 @@ SAVED_AGAIN = {
     "padding and quotes": QUOTED.replace(",", " , "),
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "title": "Export, May 2025\nMeter,all\n\n" + CLEAN,
+    "title with known words": "From,2025-05-01,To,2025-06-01,Usage,31,Meter,all,Unit,l\n" + CLEAN,
+    "columns named as those of intervals": CLEAN.replace("\n", ",1,x,y\n").replace(
+        "unit,1,x,y", "unit,usage,start,from"
+    ),
     "title with a stray quote": '"Readings\n' + CLEAN,
     "comment lines": "# exported\n" * 45 + CLEAN,
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -129,6 +143,66 @@ def test_a_later_block_that_contradicts_the_decimal_mark_refuses_the_file(read, 
 def test_a_bad_file_is_refused_with_its_cause(read, content, words):
     with pytest.raises(BadInputError, match=words):
         read(content)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_columns_with_no_headings_are_numbered(read, separator):
+    text = CLEAN.removeprefix(HEAD).replace(",", separator)
+    text = text.replace("1381.25", "1381,25") if separator != "," else text
+    columns = {"meter": "1", "at": "2", "index": "3", "unit": "4"}
+    assert rows(read(text, no_headings=True, columns=columns)) == CLEAN_ROWS
+
+
+STACKED = """Version 3|Delimiter comma
+
+,Roof,Roof,Barn,
+,3001,3001,3002,3002
+,Yield,Feed,Yield,Hours
+,Analog,Analog,Analog,Analog
+Zeit,[Wh],[kWh],[Wh],[h]
+2025-05-13,1,2,3,4
+"""
+
+
+@pytest.mark.parametrize(
+    ("heading", "index", "unit"), [("Feed", "2", "kWh"), ("3002 Yield", "3", "Wh")]
+)
+def test_headings_may_be_spread_over_several_rows(read, heading, index, unit):
+    for content in (STACKED, workbook(Data=[line.split(",") for line in STACKED.splitlines()])):
+        inputs = read(content, meter="m", columns={"at": "Zeit", "index": heading})
+        assert (rows(inputs), reasons(inputs)) == ([("m", "2025-05-13T00:00", index, unit)], [])
+
+
+def test_a_row_under_the_headings_gives_units_or_is_data(read):
+    inputs = read("meter,at,index\n,[UTC],m³\nm,2025-05-13,1\n")
+    assert (rows(inputs), reasons(inputs)) == ([("m", "2025-05-13T00:00", "1", "m3")], [])
+    assert reasons(read(CLEAN.replace(HEAD, HEAD + "m,soon,x,m3\n"))) == [("r.csv:2", "unreadable")]
+
+
+INFLUX = """#datatype,string,long,dateTime:RFC3339,dateTime:RFC3339,double,string
+#default,_result,,,,,a
+,result,table,_start,_time,_value,meter
+,,0,2025-01-01T00:00:00Z,2025-05-13T00:00:00Z,1,
+,,0,2025-01-01T00:00:00Z,2025-05-14T00:00:00Z,2,
+
+#group,false,false,true,false,false
+#default,_result,,,,
+,result,table,meter,_value,_time
+,,1,b,3,2025-05-13T00:00:00Z
+"""
+
+
+def test_each_table_of_influxdb_has_its_own_headings_and_defaults(read):
+    inputs = read(INFLUX, columns={"index": "_value"}, unit="l")
+    assert inputs.readings["meter", "origin_number"].rows() == [("a", 4), ("a", 5), ("b", 10)]
+    assert (indexes(inputs), reasons(inputs)) == (["1", "2", "3"], [])
+
+
+def test_influxdbs_query_range_is_no_interval_and_its_error_no_end(read):
+    with pytest.raises(BadInputError, match="no column for start or end"):
+        read(INFLUX, columns={"usage": "_value"}, unit="l")
+    with pytest.raises(BadInputError, match="InfluxDB reported an error"):
+        read(INFLUX + "\n,error,reference\n,timeout,\n", columns={"index": "_value"}, unit="l")
 
 
 def test_a_footer_is_set_aside(read):

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from meterstream.cli.main import meterstream
-from meterstream.files import sources
+from meterstream.files import limits, sources
 from meterstream.files.options import ReadOptions
 from meterstream.files.reading import read_readings
 from meterstream.metering.calendar import Calendar
@@ -29,6 +29,7 @@ from tests.files.samples import (
     rows,
     times,
     workbook,
+    zipped,
 )
 
 KEYS = ["meter", "at", "index", "unit"]
@@ -51,6 +52,18 @@ SAME_READINGS = {
     "json lines with commas": JSON_LINES.replace("\n", ",\r\n\n"),
     "json array": json.dumps(OBJECTS, default=str, indent=2),
     "json lines, gzip": gzip.compress(JSON_LINES.encode("utf-8-sig")),
+    "json inside an object": json.dumps({"n": 2, "data": {"rows": OBJECTS}}, default=str),
+    "json inside an object, indented": json.dumps(
+        {"links": [{"next": None}], "rows": OBJECTS}, default=str, indent=1
+    ),
+    "json grouped by meter": json.dumps(
+        [
+            {"meter": m, "unit": unit, "values": [{"at": at, "index": index}]}
+            for m, at, index, unit in CELLS
+        ],
+        default=str,
+    ),
+    "zip": zipped({"notes.pdf": "x", "a/._r.csv": "x", "a/r.csv": CLEAN}),
     "parquet": parquet(pl.DataFrame(OBJECTS).with_columns(tags=pl.lit([1]), raw=pl.lit(b"\xff"))),
     "xlsx": workbook(Data=[KEYS, *CELLS]),
     "xlsx among notes": workbook(
@@ -72,6 +85,44 @@ def test_json_numbers_keep_their_digits_and_their_point(read):
     text = line("123456789012.123456") + line("1.234") + line('"2,5"')
     inputs = read(text, columns={"index": "data.total"}, decimal=",")
     assert indexes(inputs) == ["123456789012.123456", "1.234", "2.5"]
+
+
+def test_arrays_of_different_things_are_not_merged_unasked(read):
+    text = json.dumps({side: [{"at": 1746057600, "index": 5}] for side in ("import", "export")})
+    with pytest.raises(BadInputError, match=r"'import' and 'export'.*_path"):
+        read(text, meter="m", unit="kWh")
+    inputs = read(text, meter="m", unit="kWh", columns={"register": "_path"})
+    assert inputs.readings["register", "origin_number"].rows() == [("import", 1), ("export", 2)]
+
+
+@pytest.mark.parametrize(
+    ("rows_", "columns"),
+    [
+        ([{"t": 1746057600, "v": 5}], {"at": "data.rows.t", "index": "rows.v"}),
+        ([[1746057600, 5]], {"at": "1", "index": "2"}),
+    ],
+)
+def test_nested_records_are_named_by_their_path_or_their_place(read, rows_, columns):
+    text = json.dumps({"meter": "m", "data": {"unit": "l", "rows": rows_}})
+    assert rows(read(text, columns=columns)) == [("m", "2025-05-01T00:00", "5", "l")]
+
+
+def test_the_history_beside_an_index_is_not_read(read):
+    record = OBJECTS[0] | {"history": [{"at": "2025-01-01", "index": 3}]}
+    assert rows(read(json.dumps(record, default=str))) == CLEAN_ROWS[:1]
+
+
+def test_the_total_above_intervals_is_not_read(read):
+    hours = [{"start": 1746057600 + 3600 * n, "usage": 2} for n in range(2)]
+    text = json.dumps({"start": 1746057600, "usage": 4, "intervals": hours})
+    assert indexes(read(text, meter="m", unit="l")) == ["2", "2"]
+
+
+def test_a_document_may_be_one_long_line(read):
+    text = json.dumps({"rows": [OBJECTS[0] | {"note": "x" * 1000}] * 1100}, default=str)
+    assert len(read(text).readings) == 1100
+    with pytest.raises(BadInputError, match="cannot be read as JSON"):
+        read(text[:-5])
 
 
 def test_a_json_key_may_first_appear_late(read, monkeypatch):
@@ -105,49 +156,6 @@ def test_a_bad_json_line_is_set_aside(read, line, reason):
 def test_json_lines_may_start_in_the_middle_of_a_record(read):
     inputs = read('7, "unit": "l"}\n' + JSON_LINES)
     assert (rows(inputs), reasons(inputs)) == (CLEAN_ROWS, [("r.csv:1", "not_json")])
-
-
-def test_wmbusmeters(read):
-    common = {"meter": "driver", "timestamp": "2025-05-13T09:07:22Z"}
-    messages = [
-        {"media": "cold water", "id": "01234567", "total_m3": 6.388, "target_m3": 6.377},
-        {"media": "gas", "id": "2", "total_m3": 5, "total_at_set_date_m3": 4},
-        {"media": "heat", "id": "3", "total_kwh": 44, "total_volume_m3": 0.99},
-        {"media": "electricity", "id": "4", "total_energy_consumption_kwh": 7.94}
-        | {"total_energy_production_kwh": 0, "total_energy_consumption_tariff_1_kwh": None},
-        {"media": "heat cost allocation", "id": "5", "current_consumption_hca": 131},
-    ]
-    text = "".join(json.dumps(common | message) + "\n" for message in messages)
-    inputs = read(text, BERLIN)
-    assert inputs.readings["meter", "register", "unit", "index_micro"].rows() == [
-        ("01234567", "cold water", "m3", 6_388_000),
-        ("2", "gas", "m3", 5_000_000),
-        ("3", "heat", "kWh", 44_000_000),
-        ("3", "heat volume", "m3", 990_000),
-        ("4", "electricity", "kWh", 7_940_000),
-        ("4", "electricity production", "kWh", 0),
-    ]
-    assert set(times(inputs)) == {"2025-05-13T09:07:22"}
-    assert reasons(inputs) == [("r.csv:5", "missing_field")]
-    allocators = read(text, columns={"index": "current_consumption_hca"}, unit="hca")
-    assert rows(allocators) == [("5", "2025-05-13T09:07:22", "131", "hca")]
-
-
-def test_rtlamr(read):
-    messages = {
-        "SCM": {"ID": 1, "Type": 12, "Consumption": 10},
-        "SCM+": {"EndpointID": 2, "Consumption": 20},
-        "IDM": {"ERTSerialNumber": 1, "LastConsumptionCount": 1000, "Intervals": [1, 2]},
-        "NetIDM": {"ERTSerialNumber": 3, "LastConsumption": 30, "LastConsumptionNet": 5},
-    }
-    at = "2025-05-13T11:02:29.285032816-07:00"
-    text = "\n".join(json.dumps({"Time": at, "Type": k, "Message": m}) for k, m in messages.items())
-    inputs = read(text, format="rtlamr", unit="ft3")
-    assert inputs.readings["meter", "register"].rows() == list(zip("1213", messages, strict=True))
-    assert indexes(inputs) == ["10", "20", "1000", "30"]
-    assert set(times(inputs)) == {"2025-05-13T18:02:29.285"}
-    with pytest.raises(BadInputError, match="--unit"):
-        read(text)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +205,20 @@ def test_a_worksheet_with_one_wrong_heading_is_not_passed_over(read):
     assert rows(read(book, sheets=("April",))) == CLEAN_ROWS[:1]
 
 
+def test_a_summary_of_usage_beside_the_indexes_is_passed_over(read):
+    book = workbook(Data=[KEYS, *CELLS], Summary=[["Month", "Consumption"], ["2025-05", 12]])
+    assert rows(read(book, meter="007", unit="m3")) == CLEAN_ROWS
+
+
+def test_an_archive_is_refused_if_it_is_damaged_or_too_large(read, monkeypatch):
+    archive = zipped({"r.csv": CLEAN})
+    with pytest.raises(BadInputError, match="cannot be unpacked"):
+        read(archive[:45] + b"??" + archive[47:])
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 10)
+    with pytest.raises(BadInputError, match="unpacks to more than 10 bytes"):
+        read(archive)
+
+
 def read_paths(*paths):
     return read_readings(paths, ReadOptions(), UTC_DAYS, NOW_MS)
 
@@ -206,7 +228,7 @@ def test_a_folder_gives_its_data_files_once_each(save, tmp_path):
     save(CLEAN, "may/r.csv")
     save(gzip.compress(JSON_LINES.encode()), "other[1].JSONL.gz")
     results = (f"out/{name}.csv" for name in ("consumption", "totals", "rejected", "breaks"))
-    for name in (".hidden.csv", "~$open.xlsx", "notes.md", *results):
+    for name in (".hidden.csv", "~$open.xlsx", "notes.md", "settings.xml", *results):
         save("not readings", name)
     readings = read_paths(tmp_path, first).readings
     assert len(readings) == 6

@@ -3,6 +3,7 @@
 import gzip
 import io
 import random
+import re
 from contextlib import suppress
 
 import polars as pl
@@ -18,7 +19,7 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import FACTS, READINGS, REJECTED, Inputs
 from meterstream.metering.results import KEYS
 from meterstream.metering.screening import EARLIEST_MS
-from tests.files.samples import BERLIN, NOW_MS, UTC_DAYS, workbook
+from tests.files.samples import BERLIN, FIELD_FILES, NOW_MS, UTC_DAYS, workbook
 
 HEADINGS = ("meter", "at", "period", "index", "unit", "region", "received_at", "estimated", "event")
 TABLE = [
@@ -71,8 +72,11 @@ def damaged_file(chance):
 def assert_sound(inputs):
     readings, set_aside = inputs.readings, inputs.set_aside
     assert (readings.schema, set_aside.schema) == (READINGS, REJECTED)
-    assert not any(readings.drop("period", "region", "received_ms").null_count().row(0))
-    assert readings["index_micro"].is_between(0, INDEX_LIMIT_MICRO - 1).all()
+    optional = ("period", "region", "received_ms", "start_ms", "commodity")
+    assert not any(readings.drop(optional).null_count().row(0))
+    assert (readings["index_micro"].abs() < INDEX_LIMIT_MICRO).all()
+    assert ((readings["index_micro"] >= 0) | readings["start_ms"].is_not_null()).all()
+    assert (readings["start_ms"] < readings["at_ms"]).all()
     assert (readings["at_ms"] >= EARLIEST_MS).all()
     assert (readings["meter"] != "").all()
     assert set_aside.select(KEYS["rejected"]).is_unique().all()
@@ -97,3 +101,33 @@ def test_a_damaged_file_is_read_or_refused(save, seed):
         assert_sound(Inputs.joined(stream_readings(io.BytesIO(content), options, calendar)))
     with suppress(BadInputError):
         assert read_meters(path, options, calendar).schema == FACTS
+
+
+SAMPLES = {
+    "nem12.csv": {},
+    "nem13.csv": {},
+    "greenbutton.xml": {},
+    "nested.json": {},
+    "sma.csv": {},
+    "bills.csv": {"meter": "m", "columns": {"end": "Bill Date", "usage": "Electric Usage (kWh)"}},
+    "opower.csv": {"meter": "m"},
+    "fluvius.csv": {"columns": {"usage": "Volume"}},
+    "influx.csv": {"unit": "l", "columns": {"meter": "entity_id", "index": "_value"}},
+}
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(18), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(18, 360))]
+)
+def test_a_damaged_export_is_read_or_refused(save, seed):
+    chance = random.Random(seed)
+    name, options = list(SAMPLES.items())[seed % len(SAMPLES)]
+    parts = re.split(r"([,;<>\n\"])", (FIELD_FILES / name).read_text()[:9000])
+    for _ in range(chance.choice([1, 2, 5, 20])):
+        parts[chance.randrange(0, len(parts), chance.choice([1, 2, 2, 2]))] = chance.choice(ODD)
+    path, options = save("".join(parts)), ReadOptions(**options)
+    with suppress(BadInputError):
+        assert_sound(read_readings([path], options, BERLIN, NOW_MS))
+        assert "meterstream batch" in inspect_files([path], options, BERLIN, NOW_MS)
+    with suppress(BadInputError), path.open("rb") as pipe:
+        assert_sound(Inputs.joined(stream_readings(pipe, options, BERLIN)))

@@ -51,9 +51,38 @@ def test_inspect_shows_how_a_file_is_read_and_the_command_for_it(save):
     assert command == ["meterstream", "batch", str(path), "--out", "out", *options]
 
 
+def test_inspect_describes_intervals(save):
+    rows = [(0, 1, 5), (1, 2, -3), (1, 2, -3), (4, 6, 1), (5, 6, 2)]
+    lines = (f"m,2025-05-01 0{a}:00,2025-05-01 0{b}:00,{usage},gas\n" for a, b, usage in rows)
+    path = save("meter,from,to,usage_m3,commodity\n" + "".join(lines))
+    said = CliRunner().invoke(inspect, [str(path)], catch_exceptions=False).output
+    for expected in (
+        "column for usage: 'usage_m3'",
+        "commodities: 1 ('gas')",
+        "times: 2025-05-01T00:00:00+00:00 to 2025-05-01T06:00:00+00:00",
+        "intervals of usage: 5, usually 1h long, from 1h to 2h",
+        "after a gap: 1, such as r.csv:5",
+        "repeated exactly: 1, such as r.csv:4",
+        "overlap another: 1, such as r.csv:6",
+        "negative usage: 2",
+    ):
+        assert expected in said
+    assert "lower than" not in said
+
+
 def test_options_survive_the_command_line():
     options = ReadOptions(
-        {"at": "D+T", "unit": ""}, "m", "l", "mdy", ",", "xlsx", "cp1252", ("A", "B"), True
+        {"at": "D+T", "unit": ""},
+        "m",
+        "l",
+        "mdy",
+        ",",
+        "xlsx",
+        "cp1252",
+        ("A", "B"),
+        True,
+        "1h",
+        True,
     )
     assert parsed.main(options.arguments(), standalone_mode=False) == options
     assert parsed.main([], standalone_mode=False) == ReadOptions()

@@ -1,89 +1,281 @@
-import math
-import random
-from itertools import accumulate
+from datetime import UTC, datetime, time, timedelta
+from itertools import pairwise
 
 import pytest
 
-from meterstream.files.options import FactFiles, ReadOptions
-from meterstream.jobs.batch import read_inputs
+from meterstream.files.options import ReadOptions
+from meterstream.files.reading import read_readings
+from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
-from tests.files.samples import HEAD, UTC_DAYS
+from tests.files.samples import BERLIN, NOW_MS, UTC_DAYS, details, reasons, spans
 
-DAY, MONTH = 24, 30 * 24
-SEASONS = [31, 28, 25, 18, 14, 12, 13, 11, 16, 22, 27, 33]
-NET = [0, 10, 21, 30, 16, 0, -9, -20, -7, 4]
+NEW_YORK = Calendar(timezone="America/New_York")
+ONE = {"meter": "m", "unit": "kWh"}
 
 
-def every(hours, values):
-    lines = (
-        f"m,{1_600_000_000 + int(3600 * hours * n)},{v:.4f},kWh\n" for n, v in enumerate(values)
+def stamped(side, *stamps):
+    return f"{side},usage\n" + "".join(f"{stamp},{n}\n" for n, stamp in enumerate(stamps, 1))
+
+
+def periods(*pairs):
+    return stamped("start,end", *(pair.replace(" to ", ",") for pair in pairs))
+
+
+def edges(inputs, part=slice(None)):
+    return [f"{start[part]} {end[part]}" for start, end, _ in spans(inputs)]
+
+
+CLOCK, DATE = slice(11, None), slice(5, 10)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("Start,End,Usage\n2025-05-13 23:30,2025-05-14 00:00,2", {}),
+        ("Consumption,To,From\n2,2025-05-13 24:00,2025-05-13 23:30", {}),
+        ("From date,From time,To date,To time,usage\n13.5.2025,23:30,14.5.2025,0:00,2", {}),
+        ("Date,Start time,End time,Usage\n2025-05-13,23:30,00:00,2", {}),
+        ("Date,Start time,End time,Usage\n5/13/2025,11:30 PM,11:59 PM,2", {}),
+        ("Date,Start time,End time,Usage\n2025-05-13,23:30:00,24:00:00,2", {}),
+        (
+            "Tag,von,bis,Wert\n13.05.2025,23:30,00:00,2",
+            {"start": "Tag+von", "end": "Tag+bis", "usage": "Wert"},
+        ),
+        ("Date,a,b,c\n2025-05-13,23:30,23:59:59,2", {"start": "a", "end": "b", "usage": "c"}),
+        ("start,end,index,Load (kW)\n2025-05-13 23:30,2025-05-14,9,4", {"usage": "Load (kW)"}),
+        ('{"start": 1747179000, "end": 1747180800000, "usage": "2"}', {}),
+    ],
+)
+def test_spellings_of_one_interval(read, text, columns):
+    inputs = read(text, columns=columns, **ONE)
+    assert spans(inputs) == [("2025-05-13T23:30", "2025-05-14T00:00", 2)]
+    assert inputs.readings["unit"].to_list() == ["kWh"]
+
+
+def test_usage_with_a_plain_time_is_not_guessed_to_start_or_end_there(read):
+    with pytest.raises(BadInputError, match="no column for start or end"):
+        read(stamped("timestamp", "2025-05-13 10:00", "2025-05-13 11:00"), **ONE)
+
+
+def test_usage_of_a_period_fills_that_period(read):
+    inputs = read(stamped("month", "2025-01", "2025-03"), **ONE)
+    assert edges(inputs, DATE) == ["01-01 02-01", "03-01 04-01"]
+
+
+def test_a_wide_file_has_a_register_for_each_column_of_usage(read):
+    text = (
+        "end,In (kW),Out (Wh)\n2025-05-13 10:00,4,-7\n2025-05-13 10:30,6,\n2025-05-13 11:00,2,1\n"
     )
-    return HEAD + "".join(lines)
+    found = read(text, meter="m", columns={"usage": "In (kW),Out (Wh)"}).readings
+    assert found["register", "unit", "index_micro"].rows() == [
+        *(("In (kW)", "kWh", micro) for micro in (2_000_000, 3_000_000, 1_000_000)),
+        *(("Out (Wh)", "Wh", micro) for micro in (-7_000_000, 1_000_000)),
+    ]
 
 
-def sunshine(hours, days):
-    draw = random.Random(2)
-    strengths = [draw.uniform(0.5, 3.5) for _ in range(days)]
-    times = (n * hours for n in range(int(days * 24 / hours)))
-    return [max(0, math.sin((t % 24 - 6) / 12 * math.pi)) * strengths[int(t // 24)] for t in times]
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_day_can_be_a_row_with_a_column_for_each_interval(read, first):
+    headings = ",".join(f"{hour + first:02}:00" for hour in range(24))
+    values = ",".join(str(hour) * (hour != 5) for hour in range(24))
+    found = spans(read(f"Date,{headings},Usage\n2025-05-13,{values},271\n", **ONE))
+    assert [(int(start[11:13]), usage) for start, _, usage in found] == [
+        (hour, hour) for hour in range(24) if hour != 5
+    ]
+    assert found[-1][1] == "2025-05-14T00:00"
 
 
-def behind_solar_panels(hours, days, lowest):
-    draw = random.Random(3)
-    net = list(accumulate((draw.uniform(0.3, 0.9) - sun) * hours for sun in sunshine(hours, days)))
-    return [value - min(net) + lowest for value in net]
+def test_one_file_can_hold_indexes_and_intervals(read):
+    inputs = read(
+        '{"meter": "a", "at": "2025-05-13T10:00Z", "index": 7, "unit": "l"}\n'
+        '{"meter": "b", "start": "2025-05-13T10:00Z", "end": "2025-05-13T11:00Z", "usage": 2}\n',
+        unit="l",
+    )
+    assert inputs.readings["meter", "start_ms"].rows() == [("a", None), ("b", 1747130400000)]
+    assert inputs.set_aside.is_empty()
 
 
-USAGE = {
-    "a year of months": (MONTH, SEASONS),
-    "water by the hour": (1, random.Random(1).choices([0, 0, 0, 2, 5, 9, 14, 40, 120], k=200)),
-    "mostly zero": (0.25, random.Random(1).choices([0, 5, 20, 60, 75], [30, 1, 1, 1, 1], k=300)),
-    "whole pulses": (1, random.Random(1).choices([1, 2, 3, 4], [48, 46, 4, 2], k=200)),
-    "a smooth load": (1, [500 + abs(12 - hour % 24) * 9 for hour in range(96)]),
-    "a flat load": (1, random.Random(1).choices([99, 100, 101, 102], k=48)),
-    "a week of days": (DAY, [12.1, 9.8, 14.3, 11.0, 16.2, 10.4, 8.9]),
-    "a charger's hours": (1, [0, 2100, 7180, 7195, 7210, 3050, 0, 0, 0, 1500, 7100, 900] * 3),
-    "a solar yield": (1, sunshine(1, 5)),
+@pytest.mark.parametrize(
+    ("row", "reason", "words"),
+    [
+        ("2025-05-13 11:00,2025-05-13 12:00,", "missing_field", "the usage is empty"),
+        ("2025-05-13 11:00,2025-05-13 12:00,x", "unreadable", "the usage 'x'"),
+        ("2025-05-13 11:00,2025-05-13 12:00,-1e12", "too_large", "10^12"),
+        ("2025-05-13 11:00,later,1", "unreadable", "the end 'later'"),
+        ("soon,2025-05-13 12:00,1", "unreadable", "the start 'soon'"),
+        (",,1", "missing_field", "the time is empty"),
+        ("2025-05-13 11:00,2025-05-13 10:00,1", "unreadable", "must end after"),
+        ("2025-05-13 11:00,2029-01-01 00:00,1", "too_long", "three years"),
+        ("1970-01-01 00:00,2025-05-13 10:00,1", "too_old", "1980"),
+        ("2031-01-01 00:00,2031-01-01 01:00,1", "future", "a day after"),
+    ],
+)
+def test_a_bad_interval_is_set_aside(read, row, reason, words):
+    inputs = read(f"{periods('2025-05-13 10:00 to 2025-05-13 11:00')}{row}\n", BERLIN, **ONE)
+    assert (len(inputs.readings), reasons(inputs)) == (1, [("r.csv:3", reason)])
+    assert words in details(inputs)
+
+
+def test_a_row_that_lacks_its_end_gets_the_step_of_the_others(read):
+    hours = (f"2025-05-13 1{n}:00 to 2025-05-13 1{n + 1}:00" for n in range(2))
+    inputs = read(periods(*hours, "2025-05-13 14:00 to ", "2025-05-13 17:00 to "), **ONE)
+    assert edges(inputs, CLOCK)[2:] == ["14:00 15:00", "17:00 18:00"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("side", "clocks", "expected"),
+    [
+        ("start", "10:00 10:30 11:00 12:30", "10:00 10:30,10:30 11:00,11:00 11:30,12:30 13:00"),
+        ("end", "10:00 10:30 11:00 12:30", "09:30 10:00,10:00 10:30,10:30 11:00,12:00 12:30"),
+        ("end", "10:00 11:00 13:00 15:00", "09:00 10:00,10:00 11:00,12:00 13:00,14:00 15:00"),
+        ("start", "10:00 10:00 11:00", "10:00 11:00,10:00 11:00,11:00 12:00"),
+        (
+            "end",
+            "10:00:02 10:15:00 10:30:03 11:00:01",
+            "09:45:02 10:00:02,10:00:02 10:15,10:15 10:30:03,10:45:01 11:00:01",
+        ),
+    ],
+)
+def test_one_time_is_completed_by_the_usual_step(read, order, side, clocks, expected):
+    inputs = read(stamped(side, *(f"2025-05-13 {c}" for c in clocks.split()[::order])), **ONE)
+    assert (edges(inputs, CLOCK), reasons(inputs)) == (expected.split(","), [])
+
+
+@pytest.mark.parametrize("side", ["start", "end"])
+def test_a_change_of_resolution_leaves_no_gap_and_no_overlap(read, side):
+    minutes = [*range(0, 600, 60), *range(600, 1200, 15)]
+    stamps = (f"2025-05-13 {minute // 60:02}:{minute % 60:02}" for minute in minutes)
+    found = spans(read(stamped(side, *stamps), **ONE))
+    assert all(before[1] == after[0] for before, after in pairwise(found))
+    assert (found[0][0], found[-1][1][11:]) == {
+        "start": ("2025-05-13T00:00", "20:00"),
+        "end": ("2025-05-12T23:00", "19:45"),
+    }[side]
+
+
+def test_each_series_has_its_own_step_across_all_files(save):
+    head = "meter,start,usage_l\n"
+    paths = [
+        save(f"{head}a,2025-05-13 1{n}:00,1\nb,2025-05-13 10:{n}0,1\n", f"{n}.csv") for n in (1, 0)
+    ]
+    inputs = read_readings(paths, ReadOptions(), UTC_DAYS, NOW_MS)
+    assert edges(inputs, CLOCK) == ["10:00 10:10", "10:00 11:00", "10:10 10:20", "11:00 12:00"]
+
+
+def test_days_keep_their_clock_time_across_a_clock_change(read):
+    gas_days = Calendar(timezone="Europe/Berlin", day_start=time(6))
+    inputs = read(stamped("start", "2025-03-27", "2025-03-28", "2025-03-29"), gas_days, **ONE)
+    assert edges(inputs)[-1] == "2025-03-29T05:00 2025-03-30T04:00"
+
+
+@pytest.mark.parametrize(
+    ("side", "dates", "expected", "left_out"),
+    [
+        ("end", "04-22 05-21 06-20", "04-22 05-21,05-21 06-20", [2]),
+        ("start", "04-22 05-21 06-20", "04-22 05-21,05-21 06-20", [4]),
+        ("end", "04-21 05-21 06-21 07-21", "04-21 05-21,05-21 06-21,06-21 07-21", [2]),
+        ("end", "04-22 05-21", "04-22 05-21", [2]),
+        ("end", "04-22", "", [2]),
+        ("start", "01-01 02-01 04-01", "01-01 02-01,02-01 03-01,04-01 05-01", []),
+        ("end", "01-31 02-28 03-31", "01-01 02-01,02-01 03-01,03-01 04-01", []),
+        ("end", "05-01 05-08 05-22", "04-24 05-01,05-01 05-08,05-15 05-22", []),
+    ],
+)
+def test_bills_run_from_stamp_to_stamp_and_months_are_whole(read, side, dates, expected, left_out):
+    inputs = read(stamped(side, *(f"2025-{date}" for date in dates.split())), **ONE)
+    assert ",".join(edges(inputs, DATE)) == expected
+    assert reasons(inputs) == [(f"r.csv:{line}", "missing_field") for line in left_out]
+    assert ("--interval" in details(inputs)) == bool(left_out)
+
+
+def test_a_stated_length_comes_before_the_usual_step(read):
+    text = stamped("end", "2025-04-22", "2025-06-22")
+    assert edges(read(text, interval="1mo", **ONE), DATE) == ["03-22 04-22", "05-22 06-22"]
+    for length in ("0", "soon", "999w"):
+        with pytest.raises(BadInputError, match=r"--interval|not a duration"):
+            read(text, interval=length, **ONE)
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ("01-01 01-31,02-01 02-28", "01-01 02-01,02-01 03-01"),
+        ("01-10 02-07,02-08 03-11,05-02 05-30", "01-10 02-08,02-08 03-12,05-02 05-31"),
+        ("01-10 02-08,02-08 03-12", "01-10 02-08,02-08 03-12"),
+        ("01-01 01-02,01-02 01-03,01-03 01-04,01-05 01-06", None),
+        ("01-01 01-01,01-02 01-02", "01-01 01-02,01-02 01-03"),
+        ("01-01 01-31", "01-01 02-01"),
+        ("01-01 02-01", None),
+    ],
+)
+def test_a_file_shows_whether_its_end_dates_are_inclusive(read, stated, expected):
+    pairs = (f"2025-{pair[:5]} to 2025-{pair[6:]}" for pair in stated.split(",")[::-1])
+    assert ",".join(edges(read(periods(*pairs), **ONE), DATE)) == (expected or stated)
+
+
+def around_a_change(change, minutes):
+    """The true intervals of eight hours, in UTC."""
+    first = datetime.fromisoformat(change).replace(tzinfo=UTC) - timedelta(hours=4)
+    return list(pairwise(first + timedelta(minutes=n) for n in range(0, 481, minutes)))
+
+
+def clock(moment, calendar, offset_of=None):
+    offset = (offset_of or moment).astimezone(calendar.zone.tzinfo).utcoffset()
+    return f"{moment + offset:%Y-%m-%d %H:%M}"
+
+
+MINUTE = timedelta(minutes=1)
+WAYS = {
+    "start": lambda a, b, zone: clock(a, zone),
+    "end": lambda a, b, zone: clock(b, zone),
+    "End": lambda a, b, zone: clock(b, zone, offset_of=a),
+    "start,end": lambda a, b, zone: f"{clock(a, zone)},{clock(b, zone)}",
+    "start,End": lambda a, b, zone: f"{clock(a, zone)},{clock(b, zone, offset_of=a)}",
+    "start,end time": lambda a, b, zone: f"{clock(a, zone)},{clock(b, zone)[11:]}",
+    "start,End time": lambda a, b, zone: f"{clock(a, zone)},{clock(b - MINUTE, zone)[11:]}",
 }
-REGISTERS = {
-    "zeros": (1, [value for n in range(50) for value in (5000 + n, 0)]),
-    "wobble": (1, [20_005 - n % 2 for n in range(50)]),
-    "misreads": (1, [(5000 + n) * (1000 if n % 3 == 1 else 1) for n in range(60)]),
-    "idle with strays": (1, [17 if n % 4 == 1 else 5000 for n in range(60)]),
-    "exchanges": (1, [7000, 7010, 7022, 250, 261, 270, 283, 5, 9]),
-    "wraps": (1, [n * 700 % 10_000 for n in range(200)]),
-    "two lines, briefly": (1, [7 + n / 10 + 9000 * (n % 2) for n in range(11)]),
-    "two lines that overlap": (1, [100 + n + 20 * (n % 2) for n in range(200)]),
-    "two lines, one idle": (0.25, [8000 + n if n % 2 else 34 for n in range(100)]),
-    "net by the day": (DAY, [900 + value for value in NET]),
-    "net by the month": (MONTH, [900 + value for value in NET]),
-    "net by the day, near zero": (DAY, [22 + value for value in NET]),
-    "solar by the hour": (1, behind_solar_panels(1, 3, 150)),
-    "solar by the hour, near zero": (1, behind_solar_panels(1, 7, 0.5)),
-    "solar by the quarter, near zero": (0.25, behind_solar_panels(0.25, 4, 0.5)),
-    "short sessions": (1, [v for n in range(8) for v in (0, 1700 - 90 * n, 2900 - 200 * n)]),
-    "a day's counter": (6, [v * (9 - day) for day in range(6) for v in (1, 4, 7, 11)] + [2]),
-}
 
 
-@pytest.mark.parametrize(("hours", "values"), USAGE.values(), ids=USAGE)
-def test_interval_consumption_is_refused(read, hours, values):
-    with pytest.raises(BadInputError, match=r"consumption.*direction.*--trust-index"):
-        read(every(hours, values))
-    assert len(read(every(hours, values), trust_index=True).readings) == len(values)
+@pytest.mark.parametrize("headings", WAYS)
+@pytest.mark.parametrize(
+    ("calendar", "change", "minutes"),
+    [
+        (BERLIN, "2025-10-26 01:00", 15),
+        (NEW_YORK, "2025-11-02 06:00", 60),
+        (BERLIN, "2025-03-30 01:00", 30),
+    ],
+)
+def test_local_times_cover_a_clock_change_exactly_once(read, headings, calendar, change, minutes):
+    true = around_a_change(change, minutes)
+    lines = [f"{WAYS[headings](a, b, calendar)},{n}" for n, (a, b) in enumerate(true)]
+    expected = [(f"{a:%FT%R}", f"{b:%FT%R}", n) for n, (a, b) in enumerate(true)]
+    by_clock = sorted(lines, key=lambda line: line[:16])
+    # Each meter has the rows in another order, and the last has them all twice.
+    orders = {"a": lines, "b": lines[::-1], "c": by_clock, "d": by_clock[::-1], "e": lines * 2}
+    text = "".join(f"{meter},{line}\n" for meter, order in orders.items() for line in order)
+    inputs = read(f"meter,{headings},usage_l\n{text}", calendar)
+    assert (spans(inputs), reasons(inputs)) == (sorted(expected * 6), [])
 
 
-@pytest.mark.parametrize(("hours", "values"), REGISTERS.values(), ids=REGISTERS)
-def test_a_register_is_not_taken_for_interval_consumption(read, hours, values):
-    assert len(read(every(hours, values)).readings) == len(values)
+def test_equal_usage_in_both_passes_is_not_taken_for_a_repeat(read):
+    text = "start,usage\n" + "".join(f"2025-10-26 0{hour}:00,5\n" for hour in (1, 2, 2, 3))
+    assert [start[11:13] for start, _, _ in spans(read(text, BERLIN, **ONE))] == [
+        "23",
+        "00",
+        "01",
+        "02",
+    ]
 
 
-def test_a_stated_direction_exempts_its_own_register(save):
-    def read_under(statement):
-        facts = FactFiles(save(f"meter,register,direction\n{statement}\n", "m.csv"))
-        return read_inputs([save(every(MONTH, SEASONS))], facts, ReadOptions(), UTC_DAYS)
+def test_a_row_missing_from_the_first_pass_is_a_gap_there(read):
+    clocks = ("01:30", "02:00", "02:15", "02:30", "02:00", "02:15", "02:30", "02:45", "03:00")
+    inputs = read(stamped("start", *(f"2025-10-26 {c}" for c in clocks)), BERLIN, **ONE)
+    assert edges(inputs, CLOCK)[3:5] == ["00:30 00:45", "01:00 01:15"]
+    assert edges(inputs, CLOCK)[7] == "01:45 02:00"
 
-    assert len(read_under("m,,both").readings) == len(SEASONS)
-    for statement in ("m,T2,both", "other,,both"):
-        with pytest.raises(BadInputError, match="consumption"):
-            read_under(statement)
+
+@pytest.mark.parametrize(("side", "line"), [("start", 3), ("end", 4)])
+def test_a_row_for_the_skipped_hour_never_displaces_a_true_one(read, side, line):
+    inputs = read(stamped(side, *(f"2025-03-30 0{hour}:00" for hour in range(1, 6))), BERLIN, **ONE)
+    assert reasons(inputs) == [(f"r.csv:{line}", "ambiguous_time")]
+    assert all(before[1] == after[0] for before, after in pairwise(spans(inputs)))

@@ -1,5 +1,6 @@
 import pytest
 
+from meterstream.files.corrections import read_corrections
 from meterstream.files.meters import read_meters
 from meterstream.files.options import ReadOptions
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
@@ -84,6 +85,55 @@ def test_a_heading_given_for_the_register_may_be_the_readings_alone(
 def test_a_bad_direction_or_limit_refuses_the_file(facts, row, words):
     with pytest.raises(BadInputError, match=f"r.csv:3: {words}"):
         facts(f"meter,register,direction,valid_from,valid_to\na,T1,both,,\n{row}\n")
+
+
+def test_a_commodity_a_report_unit_and_a_role_get_their_usual_spelling(facts):
+    found = facts("meter,Commodity,Report unit,Role\nm,Gas,KWH,Inflow\n")
+    assert dict(found["fact", "value"].rows()) == {
+        "commodity": "gas",
+        "report_unit": "kWh",
+        "role": "inflow",
+    }
+    with pytest.raises(BadInputError, match=r"r\.csv:2: a role is .*, not 'boss'"):
+        facts("meter,role\nm,boss\n")
+
+
+@pytest.mark.parametrize(
+    ("heading", "key"),
+    [
+        ("multipler", "multiplier"),
+        ("CT ratio", "multiplier"),
+        ("Conversion factor", "multiplier"),
+        ("Valid until", "valid_to"),
+        ("Medium", "commodity"),
+        ("unit", "report_unit"),
+        ("Address", None),
+        ("Customer name", None),
+    ],
+)
+def test_an_unused_column_that_looks_like_a_fact_gets_a_message(facts, caplog, heading, key):
+    text = f"meter,region,{heading}\nm,north,\n"
+    facts(text)
+    assert [f"{heading!r} of r.csv is not used" in said for said in caplog.messages] == [
+        True
+    ] * bool(key)
+    if key:
+        assert f"{key}={heading}" in caplog.text
+        caplog.clear()
+        facts(text, columns={key: heading})
+        facts(text, columns={key: ""})
+        assert not caplog.messages
+
+
+def test_a_correction_can_name_the_index_that_it_is_for(save):
+    def rulings(*cells):
+        rows = "".join(f"m;13.05.2025;{ruling};Ann;typo\n" for ruling in cells)
+        path = save(f"meter;at;ruling;index;by;why\n{rows}")
+        return read_corrections(path, ReadOptions(), BERLIN)["value"].to_list()
+
+    assert rulings("Void;112,50", "accept;1.121", "void;") == ["void 112.5", "accept 1121", "void"]
+    with pytest.raises(BadInputError, match=r"r\.csv:2: the index that a ruling names"):
+        rulings("void;high")
 
 
 def test_headings_alone_state_nothing(facts):

@@ -45,6 +45,15 @@ def test_a_file_settles_its_own_decimal_mark(read, spellings, values, separator)
     assert indexes(read(with_indexes(*spellings, separator=separator))) == values
 
 
+def test_semicolons_and_dotted_dates_together_mean_a_decimal_comma(read):
+    text = "meter;at;index;unit\nm;13.04.2025;207,000;m3\nm;14.04.2025;207,315;m3\n"
+    assert indexes(read(text)) == ["207", "207.315"]
+    assert indexes(read(text + "m;15.04.2025;207,640.5;m3\n"))[0] == "207000"
+    for other in (text.replace(";", "\t"), text.replace(".", "/"), text.replace(",", ".")):
+        with pytest.raises(BadInputError, match="--decimal"):
+            read(other)
+
+
 @pytest.mark.parametrize(
     ("text", "with_point", "with_comma"),
     [

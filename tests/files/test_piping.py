@@ -12,7 +12,18 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.results import as_text
-from tests.files.samples import BERLIN, CLEAN, CLEAN_ROWS, HEAD, NOW_MS, reasons, rows, times
+from tests.files.samples import (
+    BERLIN,
+    CLEAN,
+    CLEAN_ROWS,
+    FIELD_FILES,
+    HEAD,
+    NOW_MS,
+    reasons,
+    rows,
+    spans,
+    times,
+)
 
 MESSAGE = '{{"media":"water","id":"01","total_m3":{},"timestamp":"2025-05-13T09:00:00Z"}}\n'.format
 
@@ -96,6 +107,66 @@ def test_the_autumn_hour_and_a_change_of_unit_are_followed_across_reads():
 def test_what_cannot_be_understood_is_refused(lines, words):
     with pytest.raises(BadInputError, match=words):
         piped(*lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("fluvius.csv", {"columns": {"usage": "Volume"}}),
+        ("fluvius.csv", {"columns": {"usage": "Volume", "end": ""}, "interval": "15min"}),
+        ("opower.csv", {"meter": "m"}),
+        ("influx.csv", {"columns": {"meter": "entity_id", "index": "_value"}, "unit": "l"}),
+        (
+            "headless.csv",
+            {"columns": {"meter": "2", "at": "1", "index": "4"}, "no_headings": True, "unit": "l"},
+        ),
+        (
+            "nested.json",
+            {"columns": {"at": "dateFinReleve", "index": "indexFin"}, "meter": "m", "unit": "l"},
+        ),
+        ("nem12.csv", {}),
+        ("greenbutton.xml", {}),
+    ],
+)
+def test_a_pipe_gives_what_the_file_does(read, name, options):
+    lines = (FIELD_FILES / name).read_bytes().splitlines(keepends=True)
+    pieces = [
+        *lines[:8],
+        *(b"".join(lines[n : n + 7]) for n in (8, 15, 22, 29)),
+        b"".join(lines[36:]),
+    ]
+    whole, by_line = (
+        read(b"".join(lines), BERLIN, **options),
+        piped(*filter(None, pieces), **options),
+    )
+    assert len(whole.readings)
+    assert set(by_line.readings.drop("origin_prefix").rows()) == set(
+        whole.readings.drop("origin_prefix").rows()
+    )
+    assert by_line.set_aside.is_empty()
+
+
+def test_an_interval_is_passed_on_while_the_pipe_stays_open():
+    lines = ["meter,end,usage,unit\n", "m,2025-05-13 10:00,2,kW\n", "never read"]
+    pipe = io.BufferedReader(trickle := Trickle(lines))
+    first = next(stream_readings(pipe, ReadOptions(interval="15min"), BERLIN))
+    assert spans(first) == [("2025-05-13T07:45", "2025-05-13T08:00", 0.5)]
+    assert trickle.pieces
+    with pytest.raises(BadInputError, match=r"stdin:2 .* --interval"):
+        piped(*lines)
+
+
+def test_end_dates_in_a_pipe_wait_for_the_periods_after_them():
+    inputs = piped(
+        "meter,from,to,usage_m3\n", "m,2025-01-10,2025-02-04,1\n", "m,2025-02-05,2025-03-01,2\n"
+    )
+    assert [end for _, end, _ in spans(inputs)] == ["2025-02-04T23:00", "2025-03-01T23:00"]
+
+
+def test_a_second_commodity_of_a_register_is_set_aside():
+    lines = ("m,2025-05-01,1,m3,gas\n", "m,2025-05-02,9000,l,water\n", "m,2025-05-03,2,m3,gas\n")
+    inputs = piped("meter,at,index,unit,commodity\n", *lines)
+    assert (len(inputs.readings), reasons(inputs)) == (2, [("stdin:3", "unreadable")])
 
 
 def test_an_empty_pipe_gives_nothing():

@@ -77,6 +77,35 @@ def test_a_column_is_never_guessed(read, head, columns, words):
         read(f"{head}\nm,2025-05-01,1,m3,2\n", columns=columns)
 
 
+def test_a_row_can_name_its_commodity_and_replace_another(read):
+    inputs = read(
+        "meter,at,index,unit,commodity,replaces\nm,2025-05-01,112,m3, Gas ,\n"
+        "m,2025-05-01,121,m3,,yes\nm,2025-05-02,130,m3,gas,E\n"
+    )
+    assert inputs.readings["commodity", "replaces"].rows() == [("gas", False), (None, True)]
+    assert reasons(inputs) == [("r.csv:4", "unreadable")]
+
+
+def test_two_commodities_of_one_register_are_kept_apart(read):
+    text = "meter,at,index,unit,commodity\n" + "".join(
+        f"{meter},2025-05-0{day},{first + rate * day},{unit},{commodity}\n"
+        for day in (1, 2)
+        for meter, first, rate, unit, commodity in (
+            ("house", 100, 10, "m3", "gas"),
+            ("house", 50_000, 1000, "l", "water"),
+            ("house", 7, 3, "kWh", "electricity"),
+            ("shed", 5, 2, "m3", "water"),
+        )
+    )
+    figures = as_text(batch(read(text), Method()).results.consumption)
+    assert sorted(figures["meter", "register", "commodity", "consumption"].rows()) == [
+        ("house", "", "electricity", "3"),
+        ("house", "gas", "gas", "10"),
+        ("house", "water", "water", "1000"),
+        ("shed", "", "water", "2"),
+    ]
+
+
 def test_a_column_can_be_ignored(read):
     inputs = read(HEAD + "m,2025-05-01,1,Flat 4\n", columns={"unit": ""}, unit="M3")
     assert rows(inputs) == [("m", "2025-05-01T00:00", "1", "m3")]

@@ -1,10 +1,12 @@
-"""Recognise each interval's consumption passed off as an index."""
+"""Recognise each interval's usage passed off as an index."""
 
+import re
+import unicodedata
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import polars as pl
@@ -18,6 +20,25 @@ _METERS = 40
 _READINGS = 400
 _NET_READINGS = 3_000  # two days of a register that is read every minute
 _FEWEST = 6
+# In the languages of the exports that have been seen. An index's words count first.
+_WORDS = {
+    "index": r"ind(?:ex|ice)|stand\b|st[aä]llning|\bstan\b|\bstav\b|reading|lectura|lettura"
+    r"|leitura|lukema|counter|register|cumul|kumul|total|gesamt|\bnet\b|\bsum\b",
+    "usage": r"usage|\bused?\b|consum|consom|verbrauch|verbruik|f[oö]rbru[kg]|zużycie|spot[rř]eba"
+    r"|kulutus|fogyaszt|потреблен|расход",
+}
+
+
+class UsageAsIndexError(BadInputError):
+    def __init__(self, name: str, which: str) -> None:
+        self.cause = (
+            f"the index in {name} rises and falls like each interval's consumption (see {which}). "
+            "If the column mixes registers, name what tells them apart with --column "
+            "register=HEADING. If the register runs both ways or resets, state its direction in "
+            "the meters file. If it is a running total after all, add --trust-index. If it is "
+            "usage, name it with --column usage=HEADING, and its time as start= or end=."
+        )
+        super().__init__(self.cause)
 
 
 def trusting(options: ReadOptions, facts: pl.DataFrame) -> ReadOptions:
@@ -26,48 +47,79 @@ def trusting(options: ReadOptions, facts: pl.DataFrame) -> ReadOptions:
     return replace(options, directed=options.directed | frozenset(directed.iter_rows()))
 
 
-def refuse_interval_consumption(readings: pl.DataFrame, name: str, options: ReadOptions) -> None:
+def heading_kind(heading: str) -> str | None:
+    """`index` or `usage`, if a heading's words say which its column holds."""
+    words = unicodedata.normalize("NFKC", heading).casefold()
+    return next((kind for kind, shape in _WORDS.items() if re.search(shape, words)), None)
+
+
+def refuse_usage_as_index(
+    readings: pl.DataFrame, name: str, headings: Collection[str], options: ReadOptions
+) -> None:
     """Refuse if most of a register's series, in a sample of meters, look like no register."""
-    if options.trust_index:
+    if options.trust_index or readings.is_empty():
         return
+    keys = (*SERIES, "commodity")
     meters = readings["meter"].unique().sort()
     sample = (
-        readings.select(*SERIES, "at_ms", "index_micro")
+        readings.select(*keys, "at_ms", "index_micro")
         .filter(pl.col("meter").is_in(meters.gather_every(len(meters) // _METERS + 1).implode()))
-        .group_by(*SERIES, "at_ms")
+        .group_by(*keys, "at_ms")
         .agg(pl.max("index_micro"))
-        .filter((pl.col("index_micro") > 0).sum().over(SERIES) >= _FEWEST)
-        .group_by(SERIES)
-        .agg(pl.col("at_ms", "index_micro").sort_by("at_ms"))
-        .sort(SERIES)
+        .group_by(keys)
+        .agg(
+            pl.col("at_ms", "index_micro").sort_by("at_ms"), shown=(pl.col("index_micro") > 0).sum()
+        )
+        .filter(pl.col("shown") >= 3)
+        .sort(keys)
     )
     for (register,), series in sample.group_by("register", maintain_order=True):
+        if (series["shown"] >= _FEWEST).any():
+            series = series.filter(pl.col("shown") >= _FEWEST)
+        kinds = set(map(heading_kind, [register] if register in headings else headings))
+        kind = kinds.pop() if len(kinds) == 1 else "index"
         suspects = [
             meter
             for meter, at_ms, values in zip(*series["meter", "at_ms", "index_micro"], strict=True)
             if options.directed.isdisjoint([(meter, None), (meter, register)])
-            and is_usage(at_ms.to_numpy(), values.to_numpy())
+            and is_usage(at_ms.to_numpy(), values.to_numpy(), kind)
         ]
         if 2 * len(suspects) > len(series):
             which = f"meter {suspects[0]!r}" + (f", register {register!r}" if register else "")
-            raise BadInputError(
-                f"the index in {name} rises and falls like each interval's consumption (see "
-                f"{which}), but it must be the register's running total. Name that column with "
-                "--column index=HEADING, or any that tells registers apart with --column "
-                "register=HEADING. If the register runs both ways or resets, state its direction "
-                "in the meters file. If it is a running total after all, add --trust-index"
-            )
+            raise UsageAsIndexError(name, which)
 
 
-def is_usage(at_ms: np.ndarray, values: np.ndarray) -> bool:
-    """It rises and falls all the time, and not as any kind of register does."""
+def is_usage(at_ms: np.ndarray, values: np.ndarray, named_as: str | None) -> bool:
+    """It rises and falls, and not as any kind of register does.
+
+    `named_as` is the `heading_kind`. A few readings can be judged only with its help.
+    """
     places = np.flatnonzero(values)[:_READINGS]  # a failed poll shows 0, and so does an idle hour
-    shown = values[places].tolist()
-    return _wanders(shown) and not (
+    shown, with_zeros = values[places].tolist(), values[: places[-1] + 1].tolist()
+    if _comes_in_bursts(values[: places[-1] + 2].tolist(), len(places) / len(values)):
+        return True
+    swings = named_as != "index" and _swings(shown, falls_needed=1 if named_as == "usage" else 2)
+    return (swings or (len(shown) >= _FEWEST and _wanders(shown))) and not (
         _has_two_lines(shown)
-        or _resets(values[: places[-1] + 1].tolist())
+        or _resets(with_zeros)
         or _runs_both_ways(at_ms[:_NET_READINGS], values[:_NET_READINGS])
     )
+
+
+def _comes_in_bursts(values: Sequence[int], busy_share: float) -> bool:
+    """As in 0, 2100, 7180, 3050, 0: a session's counter would not fall before it is reset."""
+    bursts = [list(run) for is_busy, run in groupby(values, bool) if is_busy]
+    tailing_off = sum(10 * burst[-1] < 9 * max(burst) for burst in bursts)
+    return busy_share < 0.5 and 2 * tailing_off >= max(len(bursts), 2)
+
+
+def _swings(values: Sequence[int], falls_needed: int) -> bool:
+    """As in 390, 365, 480, 660, 705: each step is large for an index, and no fall is a restart."""
+    steps = [(after - before) / max(before, after) for before, after in pairwise(values)]
+    falls = sum(-0.75 < step < -0.01 for step in steps)
+    is_often = falls >= falls_needed and 6 * falls >= len(steps)
+    # One misread index makes one large fall and one large rise, but leaves the other steps small.
+    return is_often and 3 * sum(abs(step) > 0.03 for step in steps) > 2 * len(steps)
 
 
 def _wanders(values: Sequence[int]) -> bool:

@@ -1,21 +1,26 @@
 """Parquet: typed columns, spelt without loss as the text that the other formats hold."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
 
 import polars as pl
 
-from meterstream.files.headings import Vocabulary
-from meterstream.files.sheets import LINE, Sheet
+from meterstream.files.formats.content import Content
+from meterstream.files.sheets import LINE, Sheet, typed_number_texts
 from meterstream.metering.errors import BadInputError
 
 _ROWS_AT_ONCE = 250_000
 
 
-def parquet_sheets(name: str, file: BinaryIO, vocabulary: Vocabulary) -> Iterator[Sheet]:
+def recognises(content: Content) -> bool:
+    return content.start.startswith(b"PAR1")
+
+
+def sheets(content: Content) -> Iterator[Sheet]:
     """Rows are numbered from 1."""
+    name, vocabulary = content.name, content.vocabulary
     try:
-        table = pl.scan_parquet(file.read())
+        with content.source.opened() as file:
+            table = pl.scan_parquet(file.read())
         schema = table.collect_schema()
         headings = schema.names()
         flat = [
@@ -40,6 +45,4 @@ def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:  # an instant needs no zone rules
         column = column.cast(pl.Datetime(dtype.time_unit, "UTC"))
     text = column.cast(pl.String)
-    if dtype.is_float() or dtype.is_decimal():  # as `typed_number_text` does
-        return text.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0").str.replace(r"\.0+$", "")
-    return text
+    return typed_number_texts(text) if dtype.is_float() or dtype.is_decimal() else text

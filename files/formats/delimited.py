@@ -5,13 +5,15 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Self
 
 import polars as pl
 
 from meterstream.files import limits
-from meterstream.files.headings import Vocabulary, heading_row
+from meterstream.files.formats.content import Content
+from meterstream.files.heading_rows import find_headings, has_time
 from meterstream.files.sheets import LINE, Flaw, Sheet, cells_of
 from meterstream.files.sources import Block
 from meterstream.metering.errors import BadInputError
@@ -22,6 +24,18 @@ SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
 csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_CHARS * limits.RECORD_LINES))
 
 
+def recognises(content: Content) -> bool:
+    """Whatever no other format claims."""
+    return True
+
+
+def sheets(content: Content) -> Iterator[Sheet]:
+    blocks = content.blocks()
+    first = next(blocks)
+    table = DelimitedTable.sniffed(content, first.text)
+    return content.one_ahead(map(table.sheet, chain([first], blocks)))
+
+
 @dataclass(frozen=True)
 class DelimitedTable:
     name: str
@@ -30,10 +44,12 @@ class DelimitedTable:
     last_heading_line: int
     width: int  # the cells of a usual row: more than the headings if rows end in a separator
     traits: Mapping[str, str]
+    units: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
-    def sniffed(cls, name: str, start: str, vocabulary: Vocabulary, encoding: str) -> Self:
+    def sniffed(cls, content: Content, start: str) -> Self:
         """From the start of a file's text. The separator is the one that gives known headings."""
+        name, vocabulary, numbered = content.name, content.vocabulary, content.options.no_headings
         lines = start.split("\n", 2 * limits.HEADING_ROWS)[: 2 * limits.HEADING_ROWS]
         rivals = []
         for separator in SEPARATORS:
@@ -41,18 +57,22 @@ class DelimitedTable:
                 raise BadInputError(f"{name} has more than {limits.COLUMNS:,} columns")
             records = list(_records(lines, separator, width=3))
             rows = [cells or [] for _, _, cells in records]
-            place = heading_row(rows[: limits.HEADING_ROWS], vocabulary)
-            headings, last_line = rows[place], records[place][1]
-            widths = Counter(len(row) for row in rows[place + 1 :] if len(row) >= len(headings))
+            headings, units, above = find_headings(
+                rows[: limits.HEADING_ROWS], vocabulary, numbered
+            )
+            last_line = records[above - 1][1] if above else 0
+            widths = Counter(len(row) for row in rows[above:] if len(row) >= len(headings))
             width = max(sorted(widths), key=widths.__getitem__, default=len(headings))
             traits = {
                 "format": "csv",
-                "encoding": encoding,
+                "encoding": content.encoding,
                 "separator": SEPARATORS[separator],
-                "headings on line": str(last_line),
+                "headings on line": str(last_line or "none"),
             }
-            rivals.append(cls(name, separator, headings, last_line, width, traits))
-        return max(rivals, key=lambda table: (vocabulary.fit(table.headings), len(table.headings)))
+            has_times = len(headings) > 1 and any(map(has_time, rows))
+            merit = (0, 0) if numbered else vocabulary.fit(headings), has_times, len(headings)
+            rivals.append((merit, cls(name, separator, headings, last_line, width, traits, units)))
+        return max(rivals, key=lambda rival: rival[0])[1]
 
     def sheet(self, block: Block) -> Sheet:
         above = max(self.last_heading_line - block.first_line + 1, 0)
@@ -60,7 +80,7 @@ class DelimitedTable:
         cells = self._regular_cells(body)
         if cells is None:
             return self._sheet_by_record(body)
-        return Sheet(self.name, self.headings, cells, (), self.traits)
+        return Sheet(self.name, self.headings, cells, (), self.traits, self.units)
 
     def _regular_cells(self, body: Block) -> pl.DataFrame | None:
         """The fast way, if every line proves to be one row of the usual width."""
@@ -107,7 +127,8 @@ class DelimitedTable:
             position: [row[position] if position < len(row) else None for row in rows]
             for position in range(count)
         }
-        return Sheet(self.name, self.headings, cells_of(numbers, columns), flaws, self.traits)
+        table = cells_of(numbers, columns)
+        return Sheet(self.name, self.headings, table, flaws, self.traits, self.units)
 
 
 def _quotes_are_regular(body: Block, separator: str) -> bool:

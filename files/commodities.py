@@ -1,0 +1,69 @@
+"""Keeps two commodities apart where they share a meter, a register and a kind of unit."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.inputs import NAME_LIMIT, SERIES, Inputs, Reason
+from meterstream.metering.screening import as_rejected
+from meterstream.metering.units import base_and_power, summed_unit
+
+_NAMED = (*SERIES, "commodity")
+_REGISTER = ("meter", "register", "base_unit")
+
+
+def with_own_registers(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Where a register's readings name several commodities, each joins the register's name."""
+    if pl.concat(frame["commodity"].unique() for frame in frames).drop_nulls().n_unique() < 2:
+        return list(frames)
+    named = _named(pl.concat(frame.select(_NAMED) for frame in frames))
+    own = pl.concat_str("register", "commodity", separator=" ").str.strip_chars()
+    shared = named.filter(pl.n_unique("commodity").over(_REGISTER) > 1).select(
+        *_NAMED, own=own.str.tail(NAME_LIMIT)
+    )
+    if shared.is_empty():
+        return list(frames)
+    return [
+        frame.join(shared, on=_NAMED, how="left", maintain_order="left")
+        .with_columns(register=pl.coalesce("own", "register"))
+        .drop("own")
+        for frame in frames
+    ]
+
+
+class FirstCommodities:
+    """For a live pipe, where a register that has been passed on cannot be renamed."""
+
+    def __init__(self, calendar: Calendar) -> None:
+        self._calendar = calendar
+        self._first = pl.DataFrame(schema=dict.fromkeys((*_REGISTER, "first"), pl.String))
+
+    def screened(self, inputs: Inputs) -> Inputs:
+        """Sets aside the readings that name another commodity than their register's first did."""
+        readings = inputs.readings
+        if not readings["commodity"].count():
+            return inputs
+        named = _named(readings.select(_NAMED))
+        self._first = pl.concat([self._first, named.select(*_REGISTER, first="commodity")]).unique(
+            _REGISTER, keep="first", maintain_order=True
+        )
+        others = named.join(self._first, on=_REGISTER).filter(
+            pl.col("commodity") != pl.col("first")
+        )
+        if others.is_empty():
+            return inputs
+        detail = "this register is of {}, not of {}; tell them apart with --column register=HEADING"
+        bad = readings.join(others, on=_NAMED).with_columns(
+            reason=pl.lit(Reason.UNREADABLE.value), detail=pl.format(detail, "first", "commodity")
+        )
+        return Inputs(
+            readings=readings.join(others, on=_NAMED, how="anti", maintain_order="left"),
+            set_aside=pl.concat([inputs.set_aside, as_rejected(bad, self._calendar)]),
+        )
+
+
+def _named(rows: pl.DataFrame) -> pl.DataFrame:
+    named = rows.drop_nulls("commodity").unique(maintain_order=True)
+    bases = {u: base_and_power(summed_unit(u) or u)[0] for u in named["unit"].unique()}
+    return named.with_columns(base_unit=pl.col("unit").replace(bases))

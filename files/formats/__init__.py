@@ -1,0 +1,62 @@
+"""One module for each format. Each recognises its content, and cuts it into sheets."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from meterstream.files.archives import members
+from meterstream.files.formats import (
+    delimited,
+    green_button,
+    influx,
+    json,
+    nem,
+    parquet,
+    rtlamr,
+    wmbusmeters,
+    xlsx,
+)
+from meterstream.files.formats.content import Content
+from meterstream.files.headings import Vocabulary
+from meterstream.files.options import Format, ReadOptions
+from meterstream.files.sheets import Sheet
+from meterstream.files.sources import Source
+
+
+class Reader(Protocol):
+    def recognises(self, content: Content) -> bool:
+        """Judges by the start alone."""
+
+    def sheets(self, content: Content) -> Iterator[Sheet]:
+        """At least one sheet, or a refusal."""
+
+
+# The first that recognises a file reads it, so each comes before the format that it is built on.
+READERS: dict[Format, Reader] = {
+    "parquet": parquet,
+    "xlsx": xlsx,
+    "green-button": green_button,
+    "wmbusmeters": wmbusmeters,
+    "rtlamr": rtlamr,
+    "jsonl": json,
+    "nem": nem,
+    "influx": influx,
+    "csv": delimited,
+}
+_WHOLE_FILES = (parquet, xlsx, green_button, nem)
+
+
+def sheets_of(source: Source, vocabulary: Vocabulary, options: ReadOptions) -> Iterator[Sheet]:
+    for member in members(source):
+        content = Content(member, vocabulary, options)
+        yield from reader_of(content).sheets(content)
+
+
+def reader_of(content: Content) -> Reader:
+    if content.options.format:
+        return READERS[content.options.format]
+    return next(reader for reader in READERS.values() if reader.recognises(content))
+
+
+def is_line_by_line(content: Content) -> bool:
+    """Whether text that starts so can be read before it ends."""
+    return reader_of(content) not in _WHOLE_FILES and not json.is_document(content)

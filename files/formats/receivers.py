@@ -1,0 +1,39 @@
+"""What the readers of radio receivers' messages share."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from meterstream.files.formats.json import Batch
+from meterstream.files.options import ReadOptions
+from meterstream.files.sheets import LINE, Flaw, Sheet, keyed_sheet
+from meterstream.metering.inputs import Reason
+
+_KEYS = ("meter", "at", "index", "register", "commodity")
+
+
+def chosen_fields(options: ReadOptions) -> list[str]:
+    return [name.strip() for name in options.columns.get("index", "").split(",") if name.strip()]
+
+
+def receiver_sheet(
+    name: str, batch: Batch, parts: Sequence[pl.DataFrame], format_name: str
+) -> Sheet:
+    """Each part has one field's readings under their keys, and each message's `place`."""
+    if not parts:
+        schema = {"place": pl.UInt32} | dict.fromkeys((*_KEYS, "unit"), pl.String)
+        parts = [pl.DataFrame(schema=schema)]
+    rows = pl.concat(parts).drop_nulls("index").sort("place", maintain_order=True)
+    places = pl.int_range(len(batch.records), dtype=pl.UInt32, eager=True)
+    flaws = [
+        Flaw(
+            batch.lines[place],
+            Reason.MISSING_FIELD,
+            "the message has no running total",
+            batch.texts[place],
+        )
+        for place in places.filter(~places.is_in(rows["place"].implode()))
+    ]
+    lines = pl.Series(LINE, batch.lines, pl.Int64).gather(rows["place"])
+    cells = rows.drop("place").with_columns(lines)
+    return keyed_sheet(name, cells, sorted([*batch.flaws, *flaws]), format_name)

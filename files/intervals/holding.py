@@ -1,0 +1,43 @@
+"""Intervals in a live pipe. Those that depend on rows still to come wait for them."""
+
+import polars as pl
+
+from meterstream.files.intervals.clock_changes import nearby_changes
+from meterstream.files.intervals.placing import placed
+from meterstream.files.intervals.times import UNPLACED
+from meterstream.metering.calendar import Calendar, Duration
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import SERIES, Inputs, origin_text
+
+
+class HeldIntervals:
+    def __init__(self, length: Duration | None, calendar: Calendar) -> None:
+        self._length, self._calendar = length, calendar
+        self._dated = [UNPLACED.to_frame()]  # only the whole input shows if end dates are inclusive
+        self._at_change = UNPLACED.to_frame()
+
+    def passed_on(self, intervals: pl.DataFrame) -> Inputs:
+        """Take rows of `UNPLACED`, and give all that can now be placed."""
+        if intervals.is_empty():
+            return Inputs()
+        has_both = pl.col("start_ms").is_not_null() & pl.col("at_ms").is_not_null()
+        if not self._length and len(open_ended := intervals.filter(~has_both)):
+            raise BadInputError(
+                f"{open_ended.select(origin_text()).item(0, 0)} has only one of its interval's "
+                "times, and a pipe cannot look ahead for the usual step. Give --interval, such as "
+                "--interval 15min, or save the rows as a file"
+            )
+        is_dated = pl.col("ends_on_date") & has_both
+        self._dated += [dated] if len(dated := intervals.filter(is_dated)) else []
+        rows = pl.concat([self._at_change, intervals.filter(~is_dated)])
+        # Rows near a clock change wait until their series has moved on.
+        is_near = nearby_changes(rows, self._calendar)["change_ms"].is_not_null()
+        waits = rows.with_columns(is_near=is_near).select(
+            pl.col("is_near").cum_min(reverse=True).over(SERIES)
+        )
+        self._at_change = rows.filter(waits.to_series())
+        return placed(rows.filter(~waits.to_series()), self._length, self._calendar)
+
+    def rest(self) -> Inputs:
+        """For when the pipe has ended."""
+        return placed(pl.concat([*self._dated, self._at_change]), self._length, self._calendar)

@@ -1,0 +1,54 @@
+"""What one row says about its interval's times."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from meterstream.files.dates import clock_times, is_time_of_day
+from meterstream.files.local_times import instants
+from meterstream.metering.calendar import DAY_MS, Calendar
+from meterstream.metering.inputs import READINGS
+
+# Intervals as their own rows give them. `start_ms` or `at_ms` may be null, and a time that the
+# clock showed twice is in its first pass.
+TIMES = {
+    "start_clock_ms": pl.Int64(),  # what the local clock showed. Null unless it can change
+    "end_clock_ms": pl.Int64(),
+    "ends_on_date": pl.Boolean(),  # the end is a date with no time
+}
+UNPLACED = pl.Schema({**READINGS, **TIMES})
+
+
+def interval_times(
+    cells: pl.DataFrame, utc: Mapping[str, bool], order: str | None, calendar: Calendar
+) -> pl.DataFrame:
+    """`start_ms`, `at_ms` and `TIMES`. `utc` says for each key whether its heading states UTC."""
+    absent = pl.repeat(None, len(cells), dtype=pl.Int64, eager=True)
+    start_text, end_text = (cells.get_column(key, default=absent) for key in ("start", "end"))
+    start = clock_times(start_text, order, utc.get("start", False))
+    start = start.hstack(instants(start, calendar))
+    if is_time_of_day(end_text):
+        end = _next_on_the_clock(start, end_text)
+    else:
+        end = clock_times(end_text, order, utc.get("end", False))
+    times = start.select(start_ms="at_ms").with_columns(
+        instants(end, calendar)["at_ms"], ends_on_date=end["bare"].fill_null(False)
+    )
+    local_clock = pl.when(~pl.col("utc") & ~pl.col("bare")).then("clock_ms")
+    return times.with_columns(
+        pl.lit(None, pl.Int64).alias(name)
+        if calendar.timezone == "UTC" or side["utc"].all()
+        else side.select(local_clock.alias(name)).to_series()
+        for name, side in (("start_clock_ms", start), ("end_clock_ms", end))
+    )
+
+
+def _next_on_the_clock(start: pl.DataFrame, end_text: pl.Series) -> pl.DataFrame:
+    """An end with no date of its own: 23:30 to 00:00 ends on the next day."""
+    start_ms, end_ms = pl.col("clock_ms"), pl.col("end_ms")
+    time_of_day_ms = clock_times("1970-01-01 " + end_text.str.strip_chars(), None)["clock_ms"]
+    # In the repeated hour, 02:45 to 02:00 is a quarter of an hour.
+    is_next_day = end_ms + pl.col("repeat_ms").fill_null(0) <= start_ms
+    return start.with_columns(end_ms=start_ms // DAY_MS * DAY_MS + time_of_day_ms).select(
+        clock_ms=end_ms + DAY_MS * is_next_day.cast(pl.Int64), utc="utc", bare=False
+    )
