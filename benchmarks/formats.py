@@ -1,11 +1,13 @@
 """`batch` on the same hourly figures in each format, in CPU seconds against plain CSV."""
 
+import io
 import os
 import shlex
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import click
 import openpyxl
@@ -59,12 +61,20 @@ def _nested(rows: pl.DataFrame, path: Path) -> None:
 
 
 def _workbook(rows: pl.DataFrame, path: Path) -> None:
-    book = openpyxl.Workbook(write_only=True)
-    for part in _plain(rows).iter_slices(_WORKSHEET_ROWS):
-        page = book.create_sheet()
-        for row in (part.columns, *part.iter_rows()):
-            page.append(row)
-    book.save(path)
+    """openpyxl writes the headings. It would take minutes over the rows."""
+    book, parts = openpyxl.Workbook(write_only=True), list(rows.iter_slices(_WORKSHEET_ROWS))
+    for _ in parts:
+        book.create_sheet().append(_plain(rows).columns)
+    book.save(headings := io.BytesIO())
+    text = '<c t="inlineStr"><is><t>{}</t></is></c>'
+    row = pl.format(f"<row>{text}{text}<c><v>{{}}</v></c>{text}</row>", *_plain(rows).columns)
+    with ZipFile(headings) as empty, ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as full:
+        for name in empty.namelist():
+            content = empty.read(name).decode()
+            if name.startswith("xl/worksheets/"):
+                cells = parts.pop().select(row.str.join()).item()
+                content = content.replace("</sheetData>", f"{cells}</sheetData>")
+            full.writestr(name, content)
 
 
 def _nem12(rows: pl.DataFrame, path: Path) -> None:

@@ -22,15 +22,8 @@ from meterstream.metering.inputs import Reason
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]')
 _UNKNOWN_HEADINGS = 60  # kept only to be listed in a refusal
 _RECORDS_AT_ONCE = 100_000
-
-
-class _Fraction(str):
-    """A number with a point or an exponent, as it was spelt: no digit passes through a float."""
-
-    __slots__ = ()
-
-
-_DECODER = msgspec.json.Decoder(float_hook=_Fraction)
+# A number with a fraction comes as the bytes of its spelling: no digit passes through a float.
+_DECODER = msgspec.json.Decoder(float_hook=str.encode)
 
 
 class Batch(NamedTuple):
@@ -129,18 +122,20 @@ def fields(
 def _texts(values: list[Any], kinds: set[type]) -> pl.Series:
     if kinds <= {str}:
         return pl.Series(values, dtype=pl.String)
-    if kinds <= {int, _Fraction}:
-        spelt = pl.Series(
+    if kinds == {bytes}:
+        spelt = pl.Series(values, dtype=pl.Binary).cast(pl.String)
+        return pl.select(typed_number_texts(pl.lit(spelt))).to_series()
+    if kinds == {int}:
+        return pl.Series(
             [None if value is None else str(value) for value in values], dtype=pl.String
         )
-        return pl.select(typed_number_texts(pl.lit(spelt))).to_series()
     return pl.Series(list(map(_text, values)), dtype=pl.String)
 
 
 def _text(value: Any) -> str | None:
     if value is None or isinstance(value, dict | list):
         return None
-    return typed_number_text(value) if isinstance(value, _Fraction) else str(value)
+    return typed_number_text(value.decode()) if isinstance(value, bytes) else str(value)
 
 
 def _may_hold_a_key(name: str, vocabulary: Vocabulary) -> bool:

@@ -141,7 +141,7 @@ class _Records:
             self.is_open = kind == "100" or (self.is_open and kind != "900")
         elif "".join(cells).strip(",;.\t\x1a"):
             # It may be a damaged 200 record, and the days below it another meter's.
-            if not any(map(_QUALITY.fullmatch, cells[24:])) and not kind.startswith("#"):
+            if 5 <= sum(map(bool, cells)) <= 10:
                 self._channel = f"line {line} is unreadable, so this day's meter is in doubt"
             raise _FlawedError("the line is no NEM12 or NEM13 record")
 

@@ -1,19 +1,18 @@
 """xlsx: every visible worksheet that has the right headings."""
 
-import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
-from datetime import datetime, time, timedelta
-from itertools import islice
-from typing import Any, BinaryIO
+from itertools import chain, islice
+from typing import BinaryIO
 
 from meterstream.files import limits
 from meterstream.files.archives import ZIP_MAGIC, check_unpacked_size
 from meterstream.files.formats.content import Content
+from meterstream.files.formats.xlsx_cells import Page, pages
 from meterstream.files.heading_rows import find_headings
 from meterstream.files.options import AMOUNT_KEYS, INTERVAL_KEYS
-from meterstream.files.sheets import Sheet, cells_of, typed_number_text
+from meterstream.files.sheets import Sheet, cells_of
 from meterstream.metering.errors import BadInputError
 
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -40,7 +39,7 @@ def _worksheets(content: Content, file: BinaryIO) -> list[Sheet]:
             sheets = {page.title: _sheet(content, page) for page in _pages(name, file, chosen)}
     except BadInputError:
         raise
-    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
+    except Exception as error:  # both libraries pass on whatever their zip and XML readers raise
         raise BadInputError(
             f"{name} cannot be read as an xlsx workbook ({error}); save it as xlsx or CSV"
         ) from None
@@ -74,63 +73,35 @@ def _worksheets(content: Content, file: BinaryIO) -> list[Sheet]:
     return list(suited.values())
 
 
-def _pages(name: str, file: BinaryIO, chosen: Sequence[str]) -> list[Any]:
-    import openpyxl  # slow to import
-
+def _pages(name: str, file: BinaryIO, chosen: Sequence[str]) -> list[Page]:
     check_unpacked_size(name, zipfile.ZipFile(file))
-    pages = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-    titles = [page.title for page in pages]
+    every = pages(file)
+    titles = [page.title for page in every]
     if unknown := [title for title in chosen if title not in titles]:
         raise BadInputError(
             f"{name} has no worksheet {unknown[0]!r}, only {', '.join(map(repr, titles))}"
         )
-    return [p for p in pages if (p.title in chosen if chosen else p.sheet_state == "visible")]
+    return [page for page in every if (page.title in chosen if chosen else page.is_visible)]
 
 
-def _sheet(content: Content, page: Any) -> Sheet:
-    name = content.name
-    page.reset_dimensions()  # some programs state too few rows
-    top = [[_text(cell) for cell in row] for row in islice(page.iter_rows(), limits.HEADING_ROWS)]
+def _sheet(content: Content, page: Page) -> Sheet:
+    rows = page.rows()
+    top = list(islice(rows, limits.HEADING_ROWS))
     width = max(map(len, top), default=0)
     top = [row + [""] * (width - len(row)) for row in top] or [[]]
     headings, units, above = find_headings(top, content.vocabulary, content.options.no_headings)
-    numbers = []
-    columns: dict[int, list[str | None]] = {
-        position: [] for position, heading in enumerate(headings) if heading
-    }
-    for number, row in _filled_rows(name, page, above + 1, len(headings)):
-        numbers.append(number)
-        for position, cells in columns.items():
-            cells.append(_text(row[position]))
-    traits = {"format": "xlsx", "headings on line": str(above or "none")}
-    return Sheet(f"{name}[{page.title}]", headings, cells_of(numbers, columns), (), traits, units)
-
-
-def _filled_rows(name: str, page: Any, first: int, width: int) -> Iterator[tuple[int, Any]]:
-    for number, row in enumerate(page.iter_rows(min_row=first, max_col=width or 1), first):
+    numbers, filled = [], []
+    for number, row in enumerate(chain(top[above:], rows), above + 1):
         if number > limits.WORKSHEET_ROWS:
-            raise BadInputError(f"{name} has more than {limits.WORKSHEET_ROWS:,} rows")
-        if any(cell.value is not None for cell in row):
-            yield number, row
-
-
-def _codes(number_format: str) -> str:
-    """Without its literal text, its locale and its colours."""
-    return re.sub(r'"[^"]*"|\[[^]]*\]|\\.', "", number_format.lower())
-
-
-def _text(cell: Any) -> str:
-    """The stored value, with the leading zeros or the bare date that its format shows."""
-    value = cell.value
-    if isinstance(value, datetime):
-        bare = value.time() == time(0) and not re.search("[hs]", _codes(cell.number_format))
-        # A date in a workbook is a fraction of days, which dragging a series leaves a little off.
-        second = (value + timedelta(milliseconds=500)).replace(microsecond=0)
-        return value.date().isoformat() if bare else second.isoformat()
-    if isinstance(value, timedelta):  # a time of day, formatted [h]:mm
-        minutes, seconds = divmod(round(value.total_seconds()), 60)
-        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        padded = re.fullmatch("0+", cell.number_format)
-        return typed_number_text(repr(value)).zfill(len(padded[0]) if padded else 0)
-    return "" if value is None else str(value)
+            raise BadInputError(f"{content.name} has more than {limits.WORKSHEET_ROWS:,} rows")
+        if any(row[:width]):
+            numbers.append(number)
+            filled.append(tuple(row[:width]))
+    columns = {
+        position: [row[position] if position < len(row) else "" for row in filled]
+        for position, heading in enumerate(headings)
+        if heading
+    }
+    name = f"{content.name}[{page.title}]"
+    traits = {"format": "xlsx", "headings on line": str(above or "none")}
+    return Sheet(name, headings, cells_of(numbers, columns), (), traits, units)

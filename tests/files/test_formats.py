@@ -2,7 +2,7 @@ import gzip
 import io
 import json
 import sys
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from meterstream.cli.main import meterstream
 from meterstream.files import limits, sources
+from meterstream.files.formats import xlsx_cells
 from meterstream.files.options import ReadOptions
 from meterstream.files.reading import read_readings
 from meterstream.metering.calendar import Calendar
@@ -185,6 +186,27 @@ def test_a_workbook_is_read_as_it_shows(read):
         ("7", "2025-05-14T00:00", "2.5", "l"),
     ]
     assert reasons(inputs) == [("r.csv[Data]:4", "unreadable")]
+
+
+@pytest.mark.parametrize("first", [date(2025, 5, 13), datetime.fromisoformat("2025-05-13T00:00")])
+def test_both_ways_to_read_a_workbook_give_the_same_cells(monkeypatch, first):
+    row = [None, 7, 1.234, 1e-7, 20000.0, -3, True, "#N/A", " x ", first, time(6, 30), timedelta(1)]
+    book = workbook(Data=[[], row, [], [1]])
+
+    def cells():
+        (page,) = xlsx_cells.pages(io.BytesIO(book))
+        return [",".join(row).rstrip(",") for row in page.rows()]
+
+    with monkeypatch.context() as without_openpyxl:
+        without_openpyxl.delattr(xlsx_cells, "_formatted_rows")
+        fast = cells()
+    monkeypatch.setattr(xlsx_cells, "_has_unusual_cells", lambda _: True)
+    assert fast == cells()
+
+
+def test_a_cell_in_the_far_corner_is_not_given_to_calamine(read, monkeypatch):
+    monkeypatch.delattr(xlsx_cells, "CalamineWorkbook")
+    assert rows(read(workbook({"XFD1000": "0.0"}, Data=[KEYS, *CELLS]))) == CLEAN_ROWS
 
 
 def test_worksheets_without_a_meter_column_are_not_merged_unasked(read):
