@@ -99,7 +99,8 @@ class Vocabulary:
         taken = {position for positions in layout.values() for position in positions}
         claims: dict[str, list[int]] = {}
         for position, heading in enumerate(sheet.headings):
-            if position not in taken and (key := self._usual_keys.get(_plain(heading))):
+            key = self._usual_keys.get(_plain(heading))
+            if key and (position not in taken or key == "commodity"):  # it can be the register too
                 claims.setdefault(key, []).append(position)
         layout |= {
             key: _chosen(sheet, key, positions)

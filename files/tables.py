@@ -50,8 +50,7 @@ class TableReader:
         if not sheet.headings:  # JSON without one object so far
             self._waiting.append((sheet, {}, None))
             return
-        if not any(map(self._options.columns.get, AMOUNT_KEYS)):
-            sheet = with_row_per_interval(sheet)
+        sheet = with_row_per_interval(sheet, self._options)
         if not (self.sample and len(self.sample.cells)):
             self.sample = replace(sheet, cells=sheet.cells.head(_SAMPLE_ROWS), flaws=())
         layouts = layouts_of(sheet, self._options)

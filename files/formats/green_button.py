@@ -87,7 +87,9 @@ def sheets(content: Content) -> Iterator[Sheet]:
             for entry in _entries(file):
                 feed.add(entry)
         except (ParseError, expat.ExpatError, ValueError, LookupError) as error:
-            raise BadInputError(f"{content.name} is not well-formed XML: {error}") from None
+            raise BadInputError(
+                f"{content.name} cannot be read as Green Button XML: {error}"
+            ) from None
     if not feed.blocks:
         raise BadInputError(f"{content.name} is XML, but has no Green Button IntervalBlock")
     return _sheets(feed, content)
@@ -97,7 +99,7 @@ def _refuse_doctype(file: BinaryIO, name: str) -> None:
     """Only a DOCTYPE can declare an entity or name another file, and it precedes the root."""
 
     def refuse(*_: object) -> None:
-        raise BadInputError(f"{name} has a DOCTYPE, which Green Button files never need; remove it")
+        raise BadInputError(f"{name} has a DOCTYPE, which is no part of Green Button XML")
 
     def stop(*_: object) -> None:
         raise _RootFoundError
@@ -165,6 +167,11 @@ class _Feed:
                 self.blocks.append((resource, self._add_values(element)))
             else:
                 self._resources.setdefault(kind, []).append(resource)
+                if (
+                    kind == "ReadingType"
+                    and self._by_link.get((kind, own), resource).codes != codes
+                ):
+                    raise ValueError(f"two different ReadingTypes have the link {own[:200]!r}")
                 # A related link to a collection of children stands for their parent.
                 self._by_link |= {(kind, link): resource for link in (own, *related) if link}
 

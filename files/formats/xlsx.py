@@ -11,6 +11,7 @@ from meterstream.files.archives import ZIP_MAGIC, check_unpacked_size
 from meterstream.files.formats.content import Content
 from meterstream.files.formats.xlsx_cells import Page, pages
 from meterstream.files.heading_rows import find_headings
+from meterstream.files.intervals.day_rows import with_row_per_interval
 from meterstream.files.options import AMOUNT_KEYS, INTERVAL_KEYS
 from meterstream.files.sheets import Sheet, cells_of
 from meterstream.metering.errors import BadInputError
@@ -104,4 +105,5 @@ def _sheet(content: Content, page: Page) -> Sheet:
     }
     name = f"{content.name}[{page.title}]"
     traits = {"format": "xlsx", "headings on line": str(above or "none")}
-    return Sheet(name, headings, cells_of(numbers, columns), (), traits, units)
+    sheet = Sheet(name, headings, cells_of(numbers, columns), (), traits, units)
+    return with_row_per_interval(sheet, content.options)  # so that it is seen to hold usage

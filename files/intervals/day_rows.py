@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from meterstream.files.options import AMOUNT_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, trimmed
 
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::00)?(?: ?[-\u2013] ?[0-9:]{4,8})?")
@@ -12,14 +13,15 @@ _DAY_MINUTES = 24 * 60
 _FEWEST = 12
 
 
-def with_row_per_interval(sheet: Sheet) -> Sheet:
+def with_row_per_interval(sheet: Sheet, options: ReadOptions) -> Sheet:
     """Such a table with the columns `usage`, `start` and `end`. Any other stays as it is."""
     clocks = {
         str(position): int(found[1]) * 60 + int(found[2])
         for position, heading in enumerate(sheet.headings)
         if (found := _CLOCK.fullmatch(heading.strip()))
     }
-    if len(clocks) < _FEWEST or _DAY_MINUTES % len(clocks):
+    is_named = any(map(options.columns.get, AMOUNT_KEYS))
+    if is_named or len(clocks) < _FEWEST or _DAY_MINUTES % len(clocks):
         return sheet
     step = _DAY_MINUTES // len(clocks)
     starts = range(0, _DAY_MINUTES, step)

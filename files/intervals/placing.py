@@ -5,7 +5,7 @@ import polars as pl
 from meterstream.files.intervals.clock_changes import across_changes
 from meterstream.files.intervals.lengths import Side, day_of_month, with_other_time
 from meterstream.files.options import ReadOptions
-from meterstream.metering.calendar import DAY_MS, Calendar, Duration
+from meterstream.metering.calendar import DAY_MS, MINUTE_MS, SECOND_MS, Calendar, Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import READINGS, SERIES, Inputs, Reason
 from meterstream.metering.intervals import INTERVAL_DETAILS, screened_intervals, shifted_ms
@@ -32,7 +32,7 @@ def placed(intervals: pl.DataFrame, length: Duration | None, calendar: Calendar)
         return Inputs()
     rows, skipped = across_changes(intervals, calendar)
     rejected = [as_rejected(skipped.with_columns(at_ms=pl.coalesce("start_ms", "at_ms")), calendar)]
-    rows = _with_inclusive_dates(rows, calendar)
+    rows = _with_inclusive_dates(_with_last_minutes(rows), calendar)
     sides: tuple[tuple[Side, Side], ...] = (("start_ms", "at_ms"), ("at_ms", "start_ms"))
     for side, other in sides:
         if rows[other].has_nulls():
@@ -62,6 +62,20 @@ def _completed(
     matters = rows.select(pl.col(other).is_null().any().over(SERIES) & pl.col(side).is_not_null())
     some = with_other_time(rows.filter(matters.to_series()), side, length, calendar)
     return pl.concat([rows.filter(~matters.to_series()), some])
+
+
+def _with_last_minutes(rows: pl.DataFrame) -> pl.DataFrame:
+    """A file whose ends are all like 00:04 or 23:59:59 names the last minute or second inside."""
+    end_ms, grid_ms = pl.col("at_ms"), 5 * MINUTE_MS
+    if (rows["at_ms"] % grid_ms == 0).all():
+        return rows
+    starts_on_grid = (pl.col("start_ms") % grid_ms == 0).fill_null(True)
+    for tick_ms in (SECOND_MS, MINUTE_MS):
+        is_inside = (
+            (((end_ms + tick_ms) % grid_ms == 0) & starts_on_grid).all().over("origin_prefix")
+        )
+        rows = rows.with_columns(end_ms + tick_ms * is_inside.cast(pl.Int64))
+    return rows
 
 
 def _with_inclusive_dates(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:

@@ -18,6 +18,8 @@ TIMES = {
 }
 UNPLACED = pl.Schema({**READINGS, **TIMES})
 
+_RANGE = r"^(?<start>.* [0-9]{1,2}:[0-9]{2})(?<dash> ?[-\u2013] ?)(?<end>[0-9]{1,2}:[0-9]{2})\s*$"
+
 
 def interval_times(
     cells: pl.DataFrame, utc: Mapping[str, bool], order: str | None, calendar: Calendar
@@ -25,10 +27,12 @@ def interval_times(
     """`start_ms`, `at_ms` and `TIMES`. `utc` says for each key whether its heading states UTC."""
     absent = pl.repeat(None, len(cells), dtype=pl.Int64, eager=True)
     start_text, end_text = (cells.get_column(key, default=absent) for key in ("start", "end"))
+    if "end" not in cells or "start" not in cells:
+        start_text, end_text = _range(start_text) or _range(end_text) or (start_text, end_text)
     start = clock_times(start_text, order, utc.get("start", False))
     start = start.hstack(instants(start, calendar))
     if is_time_of_day(end_text):
-        end = _next_on_the_clock(start, end_text)
+        end = _next_on_the_clock(start, end_text, utc.get("start", False))
     else:
         end = clock_times(end_text, order, utc.get("end", False))
     times = start.select(start_ms="at_ms").with_columns(
@@ -43,12 +47,30 @@ def interval_times(
     )
 
 
-def _next_on_the_clock(start: pl.DataFrame, end_text: pl.Series) -> pl.DataFrame:
-    """An end with no date of its own: 23:30 to 00:00 ends on the next day."""
+def _range(text: pl.Series) -> tuple[pl.Series, pl.Series] | None:
+    """Both times of cells such as `2025-05-13 00:00-00:15`, unless the ends are offsets."""
+    if text.dtype != pl.String:
+        return None
+    first = text.head(200).str.extract_groups(_RANGE).struct.unnest().drop_nulls()
+    if first["end"].n_unique() <= 2 and not (first["dash"] != "-").any():
+        return None
+    parts = text.str.extract_groups(_RANGE).struct.unnest()
+    return parts["start"], parts["end"]
+
+
+def _next_on_the_clock(start: pl.DataFrame, end_text: pl.Series, in_utc: bool) -> pl.DataFrame:
+    """An end with no date of its own: 23:30 to 00:00 ends on the next day.
+
+    Beside a start with an offset it is unreadable, since its own offset is unknown.
+    """
     start_ms, end_ms = pl.col("clock_ms"), pl.col("end_ms")
     time_of_day_ms = clock_times("1970-01-01 " + end_text.str.strip_chars(), None)["clock_ms"]
     # In the repeated hour, 02:45 to 02:00 is a quarter of an hour.
     is_next_day = end_ms + pl.col("repeat_ms").fill_null(0) <= start_ms
     return start.with_columns(end_ms=start_ms // DAY_MS * DAY_MS + time_of_day_ms).select(
-        clock_ms=end_ms + DAY_MS * is_next_day.cast(pl.Int64), utc="utc", bare=False
+        clock_ms=pl.when(~pl.col("utc") | in_utc).then(
+            end_ms + DAY_MS * is_next_day.cast(pl.Int64)
+        ),
+        utc="utc",
+        bare=False,
     )

@@ -154,12 +154,16 @@ def test_no_entity_is_fetched_or_expanded(read, save, encoding):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (PLAIN[:-30], "not well-formed XML"),
+        (PLAIN[:-30], "cannot be read as Green Button XML"),
         (feed(*series(reading("&secret;"))), "undefined entity"),
-        (feed(prolog=f"<!--{' ' * 2_000_000}--><!DOCTYPE feed>"), "not well-formed XML"),
+        (
+            feed(prolog=f"<!--{' ' * 2_000_000}--><!DOCTYPE feed>"),
+            "cannot be read as Green Button XML",
+        ),
+        (feed(*series(reading(1)), *series(reading(1), uom=42)), "two different ReadingTypes"),
         ('<?xml version="1.0"?><settings><a/></settings>', "no Green Button IntervalBlock"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_bad_feed_is_refused(read, text, words):
     with pytest.raises(BadInputError, match=words):

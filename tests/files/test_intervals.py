@@ -7,7 +7,7 @@ from meterstream.files.options import ReadOptions
 from meterstream.files.reading import read_readings
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
-from tests.files.samples import BERLIN, NOW_MS, UTC_DAYS, details, reasons, spans
+from tests.files.samples import BERLIN, NOW_MS, UTC_DAYS, details, reasons, spans, workbook
 
 NEW_YORK = Calendar(timezone="America/New_York")
 ONE = {"meter": "m", "unit": "kWh"}
@@ -52,6 +52,26 @@ def test_spellings_of_one_interval(read, text, columns):
     assert inputs.readings["unit"].to_list() == ["kWh"]
 
 
+@pytest.mark.parametrize(
+    ("headings", "cells"),
+    [
+        ("start", ["00:00-00:05", "00:05-00:10", "00:10-00:15"]),
+        ("end", ["00:00 - 00:05", "00:05 - 00:10", "00:10 - 00:15"]),
+        ("start,end", ["00:00,00:04", "00:05,00:09", "00:10,00:14"]),
+        ("end", ["00:04:59", "00:09:59", "00:14:59"]),
+        ("start", ["05:00+05:00", "00:05Z", "00:05-00:05"]),
+    ],
+)
+def test_ranges_and_last_minutes_leave_no_gap(read, headings, cells):
+    inputs = read(stamped(headings, *(f"2025-05-13 {cell}" for cell in cells)), **ONE)
+    assert edges(inputs, CLOCK) == ["00:00 00:05", "00:05 00:10", "00:10 00:15"]
+
+
+def test_an_end_with_no_date_is_not_given_its_starts_offset(read):
+    with pytest.raises(BadInputError, match="the end '00:30' is not a date"):
+        read(periods("2025-05-13T00:00+02:00 to 00:30"), **ONE)
+
+
 def test_usage_with_a_plain_time_is_not_guessed_to_start_or_end_there(read):
     with pytest.raises(BadInputError, match="no column for start or end"):
         read(stamped("timestamp", "2025-05-13 10:00", "2025-05-13 11:00"), **ONE)
@@ -82,6 +102,12 @@ def test_a_day_can_be_a_row_with_a_column_for_each_interval(read, first):
         (hour, hour) for hour in range(24) if hour != 5
     ]
     assert found[-1][1] == "2025-05-14T00:00"
+
+
+def test_every_worksheet_of_such_days_is_read(read):
+    headings = ["Meter", "Date", *(time(hour) for hour in range(24))]
+    book = workbook(**{m: [headings, [m, "2025-05-13", *range(24)]] for m in "ab"})
+    assert len(read(book, unit="kWh").readings) == 48
 
 
 def test_one_file_can_hold_indexes_and_intervals(read):

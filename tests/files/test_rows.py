@@ -104,6 +104,8 @@ def test_two_commodities_of_one_register_are_kept_apart(read):
         ("house", "water", "water", "1000"),
         ("shed", "", "water", "2"),
     ]
+    named = read(text, columns={"register": "commodity"}).readings
+    assert named["register"].to_list() == named["commodity"].to_list()
 
 
 def test_a_column_can_be_ignored(read):
