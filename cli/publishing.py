@@ -81,8 +81,8 @@ def publish(
     from itertools import chain
 
     from meterstream.cli.terminal import watched
-    from meterstream.files.usage_check import trusting
     from meterstream.files.piping import stream_readings
+    from meterstream.files.usage_check import trusting
     from meterstream.jobs import live
     from meterstream.jobs.batch import read_inputs
     from meterstream.jobs.watcher import Watcher

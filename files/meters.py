@@ -161,12 +161,13 @@ def _warn_of_unused(sheet: Sheet, vocabulary: Vocabulary) -> None:
         alike = get_close_matches("".join(words), keys, n=1, cutoff=0.85)
         alike += [word for word in words if keys.get(word) == "multiplier" or word in _FACTS]
         if alike and position not in used and vocabulary.given.get(keys[alike[0]]) != "":
+            key, shown = keys[alike[0]], "".join(filter(str.isprintable, heading.strip()[:80]))
             logging.getLogger(__name__).warning(
                 "Warning: the column %r of %s is not used. If it holds the %s, name it with %s",
-                heading.strip()[:80],
+                shown,
                 sheet.name,
-                keys[alike[0]],
-                shlex.join(["--column", f"{keys[alike[0]]}={heading.strip()[:80]}"]),
+                key,
+                shlex.join(["--column", f"{key}={shown}"]),
             )
 
 

@@ -55,7 +55,8 @@ class TableReader:
             self.sample = replace(sheet, cells=sheet.cells.head(_SAMPLE_ROWS), flaws=())
         layouts = layouts_of(sheet, self._options)
         for layout, part in zip(layouts, _parts(sheet, layouts), strict=True):
-            self._add_rows(part, layout)
+            if len(part.cells) or layout is layouts[0]:
+                self._add_rows(part, layout)
 
     def _add_rows(self, sheet: Sheet, layout: Layout) -> None:
         cells = keyed_cells(sheet, layout, self._options)
@@ -102,7 +103,7 @@ def _parts(sheet: Sheet, layouts: list[Layout]) -> list[Sheet]:
         return pl.any_horizontal(trimmed(cell).is_not_null() for cell in cells)
 
     of_indexes, of_intervals = layouts
-    is_interval = states(of_intervals, "usage") & ~states(of_indexes, "index", "at")
+    is_interval = states(of_intervals, "usage") & ~states(of_indexes, "index", "at", "period")
     return [
         replace(sheet, cells=sheet.cells.filter(~is_interval)),
         replace(sheet, cells=sheet.cells.filter(is_interval), flaws=()),

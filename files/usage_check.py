@@ -109,7 +109,8 @@ def is_usage(at_ms: np.ndarray, values: np.ndarray, named_as: str | None) -> boo
 def _comes_in_bursts(values: Sequence[int], busy_share: float) -> bool:
     """As in 0, 2100, 7180, 3050, 0: a session's counter would not fall before it is reset."""
     bursts = [list(run) for is_busy, run in groupby(values, bool) if is_busy]
-    tailing_off = sum(10 * burst[-1] < 9 * max(burst) for burst in bursts)
+    ended = bursts[:-1] if values[-1] else bursts
+    tailing_off = sum(10 * burst[-1] < 9 * max(burst) for burst in ended if len(burst) < 100)
     return busy_share < 0.5 and 2 * tailing_off >= max(len(bursts), 2)
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.files.corrections import read_corrections
-from meterstream.files.usage_check import trusting
 from meterstream.files.meters import read_meters
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings
 from meterstream.files.sources import digests
+from meterstream.files.usage_check import trusting
 from meterstream.jobs.outcome import Outcome, Share
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import Method

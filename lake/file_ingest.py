@@ -8,10 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.broker.source_records import fact_values, reading_values, set_aside_values
-from meterstream.files.usage_check import trusting
 from meterstream.files.options import ReadOptions
 from meterstream.files.reading import inputs_of, read_tables
 from meterstream.files.sources import Source, find_sources
+from meterstream.files.usage_check import trusting
 from meterstream.lake.raw import Raw, fingerprint, unkeyed_rows
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
