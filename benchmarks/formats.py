@@ -144,15 +144,14 @@ _FORMATS: dict[str, Writer] = {
 }
 
 
-def _cost(path: Path) -> tuple[float, float]:
-    """CPU seconds, and peak memory in MB."""
+def _cpu_s(path: Path) -> float:
     out = path.with_name("out")
     command = f"{PROGRAM} batch {path} --out {out} --unit Wh"
     process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status or len(pl.read_csv(out / "rejected.csv")):
         raise RuntimeError(f"{command} failed, or rejected rows")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    return usage.ru_utime + usage.ru_stime
 
 
 @click.command(help=__doc__)
@@ -165,9 +164,9 @@ def main(formats: tuple[str, ...], sizes: tuple[int, ...]) -> None:
         for name in dict.fromkeys(("csv", *(formats or _FORMATS))):
             with TemporaryDirectory() as folder:
                 _FORMATS[name](rows, path := Path(folder, name))
-                cpu_s[name], peak_mb = _cost(path)
+                cpu_s[name] = _cpu_s(path)
             ratio = cpu_s[name] / cpu_s["csv"]
-            click.echo(f"  {name:<15}{cpu_s[name]:>7.2f} s {ratio:>6.2f}x {peak_mb:>7,.0f} MB")
+            click.echo(f"  {name:<15}{cpu_s[name]:>7.2f} s {ratio:>6.2f}x")
 
 
 if __name__ == "__main__":

@@ -15,14 +15,14 @@ from meterstream.files.options import AMOUNT_KEYS, READING_KEYS, ReadOptions
 from meterstream.files.rows import joined_cell
 from meterstream.files.sheets import Sheet, trimmed
 from meterstream.files.usage_check import heading_kind
-from meterstream.metering.calendar import DAY_MS
+from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.screening import EARLIEST_MS, LATEST_MS
 
 _COLUMNS = 60
 _TIME_KEYS = ("at", "start", "end")
 _ID = re.compile(
-    r"(?i:(?:\b|_)(?:id|no|nr|ean|nmi|mprn|mpan|pod|prm|cups)(?:\b|_)|number|nummer|serial)"
+    r"(?i:(?:\b|_)(?:id|key|no|nr|ean|nmi|mprn|mpan|pod|prm|cups)(?:\b|_)|number|nummer|serial)"
     r"|[a-z]Id\b|^id[A-Z]"
 )
 _NO_AMOUNT = re.compile(
@@ -70,22 +70,34 @@ def guesses(sheet: Sheet, options: ReadOptions) -> Iterator[ReadOptions]:
     columns = [column for column in columns if column.name not in names.values()]
     if "unit" not in known and (holder := next(filter(_holds_units, columns), None)):
         names["unit"] = holder.name
-    has_meter = options.meter or "meter" in known or "meter" in names
+    kept = {key: name for key, name in given.items() if key not in (*_TIME_KEYS, *AMOUNT_KEYS)}
+    free = [
+        key
+        for key in ("meter", "register")
+        if key not in known and key not in names and not (key == "meter" and options.meter)
+    ]
+    # An index may climb only once the series in its column are told apart.
+    splits = [{key: label.name} for key in free[:1] for label in _groupings(columns)[:2]]
     for key, amounts in _amounts(sheet, columns, known, given):
-        times = _times(stamps, key) if stamps else {}
-        chosen = {name: h for name, h in given.items() if name not in (*_TIME_KEYS, *AMOUNT_KEYS)}
-        chosen = (
-            names | chosen | times | {key: ",".join(sheet.headings[n].strip() for n in amounts)}
-        )
-        has_unit = (
-            "unit" in known or "unit" in names or all(unit_at(sheet, n, key) for n in amounts)
-        )
-        yield replace(
-            options,
-            columns=dict(sorted(chosen.items(), key=lambda pair: pair[0] != "meter")),
-            meter=options.meter if has_meter else "METER",
-            unit=options.unit or (None if has_unit else "UNIT"),
-        )
+        amount = {key: ",".join(sheet.headings[n].strip() for n in amounts)}
+        has_unit = "unit" in {*known, *names} or all(unit_at(sheet, n, key) for n in amounts)
+        for split in [{}, *splits] if key == "index" else [{}]:
+            chosen = names | split | kept | (_times(stamps, key) if stamps else {}) | amount
+            yield replace(
+                options,
+                columns=dict(sorted(chosen.items(), key=lambda pair: pair[0] != "meter")),
+                meter=options.meter or (None if "meter" in {*known, *chosen} else "METER"),
+                unit=options.unit or (None if has_unit else "UNIT"),
+            )
+
+
+def _groupings(columns: Sequence[_Column]) -> list[_Column]:
+    """Columns of text that cut the rows into a few long series."""
+    return [
+        column
+        for column in columns
+        if 1 < column.text.n_unique() <= len(column.text) // 10 and not _is_numeric(column)
+    ]
 
 
 def _is_present(sheet: Sheet, key: str, name: str) -> bool:
@@ -164,9 +176,11 @@ def _is_an_end(stamp: _Stamp) -> bool:
     gaps_ms = clocks_ms.diff().drop_nulls()
     if len(gaps_ms) and (gaps_ms > 7 * DAY_MS).all():  # a bill is dated after its period
         return not (clocks_ms.cast(pl.Datetime("ms")).cast(pl.String).str.slice(8, 2) == "01").all()
+    if (clocks_ms % MINUTE_MS != 0).any():  # a logger notes the time once it has counted
+        return True
     # Ends run from 00:30 to midnight, and starts from midnight to 23:30, in any whole-hour zone.
-    if len(gaps_ms) and gaps_ms[0] < DAY_MS // 24:
-        return bool(clocks_ms[0] % (DAY_MS // 24) == gaps_ms[0])
+    if len(gaps_ms) and gaps_ms[0] < HOUR_MS:
+        return bool(clocks_ms[0] % HOUR_MS == gaps_ms[0])
     return bool(clocks_ms[-1] % DAY_MS == 0 != clocks_ms[0] % DAY_MS)
 
 
@@ -222,9 +236,9 @@ def _amounts(
 ) -> Iterator[tuple[str, Sequence[int]]]:
     """Keys and their columns. An index is tried first, since its trial can fail."""
     for key in AMOUNT_KEYS:
-        if given.get(key):
+        if key in known:
             yield key, known[key]
-            yield from [("usage", known[key])] * (key == "index")
+            yield from [("usage", known[key])] * (key == "index" and key in given)
             return
     numbers = [
         column

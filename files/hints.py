@@ -20,7 +20,7 @@ from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import SERIES
 
-_TRIALS = 12
+_TRIALS = 16
 
 
 @contextmanager
@@ -35,13 +35,15 @@ def hinting(
         if not sheet or sheet.is_keyed:
             raise
         if isinstance(refusal, UsageAsIndexError):
-            usage = ",".join(sorted(reader.index_headings))
-            options = replace(options, columns={**options.columns, "index": "", "usage": usage})
+            index = ",".join(sorted(reader.index_headings))
+            options = replace(options, columns={**options.columns, "index": index})
         elif sheet.traits["format"] in ("csv", "xlsx") and has_time(sheet.headings):
             sheet, options = _numbered(sheet), replace(options, no_headings=True)
         for _, guess in zip(range(_TRIALS), guesses(sheet, options), strict=False):
             if _works(sheet, guess, calendar, now_ms):
-                raise BadInputError(f"{refusal.cause} Try {_spelt(guess)}") from None
+                raise BadInputError(
+                    f"{refusal.cause}{_caveat(guess)} Try {_spelt(guess)}"
+                ) from None
         raise
 
 
@@ -63,7 +65,7 @@ def _works(sheet: Sheet, options: ReadOptions, calendar: Calendar, now_ms: int) 
 
 
 def _measures(sheet: Sheet, options: ReadOptions, calendar: Calendar, now_ms: int) -> bool:
-    """Nearly every row is read, no series has two values at once, and an index climbs."""
+    """Nearly every row is read, no series has two values at once, and only an index climbs."""
     reader = TableReader(options, calendar)
     reader.add(sheet)
     rows = Rows.joined(reader.take(now_ms))
@@ -79,11 +81,21 @@ def _measures(sheet: Sheet, options: ReadOptions, calendar: Calendar, now_ms: in
     rivals, steps, rises, falls = readings.select(
         a=is_rival.sum(), b=step.count(), c=(step > 0).sum(), d=(step < 0).sum()
     ).row(0)
-    climbs = not steps or (rises > 0 and 5 * falls <= rises)
-    return bool(20 * rivals <= len(readings) and (climbs or rows.readings.is_empty()))
+    if rows.readings.is_empty():
+        fits = rises < 20 or 20 * falls > rises
+    else:
+        fits = not steps or (rises > 0 and 5 * falls <= rises)
+    return bool(fits and 20 * rivals <= len(readings))
+
+
+def _caveat(options: ReadOptions) -> str:
+    """No trial can show whether a lone time starts its interval or ends it."""
+    lone = options.columns.keys() & {"start", "end"}
+    return f" Check that each time is its interval's {lone.pop()}." if len(lone) == 1 else ""
 
 
 def _spelt(options: ReadOptions) -> str:
-    columns = {key: name for key, name in options.columns.items() if name or key != "index"}
-    shown = ReadOptions(columns, options.meter, options.unit, no_headings=options.no_headings)
+    shown = ReadOptions(
+        options.columns, options.meter, options.unit, no_headings=options.no_headings
+    )
     return shlex.join(shown.arguments())

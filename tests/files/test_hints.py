@@ -80,9 +80,25 @@ def test_an_index_gets_the_time_at_which_it_was_read():
     assert "at=dateFinReleve --column index=indexFin" in hint_for(FIELD_FILES / "nested.json")
 
 
+def test_a_lone_time_is_said_to_be_a_guess(save):
+    lines = (f"{1746057607 + 3600 * n},{n * 7 % 5}\n" for n in range(9))
+    with pytest.raises(BadInputError, match=r"its interval's end\. Try --column end=t "):
+        read_with(save("t,kWh\n" + "".join(lines)), "")
+
+
 def test_a_row_number_and_a_cost_are_no_index(save):
     lines = (f"{n},2025-05-{n + 13},{3 * n},{500 + n * n}\n" for n in range(9))
     assert "index=c " in hint_for(save("a,b,Cost,c\n" + "".join(lines)))
+
+
+@pytest.mark.parametrize(("arguments", "key"), [("", "meter"), ("--meter m --unit l", "register")])
+def test_indexes_of_several_series_are_told_apart_and_not_taken_for_usage(save, arguments, key):
+    lines = (
+        f"{'abcd'[n % 4]},{1746057600 + 907 * n},{(500, 90, 7000, 2000)[n % 4] + n}\n"
+        for n in range(80)
+    )
+    hint = hint_for(save("who,time,reading\n" + "".join(lines)), arguments)
+    assert hint.startswith(f"--column {key}=who --column at=time --column index=reading ")
 
 
 @pytest.mark.parametrize(
