@@ -66,7 +66,7 @@ def _keyed_cells(sheet: Sheet) -> pl.DataFrame:
     layout = _VOCABULARY.layout(sheet)
     if absent := [key for key in _REQUIRED if key not in layout]:
         raise BadInputError(
-            f"{sheet.name} has no column headed {', '.join(absent)}. {listed_headings(sheet)}"
+            f"{sheet.name} has no column for {', '.join(absent)}. {listed_headings(sheet)}"
         )
     cells = dict.fromkeys(_OPTIONAL, pl.lit(None, pl.String))
     cells |= {key: name_text(joined_cell(sheet, positions)) for key, positions in layout.items()}

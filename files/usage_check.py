@@ -98,7 +98,8 @@ def is_usage(at_ms: np.ndarray, values: np.ndarray, named_as: str | None) -> boo
     shown, with_zeros = values[places].tolist(), values[: places[-1] + 1].tolist()
     if _comes_in_bursts(values[: places[-1] + 2].tolist(), len(places) / len(values)):
         return True
-    swings = named_as != "index" and _swings(shown, falls_needed=1 if named_as == "usage" else 2)
+    are_bills = len(shown) > 3 and np.median(np.diff(at_ms)) > 25 * DAY_MS
+    swings = (named_as == "usage" or (are_bills and not named_as)) and _swings(with_zeros)
     return (swings or (len(shown) >= _FEWEST and _wanders(shown))) and not (
         _has_two_lines(shown)
         or _resets(with_zeros)
@@ -114,11 +115,10 @@ def _comes_in_bursts(values: Sequence[int], busy_share: float) -> bool:
     return busy_share < 0.5 and 2 * tailing_off >= max(len(bursts), 2)
 
 
-def _swings(values: Sequence[int], falls_needed: int) -> bool:
-    """As in 390, 365, 480, 660, 705: each step is large for an index, and no fall is a restart."""
-    steps = [(after - before) / max(before, after) for before, after in pairwise(values)]
-    falls = sum(-0.75 < step < -0.01 for step in steps)
-    is_often = falls >= falls_needed and 6 * falls >= len(steps)
+def _swings(values: Sequence[int]) -> bool:
+    """As in 390, 365, 480, 660, 705: the steps are large for an index, and a fall is no restart."""
+    steps = [(b - a) / max(a, b) for a, b in pairwise(values) if a and b]
+    is_often = 6 * sum(-0.75 < step < -0.01 for step in steps) >= max(len(steps), 1)
     # One misread index makes one large fall and one large rise, but leaves the other steps small.
     return is_often and 3 * sum(abs(step) > 0.03 for step in steps) > 2 * len(steps)
 
