@@ -98,8 +98,10 @@ def is_usage(at_ms: np.ndarray, values: np.ndarray, named_as: str | None) -> boo
     shown, with_zeros = values[places].tolist(), values[: places[-1] + 1].tolist()
     if _comes_in_bursts(values[: places[-1] + 2].tolist(), len(places) / len(values)):
         return True
-    are_bills = len(shown) > 3 and np.median(np.diff(at_ms)) > 25 * DAY_MS
-    swings = (named_as == "usage" or (are_bills and not named_as)) and _swings(with_zeros)
+    cadence_days = np.median(np.diff(at_ms)) / DAY_MS
+    are_bills = not named_as and len(shown) > 3 and cadence_days > 25
+    # Read several times a day, a few values could as well be the day's counter.
+    swings = (are_bills or (named_as == "usage" and cadence_days > 0.9)) and _swings(with_zeros)
     return (swings or (len(shown) >= _FEWEST and _wanders(shown))) and not (
         _has_two_lines(shown)
         or _resets(with_zeros)
