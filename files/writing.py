@@ -22,6 +22,7 @@ _ROW_GROUP = 122_880  # as in polars
 _BYTES_AT_ONCE = 8 << 20
 # Leading apostrophes count, so that removing one always restores the text.
 _FORMULA = r"^'*[\t\r]|^['\s]*[=+@-]"
+_NEVER_NULL = ("register", "commodity", "role")
 _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
 
 
@@ -63,7 +64,7 @@ def read_table(
 ) -> Iterator[pl.DataFrame]:
     """A table that `write_tables` wrote, in parts. Of a file in each format, the newer is read.
 
-    CSV has one spelling for empty and unknown: it is read as "" for a register, otherwise null.
+    CSV has one spelling for empty and unknown: it is read as null, except in `_NEVER_NULL`.
     The `optional` columns are null if the file lacks them, as one from an older release may.
     """
     paths = [path for kind in get_args(OutFormat) if (path := folder / f"{name}.{kind}").is_file()]
@@ -158,6 +159,6 @@ def _guarded(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _unguarded(name: str) -> pl.Expr:
-    text = pl.col(name).fill_null("") if name == "register" else pl.col(name)
+    text = pl.col(name).fill_null("") if name in _NEVER_NULL else pl.col(name)
     bare = text.str.strip_prefix("'")
     return pl.when(_is_formula(bare)).then(bare).otherwise(text).alias(name)

@@ -61,9 +61,16 @@ def completeness_of(
 
 
 def _silent(silences: pl.DataFrame) -> pl.DataFrame:
-    return silences.filter(~pl.col("removed")).with_columns(
+    """Two that meet are one: 5 May noon to 6 May noon, and from then on, leave 6 May empty."""
+    runs = silences.filter(~pl.col("removed")).with_columns(
         from_ms=pl.col("last_at").to_physical(),
         until_ms=pl.col("resumed_at").to_physical().fill_null(END_MS),
+    )
+    goes_on = pl.all_horizontal(_UNTIL.shift() == _FROM, pl.col(SERIES).shift() == pl.col(SERIES))
+    return (
+        runs.sort(*SERIES, "from_ms")
+        .group_by(run=(~goes_on.fill_null(False)).cum_sum())
+        .agg(pl.exclude("until_ms").first(), _UNTIL.last())
     )
 
 

@@ -162,5 +162,5 @@ def test_it_lists_a_days_intervals_with_their_fates(command, shell):
 def test_it_names_the_correction_that_chose_between_two_indexes(explain, shell):
     shell.save("c.csv", f"meter,at,ruling,index,by,why\nm,{hour(1)},void,112,desk,photo\n")
     said = explain(hourly(100, [112, 121], 130), "--corrections c.csv")
-    assert "112 | rejected, by the correction void 112" in said
+    assert "112 | - | rejected, by the correction void 112" in said
     assert "121 | 21 | good (rule 10)" in said

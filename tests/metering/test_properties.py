@@ -92,6 +92,25 @@ def test_hours_add_up_to_days_and_months_and_meters_to_regions(network, zone):
         }
 
 
+def test_a_window_that_two_silences_share_is_missing():
+    hours = {0: 0, 24: 1, 36: 2, 60: 0, 84: 0}  # the last two are new registers
+    readings = [
+        model.Reading(
+            "a",
+            20_000 * model.DAY + hour * model.HOUR,
+            index,
+            event="installed" * (hour > 36) or None,
+        )
+        for hour, index in hours.items()
+    ]
+    results, _ = batch(readings, [], "day", "UTC")
+    span_ms = range(readings[0].at * 1000, (readings[0].at + 4 * model.DAY) * 1000)
+    tables = (results.consumption, results.silences, results.totals)
+    found = completeness_of(*tables, stated_in_order(as_inputs([], []).facts), Calendar(), span_ms)
+    lengths = found.missing.select(pl.col("missing_until") - pl.col("missing_from")).to_series()
+    assert (len(results.consumption), lengths.dt.total_days().to_list()) == (2, [2])
+
+
 @fewer
 @given(networks(), ZONES)
 def test_each_expected_meter_has_a_row_or_is_named_as_missing(network, zone):

@@ -38,8 +38,10 @@ def test_a_load_migrates_both_and_reloads_the_restated_dates_whatever_it_was_ask
     site.assert_equals_batch("--window", "month", prefix="monthly_")
     assert query(database, "SELECT 1 FROM alerts")
     assert query(database, "SELECT 1 FROM mine")
-    assert sorted(query(database, steady)) == sorted(rows)
-    assert set(history) < set(query(database, "SELECT * FROM consumption_history"))
+    assert sorted(query(database, steady)) == sorted((*row, "", "") for row in rows)
+    assert {(*row, "", "") for row in history} < set(
+        query(database, "SELECT * FROM consumption_history")
+    )
     assert "no date was due" in site.load("--catch-up")
 
     query(database, "DROP VIEW mine, mine_too")
