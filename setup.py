@@ -22,6 +22,7 @@ COMPILED = [
     "meterstream.broker.records.joining",
     "meterstream.broker.records.json_rows",
     "meterstream.broker.records.parsing",
+    "meterstream.broker.translation.translator",
     "meterstream.metering.core.advance",
     "meterstream.metering.core.revise",
     "meterstream.metering.core.sorting",

@@ -1,4 +1,4 @@
-"""The Faust app: three tables, two agents, and a task or a standby for each partition of ours."""
+"""The Faust app: its tables, its agents, and a task or a standby for each partition of ours."""
 
 import asyncio
 import logging
@@ -13,19 +13,23 @@ from aiokafka import TopicPartition
 from meterstream.agents.feed import Batch
 from meterstream.agents.open_files import require_limit_for
 from meterstream.agents.options import WorkerOptions
-from meterstream.agents.task import PartitionTask, cancel
+from meterstream.agents.task import ClaimingTask, cancel
 from meterstream.agents.tasks import MeterTask, TotalsTask
+from meterstream.agents.translation.task import TranslationTask
 from meterstream.agents.transport import BatchingApp, PassThrough, open_table
 from meterstream.broker.routing import Routing
 from meterstream.broker.topics import Role
 from meterstream.tables.claim import Claim, Terms
 from meterstream.tables.standby import Standby
 from meterstream.tables.table import Table
+from meterstream.tables.translation import TranslationClaim
 
 logger = logging.getLogger(__name__)
 
 # For each source: the task for its partitions, and their tables. The first holds the position.
-_AGENTS: dict[Role, tuple[type[MeterTask | TotalsTask], tuple[Role, ...]]] = {
+_Kind = tuple[type[MeterTask | TotalsTask | TranslationTask], tuple[Role, ...]]
+_TRANSLATION: _Kind = (TranslationTask, (Role.TRANSLATION_CHANGELOG,))
+_AGENTS: dict[Role, _Kind] = {
     Role.READINGS: (MeterTask, (Role.WINDOWS_CHANGELOG, Role.LAST_INDEX_CHANGELOG)),
     Role.SUBTOTALS: (TotalsTask, (Role.TOTALS_CHANGELOG,)),
 }
@@ -48,21 +52,26 @@ class Topology:
         partitions, added = routing.partitions, routing.added_partitions
         described = options.settings.options() | {"partitions": str(partitions)}
         self._terms = Terms(options.connection, options.topics, described, options.on_loss, added)
-        self.tasks: dict[TopicPartition, PartitionTask] = {}
+        self.tasks: dict[TopicPartition, ClaimingTask[Any]] = {}
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.standbys: dict[TopicPartition, Standby] = {}
         self._is_leaving = False
         self._assigned, self._changing = asyncio.Event(), asyncio.Lock()
         topics, counts = options.topics, {Role.READINGS: partitions, Role.SUBTOTALS: 1}
-        self._roles = {
-            TopicPartition(topics[role], n): role for role in _AGENTS for n in range(counts[role])
-        }
-        changelogs = {s: [topics[r] for r in _AGENTS[role][1]] for s, role in self._roles.items()}
+        self._kinds: dict[TopicPartition, _Kind] = {}
+        names = {topics[role]: role.value for role in _AGENTS}
+        if topics.source:  # whoever is assigned its first partition translates them all
+            self._kinds[TopicPartition(topics.source, 0)] = _TRANSLATION
+            names[topics.source] = "translation"
+        for role, kind in _AGENTS.items():
+            self._kinds |= {TopicPartition(topics[role], n): kind for n in range(counts[role])}
+        changelogs = {s: [topics[r] for r in roles] for s, (_, roles) in self._kinds.items()}
         self.app = BatchingApp(options, changelogs, datadir=folder)
-        self._tables = {role: self._table(role) for _, roles in _AGENTS.values() for role in roles}
-        for role in _AGENTS:
-            source = self.app.topic(options.topics[role], schema=PassThrough(), acks=False)
-            self.app.agent(source, name=role.value)(self._agent)
+        used = dict.fromkeys(role for _, roles in self._kinds.values() for role in roles)
+        self._tables = {role: self._table(role) for role in used}
+        for topic, name in names.items():
+            source = self.app.topic(topic, schema=PassThrough(), acks=False)
+            self.app.agent(source, name=name)(self._agent)
         self.app.on_partitions_assigned.connect(self._on_assigned)
         self.app.on_partitions_revoked.connect(self._on_revoked)
 
@@ -124,7 +133,7 @@ class Topology:
             )
             self.tasks = {s: task for s, task in self.tasks.items() if s in active}
             self.standbys = {s: copy for s, copy in self.standbys.items() if s in standby}
-            for source in [] if self._is_leaving else self._roles:
+            for source in [] if self._is_leaving else self._kinds:
                 if source in active and source not in self.tasks:
                     self.tasks[source] = self._own(source)
                     self.tasks[source].running.add_done_callback(self.fail_with)
@@ -134,16 +143,18 @@ class Topology:
                     )
                     self.standbys[source].running.add_done_callback(self.fail_with)
 
-    def _own(self, source: TopicPartition) -> PartitionTask:
-        def new_claim() -> Claim:
-            return self._claim(self._terms, source, self._open(source))
+    def _own(self, source: TopicPartition) -> ClaimingTask[Any]:
+        kind, _ = self._kinds[source]
+        claim = TranslationClaim if kind is TranslationTask else self._claim
 
-        kind, _ = _AGENTS[self._roles[source]]
+        def new_claim() -> Any:
+            return claim(self._terms, source, self._open(source))
+
         return kind(
             source, new_claim, self.app.requests, self._assigned, self._options, self._routing
         )
 
     def _open(self, source: TopicPartition) -> dict[Role, Table]:
         require_limit_for(len(self.tasks) + len(self.standbys))
-        _, roles = _AGENTS[self._roles[source]]
+        _, roles = self._kinds[source]
         return {role: open_table(self._tables[role], source.partition) for role in roles}

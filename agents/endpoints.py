@@ -11,6 +11,7 @@ from meterstream.agents.app import Topology
 from meterstream.agents.monitoring import REGISTRY, Holding, Holdings
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.tasks import MeterTask
+from meterstream.agents.translation.task import TranslationTask
 from meterstream.broker.listening import listening
 from meterstream.broker.ports import LOOPBACK
 from meterstream.metering.errors import MeterstreamError
@@ -26,6 +27,7 @@ class Endpoints:
     def __init__(self, options: WorkerOptions) -> None:
         self._options = options
         self.topology: Topology | None = None
+        self.awaited = "Kafka"  # until then
 
     async def health(self, _: web.Request) -> web.Response:
         """An answer shows that the event loop turns. A worker that has failed exits."""
@@ -44,7 +46,7 @@ class Endpoints:
 
     async def _obstacle(self) -> str | None:
         if self.topology is None:
-            return "waiting for Kafka"
+            return f"waiting for {self.awaited}"
         try:
             await self._options.connection.wait_until_reachable(_REACH_LIMIT_S)
         except MeterstreamError:
@@ -54,21 +56,23 @@ class Endpoints:
         for source, task in sorted(self.topology.tasks.items()):
             if task.restating:
                 return f"restating {source.topic}-{source.partition}: {task.restating}"
+            if isinstance(task, TranslationTask) and task.awaited:
+                return f"waiting for {task.awaited}"
         waiting = [held.source for held in self._holdings() if held.next_offset is None]
         return "claiming " + ", ".join(f"{t}-{p}" for t, p in sorted(waiting)) if waiting else None
 
     def _holdings(self) -> list[Holding]:
         if self.topology is None:
             return []
-        return [
-            Holding(
-                source,
-                task.next_offset,
-                self.topology.app.end_offset(source),
-                task.processor.head if isinstance(task, MeterTask) and task.processor else None,
-            )
-            for source, task in self.topology.tasks.items()
-        ]
+        holdings = []
+        for source, task in self.topology.tasks.items():
+            if isinstance(task, TranslationTask):
+                holdings += task.holdings()
+                continue
+            head = task.processor.head if isinstance(task, MeterTask) and task.processor else None
+            end_offset = self.topology.app.end_offset(source)
+            holdings.append(Holding(source, task.next_offset, end_offset, head))
+        return holdings
 
 
 @asynccontextmanager

@@ -20,6 +20,9 @@ ProcessCollector(registry=REGISTRY)
 PROCESSED = Counter(
     "meterstream_processed_records", "Records that were committed.", _SOURCE, registry=REGISTRY
 )
+UNTRANSLATED = Counter(
+    "meterstream_untranslated_records", "Records that were set aside.", _SOURCE, registry=REGISTRY
+)
 RETRIES = Counter(
     "meterstream_claim_retries", "Claims given up after an error.", _SOURCE, registry=REGISTRY
 )

@@ -10,6 +10,8 @@ import msgspec
 from meterstream.broker.connection import Connection
 from meterstream.broker.listening import Listener
 from meterstream.broker.topics import Topics
+from meterstream.broker.translation.mapping import FieldMapping
+from meterstream.broker.translation.registry import Registry
 from meterstream.metering.settings import Settings
 from meterstream.tables.claim import OnLoss
 
@@ -28,6 +30,10 @@ class WorkerOptions:
     monitoring: Listener | None = None
     session_s: float = 6.0  # a silent worker is replaced after this long. Kafka's usual minimum
     standby: bool = True  # whether it keeps copies of other workers' state
+    # With a mapping, `topics` must be `translating`.
+    mapping: FieldMapping | None = None
+    registry: Registry | None = None
+    remap: bool = False  # whether it may replace the topology's mapping
 
     def environment(self) -> dict[str, str]:
         """For a child process. A command line would show the secrets to every user."""

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import ceil
 from time import monotonic
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from aiokafka import TopicPartition, errors
 
@@ -22,17 +22,18 @@ from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.routing import Routing
 from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS, raise_unless_passing
 from meterstream.metering.errors import MeterstreamError
-from meterstream.tables.claim import Claim
+from meterstream.tables.claim import Claim, Ownership
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Ownership)
 
 _ATTEND_S = 0.1
 _LOST_EVENT_S = 3.0
 _DRAIN_S = 5.0
 # Between fetches this far apart, the source could be deleted, created and filled again.
-_UNWATCHED_S = 3.0
+UNWATCHED_S = 3.0
 # Who is fenced has most likely lost the partition, and the next heartbeats will say so.
 _FENCED_S = 1.5
 
@@ -51,11 +52,11 @@ async def cancel(task: asyncio.Task[None]) -> None:
         await asyncio.wait([task], timeout=0.5)
 
 
-class PartitionTask(ABC):
+class ClaimingTask(ABC, Generic[C]):
     def __init__(
         self,
         source: TopicPartition,
-        new_claim: Callable[[], Claim],
+        new_claim: Callable[[], C],
         requests: MutableMapping[TopicPartition, Request],
         assigned: asyncio.Event,
         options: WorkerOptions,
@@ -71,34 +72,15 @@ class PartitionTask(ABC):
         self.running = asyncio.create_task(self._own())
 
     @abstractmethod
-    async def begin(self, claim: Claim) -> None:
-        """Load what `step` needs from the claim's tables."""
-
-    @abstractmethod
-    def step(self, records: Sequence[Record]) -> Iterator[Commit]:
-        """Commit step 1, for each commit that the records need. It runs on another thread."""
-
-    @property
-    def most_records(self) -> int:
-        """For one step."""
-        return MOST_RECORDS_A_STEP
+    async def _work(self, claim: C) -> None:
+        """Take the claim, and go on until it must be taken again."""
 
     @abstractmethod
     def end(self) -> None:
-        """Drop all that `begin` loaded."""
-
-    async def prepare(self, claim: Claim, records: Sequence[Record]) -> None:  # noqa: B027
-        """Fetch what `step` will need besides the tables."""
-
-    async def attend(self, claim: Claim, is_idle: bool) -> None:  # noqa: B027
-        """Called after each batch, and often while there is none."""
+        """Drop all that was loaded for the claim."""
 
     def deliver(self, batch: Batch) -> None:
         self._batches.put_nowait(batch)
-
-    async def commit(self, claim: Claim, outputs: Sequence[Outgoing], last: Record | None) -> None:
-        async with self._committing:
-            await claim.commit(outputs, last)
 
     async def resign(self) -> None:
         """Let a commit finish, so that it holds no reader up, and let go of the partition."""
@@ -130,21 +112,53 @@ class PartitionTask(ABC):
             # At random, or two workers that both think they own it would fence each other in step.
             await asyncio.sleep(random.uniform(0.2, 0.5) + is_fenced * _FENCED_S)
 
+    def _note_claimed(self, began_s: float, where: str) -> None:
+        CLAIM_SECONDS.observe(monotonic() - began_s)
+        fields = {"event": "claimed", "claim_s": round(monotonic() - began_s, 2)}
+        logger.info("claimed %s %s", self._name, where, extra={"fields": fields})
+
+    @property
+    def _name(self) -> str:
+        return f"{self.source.topic}-{self.source.partition}"
+
+
+class PartitionTask(ClaimingTask[Claim]):
+    """It gets its partition's records from Faust."""
+
+    @abstractmethod
+    async def begin(self, claim: Claim) -> None:
+        """Load what `step` needs from the claim's tables."""
+
+    @abstractmethod
+    def step(self, records: Sequence[Record]) -> Iterator[Commit]:
+        """Commit step 1, for each commit that the records need. It runs on another thread."""
+
+    @property
+    def most_records(self) -> int:
+        """For one step."""
+        return MOST_RECORDS_A_STEP
+
+    async def prepare(self, claim: Claim, records: Sequence[Record]) -> None:
+        """Fetch what `step` will need besides the tables."""
+
+    async def attend(self, claim: Claim, is_idle: bool) -> None:
+        """Called after each batch, and often while there is none."""
+
+    async def commit(self, claim: Claim, outputs: Sequence[Outgoing], last: Record | None) -> None:
+        async with self._committing:
+            await claim.commit(outputs, last)
+
     async def _work(self, claim: Claim) -> None:
         began_s = monotonic()
         await claim.take()
         await self.begin(claim)
         self.next_offset = claim.position.next_offset
-        CLAIM_SECONDS.observe(monotonic() - began_s)
-        fields = {"event": "claimed", "claim_s": round(monotonic() - began_s, 2)}
-        logger.info(
-            "claimed %s at offset %d", self._name, self.next_offset, extra={"fields": fields}
-        )
+        self._note_claimed(began_s, f"at offset {self.next_offset}")
         is_continuation, fetched_s = False, monotonic()
         while True:  # claim step 4
             records = await self._fetch(claim, Request(self.next_offset, is_continuation))
             is_continuation = records is not None
-            if monotonic() - fetched_s > _UNWATCHED_S:
+            if monotonic() - fetched_s > UNWATCHED_S:
                 await claim.confirm_source()
             fetched_s = monotonic()
             for stretch in in_steps(records or [], claim.position.replay_until, self.most_records):
@@ -181,10 +195,6 @@ class PartitionTask(ABC):
             await self.commit(claim, *commit)
         BATCH_SECONDS.observe(monotonic() - began_s)
         PROCESSED.labels(*self.source).inc(len(records))
-
-    @property
-    def _name(self) -> str:
-        return f"{self.source.topic}-{self.source.partition}"
 
 
 def in_steps(records: Sequence[Record], cut_offset: int, most: int) -> Iterator[Sequence[Record]]:

@@ -1,5 +1,6 @@
 """The tasks for the two kinds of source partition: readings and subtotals."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
 from time import monotonic
@@ -25,9 +26,12 @@ from meterstream.broker.progress import Figures, TotalKey
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.source_records import tick_value
 from meterstream.broker.topics import Role, require_partitions
+from meterstream.broker.translation.state import is_stalled
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.core.run import UNLIMITED
 from meterstream.tables.claim import Claim
+
+logger = logging.getLogger(__name__)
 
 
 class MeterTask(PartitionTask):
@@ -79,7 +83,12 @@ class MeterTask(PartitionTask):
         ):
             return
         idle_s = is_idle * (monotonic() - self._active_s)
-        if tick := due_tick(head, options.settings, monotonic() - self._emitted_s, idle_s):
+        tick = due_tick(head, options.settings, monotonic() - self._emitted_s, idle_s)
+        moves_watermark = tick and tick.watermark_ms is not None
+        if moves_watermark and await is_stalled(options.connection, options.topics):
+            self._active_s = monotonic()  # its readings have come, so the partition is not idle
+            logger.warning("holding the watermark of %s: the translation stands still", self._name)
+        elif tick:
             value = tick_value(tick.watermark_ms, topology=options.topics.name)
             async with open_producer(options.connection) as producer:
                 outgoing = Outgoing.of(Role.READINGS, self.source.partition, [None], [value])

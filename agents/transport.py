@@ -45,7 +45,7 @@ _POLL_MS, _RETRY_S = 100, 0.005
 # Faust tells the group's leader each member's URL, which we have no other use for.
 _FOLLOWER_URL = "http://worker/standby"
 
-# The changelog topics of each source partition. The readings come first, and the totals last.
+# The changelog topics of each source partition. The totals come last.
 Changelogs = Mapping[TopicPartition, Sequence[str]]
 
 

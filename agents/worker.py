@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from time import monotonic
@@ -20,6 +21,7 @@ from meterstream.agents.endpoints import Endpoints, monitored
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.preparation import prepare_topics
 from meterstream.agents.source_watch import watch_source
+from meterstream.agents.translation.preparation import require_mapping
 from meterstream.broker.sending import LASTING_ERRORS
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.tables.claim import Claim
@@ -56,6 +58,7 @@ async def _live(
     options: WorkerOptions, folder: Path, claim: type[Claim], endpoints: Endpoints
 ) -> None:
     await options.connection.wait_until_reachable(None)  # Faust would exit
+    await require_mapping(options, partial(setattr, endpoints, "awaited"))
     routing = await prepare_topics(options)
     endpoints.topology = topology = Topology(options, routing, folder, claim)
     # A batch makes tens of thousands of objects that form no cycles.

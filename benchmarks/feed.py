@@ -1,9 +1,13 @@
 """The benchmarks' input: seeded readings, and the rows that they must give."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Literal
 
+import fastavro
 import polars as pl
 from confluent_kafka import Producer
 
@@ -13,6 +17,22 @@ PARTITIONS = 4
 
 _EXTRA_HOURS = 4  # past the last day's grace
 _EXTRA_FIELDS = ',"battery":87,"rssi":-101.5,"gateway":{"id":"gw-0412","flags":["ok","mains"]}'
+MAPPING = "--column meter=device.id --column at=ts --column index=payload.value"
+MAPPING += " --column unit=payload.uom --column region=device.area"
+
+
+def _record(name: str, **fields: object) -> dict[str, object]:
+    listed = [{"name": field, "type": kind} for field, kind in fields.items()]
+    return {"type": "record", "name": name, "fields": listed}
+
+
+_DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 12, "scale": 3}
+AVRO_SCHEMA = _record(
+    "Read",
+    device=_record("Device", id="string", area=["null", "string"]),
+    ts={"type": "long", "logicalType": "timestamp-millis"},
+    payload=_record("Payload", value=_DECIMAL, uom="string"),
+)
 _NUMBER = pl.col("number")
 
 
@@ -34,6 +54,7 @@ class Feed:
     id_length: int = 8
     extra_fields: bool = False
     small_batches: bool = False
+    shape: Literal["ours", "mapped", "avro"] = "ours"  # the last two need the `MAPPING`
 
     @property
     def hours(self) -> range:
@@ -90,15 +111,39 @@ class Feed:
                 "region",
                 pl.lit(_EXTRA_FIELDS * self.extra_fields),
             )
+            if self.shape != "ours":
+                value = self._their_values(rows.with_columns(milli=milli))
             for (late,), some in rows.select("meter", value=value, late=delay).group_by("late"):
                 held.setdefault(number + late, []).insert(0, some)
             yield from held.pop(number, ())
         for number in sorted(held):
             yield from held[number]
 
+    def _their_values(self, rows: pl.DataFrame) -> pl.Series:
+        index = pl.format(
+            "{}.{}", pl.col("milli") // 1000, (pl.col("milli") % 1000).cast(pl.String).str.zfill(3)
+        )
+        records = rows.select(
+            pl.struct(
+                device=pl.struct(id="meter", area="region"),
+                ts="at_ms",
+                payload=pl.struct(value=index, uom=pl.lit("m3")),
+            )
+        ).to_series()
+        if self.shape == "mapped":
+            return records.struct.json_encode()
+        schema, values = fastavro.parse_schema(AVRO_SCHEMA), []
+        for record in records.to_list():
+            record["payload"]["value"] = Decimal(record["payload"]["value"])
+            fastavro.schemaless_writer(content := io.BytesIO(), schema, record)
+            values.append(b"\0\0\0\0\1" + content.getvalue())
+        return pl.Series(values)
+
     def publish(self, broker: str, topic: str) -> None:
         settings = {"partitioner": "murmur2_random", "compression.type": "lz4", "linger.ms": 50}
         settings |= {"batch.size": 256 << 10, "enable.idempotence": True, "log_level": 3}
+        if self.shape != "ours":  # a utility seldom keys its topic as we would
+            settings |= {"partitioner": "consistent_random"}
         if self.small_batches:
             settings |= {"compression.type": "none", "batch.num.messages": 10}
         producer = Producer(

@@ -115,17 +115,25 @@ class Trial:
         )
         return self.children[-1]
 
-    def committed(self) -> list[int]:
-        return [max(p.offset, 0) for p in self._observer.committed(self.source.partitions(), 30)]
+    def committed(self, topic: str | None = None) -> list[int]:
+        partitions = [
+            kafka.TopicPartition(topic or self.source.topic, p) for p in range(PARTITIONS)
+        ]
+        return [max(p.offset, 0) for p in self._observer.committed(partitions, 30)]
 
-    def watch(self, child: Child, cap_s: float = 600) -> Result:
-        """Until it has committed the whole feed, or the time is up."""
+    def watch(self, child: Child, cap_s: float = 600, *, translates: bool = False) -> Result:
+        """Until it has committed the whole feed, or the time is up.
+
+        If it `translates`, a reading that is only translated counts as half done.
+        """
         size, samples, peak_rss = sum(self.source.ends), list[Sample](), 0
         root, began_s = psutil.Process(child.pid), time.monotonic()
         while time.monotonic() - began_s < cap_s and not (samples and samples[-1].readings == size):
             if child.exit_status is not None:
                 raise RuntimeError(child.log_tail())
             readings, at_s = sum(map(min, self.committed(), self.source.ends)), time.monotonic()
+            if translates:
+                readings = (readings + min(size, sum(self.committed(self.topics.translated)))) // 2
             if readings > (samples[-1].readings if samples else 0):
                 cpu_s = rss = 0
                 for process in [root, *root.children(recursive=True)]:

@@ -1,5 +1,6 @@
 """A worker's rate with other windows, and with other shapes of record and batch."""
 
+import json
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -7,9 +8,10 @@ from statistics import median
 
 import click
 
-from benchmarks.feed import Feed
-from benchmarks.rig import WORKER, Source, trial_on
+from benchmarks.feed import AVRO_SCHEMA, MAPPING, Feed
+from benchmarks.rig import WORKER, Result, Source, trial_on
 from meterstream.broker.embedded import EmbeddedKafka
+from tests.translation.registry import StandIn
 
 _PLAIN = Feed(20_000, 6)
 _SHAPES = {
@@ -20,6 +22,8 @@ _SHAPES = {
     "long-ids": (replace(_PLAIN, id_length=64), ""),
     "extra-fields": (replace(_PLAIN, extra_fields=True), ""),
     "small-batches": (replace(_PLAIN, small_batches=True), ""),
+    "mapped": (replace(_PLAIN, shape="mapped"), MAPPING),
+    "avro": (replace(_PLAIN, shape="avro"), f"{MAPPING} --schema-registry {{registry}}"),
 }
 
 
@@ -27,16 +31,21 @@ _SHAPES = {
 @click.option("--rounds", default=3, help="The median of so many is shown.")
 @click.option("--only", multiple=True, type=click.Choice(list(_SHAPES)))
 def main(rounds: int, only: tuple[str, ...]) -> None:
-    rates = {name: list[float]() for name in ("plain", *(only or _SHAPES))}
-    with EmbeddedKafka() as kafka:
+    results = {name: list[Result]() for name in ("plain", *(only or _SHAPES))}
+    with EmbeddedKafka() as kafka, StandIn() as registry:
+        registry.register("feed", {"schema": json.dumps(AVRO_SCHEMA)})
         filled = cache(lambda feed: Source(kafka.address, feed))
-        for _, name in product(range(rounds), rates):
+        for _, name in product(range(rounds), results):
             feed, options = _SHAPES[name]
             with trial_on(filled(feed)) as trial:
-                rates[name].append(trial.watch(trial.start(f"{WORKER} {options}")).per_s)
-    for name, runs in rates.items():
-        share = median(runs) / median(rates["plain"])
-        click.echo(f"{name:<14}{median(runs):>10,.0f}/s {share:>5.0%}")
+                worker = trial.start(f"{WORKER} {options.format(registry=registry.url)}")
+                results[name].append(trial.watch(worker, translates=feed.shape != "ours"))
+    per_s = {name: median(run.per_s for run in runs) for name, runs in results.items()}
+    cpu_ns = {name: median(1e9 / run.per_cpu_s for run in runs) for name, runs in results.items()}
+    for name in results:
+        share, cost = per_s[name] / per_s["plain"], cpu_ns[name] / cpu_ns["plain"]
+        rate = f"{name:<14}{per_s[name]:>10,.0f}/s {share:>5.0%}"
+        click.echo(f"{rate} {cpu_ns[name]:>7,.0f} ns of CPU {cost:>5.2f}x")
 
 
 if __name__ == "__main__":

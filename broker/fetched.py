@@ -1,11 +1,12 @@
 """Fetched Kafka records, which stay packed in their batches until they are read."""
 
 import struct
+import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from operator import attrgetter
-from typing import Any, Protocol, Self, cast, overload
+from typing import Any, NamedTuple, Protocol, Self, cast, overload
 
 import cramjam
 from aiokafka import codec
@@ -28,6 +29,18 @@ class Record(Protocol):
     def value(self) -> bytes | None: ...
     @property
     def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
+
+
+class Stamp(NamedTuple):
+    """Enough of a record to know it again."""
+
+    offset: int
+    timestamp_ms: int
+    checksum: int
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        return cls(record.offset, record.timestamp, zlib.crc32(record.value or b""))
 
 
 def record_at(records: Sequence[Record], offset: int) -> Record:

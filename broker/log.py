@@ -101,22 +101,30 @@ class Log:
 
 @asynccontextmanager
 async def open_log(connection: Connection, *, committed_only: bool = True) -> AsyncIterator[Log]:
+    async with open_consumer(connection, committed_only=committed_only) as consumer:
+        yield Log(consumer)
+
+
+@asynccontextmanager
+async def open_consumer(
+    connection: Connection, *, committed_only: bool = True, **options: int
+) -> AsyncIterator[AIOKafkaConsumer]:
+    """It takes batches whole. `options` are aiokafka's."""
+    usual = {"fetch_max_wait_ms": 20, "consumer_timeout_ms": 5}
+    usual |= dict.fromkeys(("max_partition_fetch_bytes", "fetch_max_bytes"), _FETCH_BYTES)
     consumer = AIOKafkaConsumer(
         **connection.client_options() | {"request_timeout_ms": FETCH_TIMEOUT_MS},
         isolation_level="read_committed" if committed_only else "read_uncommitted",
         enable_auto_commit=False,
         auto_offset_reset="none",  # any other policy skips lost records silently
-        fetch_max_wait_ms=20,
         retry_backoff_ms=20,
-        consumer_timeout_ms=5,
-        max_partition_fetch_bytes=_FETCH_BYTES,
-        fetch_max_bytes=_FETCH_BYTES,
+        **usual | options,
     )
     try:
         await connection.wait_until_reachable(_ASKING_LIMIT_S)  # `start` would try only once
         await consumer.start()
         take_batches_whole(consumer)
-        yield Log(consumer)
+        yield consumer
     finally:
         await asyncio.shield(dismiss(consumer))
 

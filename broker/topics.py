@@ -41,10 +41,12 @@ class Role(StrEnum):
     WINDOWS_CHANGELOG = "windows_changelog"
     LAST_INDEX_CHANGELOG = "last_index_changelog"
     TOTALS_CHANGELOG = "totals_changelog"
+    TRANSLATION_CHANGELOG = "translation_changelog"  # only where there is a `source`
 
 
 ALL_ROLES = tuple(Role)
-_SINGLE_PARTITION = {Role.SUBTOTALS, Role.TOTALS, Role.PROGRESS, Role.TOTALS_CHANGELOG}
+_SINGLE_PARTITION = {Role.SUBTOTALS, Role.TOTALS, Role.PROGRESS}
+_SINGLE_PARTITION |= {Role.TOTALS_CHANGELOG, Role.TRANSLATION_CHANGELOG}
 # These keep their first partition count for ever. `routing.py` says why.
 ROUTED_BY_METER = {Role.CONSUMPTION, Role.BREAKS, Role.SILENCES, Role.ALERTS, Role.FACTS}
 _POLICIES = {
@@ -62,15 +64,20 @@ _POLICIES = {
     Role.WINDOWS_CHANGELOG: policies.CHANGELOG,
     Role.LAST_INDEX_CHANGELOG: policies.CHANGELOG,
     Role.TOTALS_CHANGELOG: policies.CHANGELOG,
+    Role.TRANSLATION_CHANGELOG: policies.CHANGELOG,
 }
 
 
 @dataclass(frozen=True)
 class Topics:
-    """`name` is the consumer group, and the prefix of every topic that is not overridden."""
+    """`name` is the consumer group, and the prefix of every topic that is not overridden.
+
+    A `source` is a user's topic that is only ever read. Its records are translated into `readings`.
+    """
 
     name: str
     overrides: Mapping[Role, str] = field(default_factory=dict, hash=False)
+    source: str | None = None
 
     def __post_init__(self) -> None:
         _check_name(self.name)
@@ -84,6 +91,27 @@ class Topics:
                     f"The topics for {other} ({self[other]}) and {role} ({self[role]}) collide. "
                     "Each role needs a topic of its own."
                 )
+        if self.source and (taken := roles.get(self.source.replace(".", "_"))):
+            raise BadInputError(
+                f"{self.source} cannot be translated: it is this topology's own topic for {taken}."
+            )
+
+    @property
+    def roles(self) -> list[Role]:
+        """Those that the topology has a topic for."""
+        return [role for role in Role if self.source or role is not Role.TRANSLATION_CHANGELOG]
+
+    @property
+    def translated(self) -> str:
+        """A topology translates its readings if, and only if, this topic exists."""
+        return f"{self.name}-translated"
+
+    def translating(self) -> "Topics":
+        """The topic that was named for the readings becomes the `source`."""
+        if self.source:
+            return self
+        overrides = {**self.overrides, Role.READINGS: self.translated}
+        return Topics(self.name, overrides, self[Role.READINGS])
 
     def __getitem__(self, role: Role) -> str:
         return self.overrides.get(role, f"{self.name}-{role.replace('_changelog', '-changelog')}")
@@ -113,7 +141,7 @@ async def ensure_topics(
     """
     if partitions is not None and partitions < 1:
         raise BadInputError(f"A topic needs at least one partition, not {partitions}.")
-    names = {role: topics[role] for role in roles}
+    names = {role: topics[role] for role in roles if role in topics.roles}
 
     async def ensure(admin: Admin) -> int:
         layout = await admin.layout()
@@ -225,6 +253,18 @@ async def delete_topics(
 async def partition_count(connection: Connection, topic: str) -> int | None:
     """None if there is no such topic. Asking never creates it."""
     return await administer(connection, f"look up {topic}", lambda a: a.partition_count(topic))
+
+
+async def located(connection: Connection, topics: Topics) -> Topics:
+    """The topics as the workers use them, for a command that was not told of a mapping.
+
+    The `source` is then a guess. `stored_translation` knows it.
+    """
+    if topics.source or not await partition_count(connection, topics.translated):
+        return topics
+    if topics[Role.READINGS] == topics.translated:
+        topics = Topics(topics.name, {r: t for r, t in topics.overrides.items() if r != "readings"})
+    return topics.translating()
 
 
 def require_partitions(topics: Topics, expected: int, found: int | None) -> None:

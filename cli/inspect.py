@@ -1,24 +1,52 @@
 """`meterstream inspect`."""
 
+from __future__ import annotations
+
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from meterstream.cli.options import Choices, fact_files_options, zone_options
+from meterstream.broker.connection import Connection
+from meterstream.cli.connecting import connection_options
+from meterstream.cli.options import Choices, fact_files_options, topics_options, zone_options
 from meterstream.cli.reading import reading_options
+from meterstream.cli.translating import is_typed, registry_options
 from meterstream.files.options import FactFiles, ReadOptions
+
+if TYPE_CHECKING:
+    from meterstream.broker.topics import Topics
+    from meterstream.broker.translation.registry import Registry
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=click.Path(allow_dash=True, path_type=Path))
+@click.argument("files", nargs=-1, type=click.Path(allow_dash=True, path_type=Path))
 @zone_options
 @fact_files_options
 @reading_options
+@registry_options
+@topics_options
+@connection_options(required=False, otherwise="With no FILES, its readings topic is sampled.")
 def inspect(
-    files: tuple[Path, ...], choices: Choices, fact_files: FactFiles, read_options: ReadOptions
+    files: tuple[Path, ...],
+    choices: Choices,
+    fact_files: FactFiles,
+    read_options: ReadOptions,
+    registry: Registry | None,
+    topics: Topics,
+    connection: Connection | None,
 ) -> None:
-    """Show how files are read, and the command that runs them."""
+    """Show how files or a topic are read, and the command that runs them."""
+    if not files:
+        if connection is None:
+            raise click.UsageError("Give FILES, or --broker to sample a topic.")
+        from meterstream.cli.topic_inspection import inspect_topic
+
+        inspect_topic(connection, topics, registry, read_options, choices)
+        return
+    if is_typed("broker"):
+        raise click.UsageError("Give FILES or --broker, not both.")
     from meterstream.files.inspection import inspect_files
     from meterstream.files.usage_check import trusting
     from meterstream.jobs.batch import read_facts

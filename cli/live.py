@@ -23,9 +23,17 @@ from meterstream.cli.options import (
     settings_options,
     topics_options,
 )
+from meterstream.cli.translating import (
+    column_option,
+    interval_option,
+    mapping_of,
+    registry_options,
+    unit_option,
+)
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
+    from meterstream.broker.translation.registry import Registry
     from meterstream.jobs.destination import Destination
 
 _METRICS_PORT = 9464
@@ -97,6 +105,13 @@ def broker(port: int | None, data: Path | None) -> None:
     metavar="PORT",
     help=f"[default: the first free one from {_METRICS_PORT}]",
 )
+@column_option
+@unit_option
+@interval_option
+@registry_options
+@click.option(
+    "--remap", is_flag=True, help="Replace the topology's mapping, for the records from here on."
+)
 @topics_options
 @partitions_option
 @connection_options(required=True)
@@ -110,6 +125,11 @@ def worker(
     session_timeout: float,
     metrics_host: str,
     metrics_port: int | None,
+    columns: tuple[str, ...],
+    unit: str | None,
+    interval: str | None,
+    registry: Registry | None,
+    remap: bool,
     topics: Topics,
     partitions: int | None,
     connection: Connection,
@@ -125,11 +145,11 @@ def worker(
         raise click.UsageError("Choose one of --rebuild and --accept-loss.")
     on_loss: Any = "rebuild" if rebuild else "accept" if accept_loss else "refuse"
     listener = Listener.near(_METRICS_PORT, metrics_port, metrics_host)
-    settings = choices.settings()
+    settings, mapping = choices.settings(), mapping_of(columns, unit, interval, registry, topics)
     run_worker(
         WorkerOptions(
             connection,
-            topics,
+            topics.translating() if mapping else topics,
             settings,
             state,
             partitions,
@@ -138,6 +158,9 @@ def worker(
             listener,
             session_timeout,
             standby,
+            mapping,
+            registry,
+            remap,
         )
     )
 

@@ -6,7 +6,7 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.routing import Routing
-from meterstream.broker.topics import Role, Topics, partition_count
+from meterstream.broker.topics import Role, Topics, located, partition_count
 from meterstream.jobs.source import decoded_source, event_times_of, in_partition
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
@@ -26,7 +26,7 @@ async def arrivals_in_topic(
     connection: Connection, topics: Topics, calendar: Calendar, watcher: Watcher
 ) -> pl.DataFrame:
     """A reading arrives at its partition's watermark, so this works without `received_at` too."""
-    topic, found = topics[Role.READINGS], []
+    topic, found = (await located(connection, topics))[Role.READINGS], []
     partitions = await partition_count(connection, topic) or 0
     async with open_log(connection) as log:
         for partition in range(partitions):

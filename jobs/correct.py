@@ -4,7 +4,7 @@ import polars as pl
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.sending import partition_of
-from meterstream.broker.topics import Role, Topics, partition_count
+from meterstream.broker.topics import Role, Topics, located, partition_count
 from meterstream.jobs.explain import instant_of, read_meter
 from meterstream.jobs.live import feeding, last_progress
 from meterstream.jobs.watcher import Watcher
@@ -47,6 +47,7 @@ async def correct(
 ) -> bool:
     """Publish a ruling on a reading that is in the log. Return whether the stream holds it yet."""
     meter, at_ms = ruling["meter"][0], ruling["valid_from_ms"][0]
+    topics = await located(connection, topics)
     partitions = await partition_count(connection, topics[Role.READINGS])
     if partitions is None:
         raise BadInputError(f"there is no topic {topics[Role.READINGS]}; check --name")

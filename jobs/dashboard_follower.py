@@ -13,7 +13,7 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.log import Log, open_log
 from meterstream.broker.progress import Progress, read_progress
 from meterstream.broker.sending import LASTING_ERRORS, PASSING_ERRORS
-from meterstream.broker.topics import Role, Topics
+from meterstream.broker.topics import Role, Topics, located
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.settings import Settings
@@ -65,6 +65,7 @@ class Follower:
     async def advance(self, log: Log) -> int:
         """Take in a round of records, renew the view, and return how many are still to read."""
         await self._connection.wait_until_reachable(_REACH_LIMIT_S)
+        self._topics = await located(self._connection, self._topics)
         group = await administer(self._connection, "look at the group", self._group)
         progress = await read_progress(log, self._topics) if group else None
         if group is None or progress is None:

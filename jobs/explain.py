@@ -13,7 +13,7 @@ from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import stated_facts
 from meterstream.broker.sending import partition_of
 from meterstream.broker.times import read_instant
-from meterstream.broker.topics import Role, Topics
+from meterstream.broker.topics import Role, Topics, located
 from meterstream.jobs.snapshot import read_output
 from meterstream.jobs.source import Logged, decoded_source, in_partition, watermarks_of
 from meterstream.jobs.watcher import Watcher
@@ -137,6 +137,7 @@ async def read_meter(
     whole: bool = True,
 ) -> tuple[Logged, int | None]:
     """A meter's records, and the offset at which its partition closed a window, if it has."""
+    topics = await located(connection, topics)
     source = TopicPartition(topics[Role.READINGS], partition_of(meter, partitions))
     parts, closed_at, is_ours = [], None, pl.col("meter") == meter
     async with open_log(connection) as log:

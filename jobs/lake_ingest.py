@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
-from meterstream.broker.topics import Role, Topics, partition_count
+from meterstream.broker.topics import Role, Topics, located, partition_count
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.jobs.batch import read_inputs
 from meterstream.jobs.live import options_in_force
@@ -33,11 +33,12 @@ async def from_topic(
     accept_loss: bool = False,
 ) -> int:
     """How many records were new. Settings that the lake has not fixed follow the topology's."""
-    location, topic = Location.parse(place), topics[Role.READINGS]
+    location = Location.parse(place)
     migrate(location, lambda done, total: watcher.show("Migrating", done, total))
     register = Register(location)
     manifest = register.manifest.fixing(given)
     theirs = await options_in_force(connection, topics)
+    topic = (await located(connection, topics))[Role.READINGS]
     if (partitions := await partition_count(connection, topic)) is None:
         raise BadInputError(f"there is no topic {topic} at {connection.address}")
     if theirs and (free := [name for name in Method().options() if name not in manifest.fixed]):

@@ -17,11 +17,13 @@ from meterstream.broker.topics import (
     Topics,
     ensure_topics,
     group_members,
+    located,
     partition_count,
     require_partitions,
 )
 from meterstream.jobs.snapshot import Snapshot, read_output, read_snapshot
 from meterstream.jobs.topology import REACH_LIMIT_S
+from meterstream.jobs.translation import untranslated, wait_for_translation
 from meterstream.jobs.waiting import wait_for_emit
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.errors import BadInputError, MeterstreamError
@@ -60,6 +62,7 @@ async def feeding(
     connection: Connection, topics: Topics, partitions: int | None = None
 ) -> AsyncIterator[Publisher]:
     """A publisher, for a readings topic that is created if need be."""
+    topics = await located(connection, topics)
     partitions = await ensure_topics(connection, topics, partitions, [Role.READINGS])
     async with open_publisher(connection, topics, partitions) as publisher:
         yield publisher
@@ -91,11 +94,7 @@ async def current_progress(
     `expected` are the settings that the caller takes the topology to have.
     """
     progress = await last_progress(connection, topics)
-    partitions = await partition_count(connection, topics[Role.READINGS])
-    if partitions is None:
-        raise BadInputError(f"there is no topic {topics[Role.READINGS]}; check --name")
-    if progress:
-        require_partitions(topics, progress.partitions, partitions)
+    topics, partitions = await _readings_topic(connection, topics, progress)
 
     async def has_workers() -> bool:
         return await group_members(connection, topics.name) > 0
@@ -105,9 +104,13 @@ async def current_progress(
         or progress is None
         or progress.restating
         or await _unemitted_records(connection, topics, progress)
+        or (await untranslated(connection, topics))[0]
     ):
         await _await_a_worker(has_workers, watcher)
     if await has_workers():
+        # One that has just started may have a mapping, and then no tick may go to its source.
+        topics, partitions = await _readings_topic(connection, topics, progress)
+        await wait_for_translation(connection, topics, has_workers, watcher)
         async with open_publisher(connection, topics, partitions) as publisher:
             for _ in range(2):  # a record forwarded in the first round lands behind its tick
                 offsets = await publisher.tick(flush=flush)
@@ -119,10 +122,26 @@ async def current_progress(
             raise MeterstreamError(f"this needs a running worker, and {topics.name} has none")
         if behind := await _unemitted_records(connection, topics, progress):
             watcher.note(f"No worker is running. About {behind:,} records are not in the figures.")
+        behind, source = await untranslated(connection, topics)
+        if behind:
+            watcher.note(f"No worker is running. About {behind:,} records of {source} are unread.")
     assert progress
     _require_our_rules(progress, topics)
     require_same_options({name: progress.options[name] for name in expected}, expected)
     return progress
+
+
+async def _readings_topic(
+    connection: Connection, topics: Topics, progress: Progress | None
+) -> tuple[Topics, int]:
+    """The topics as the workers use them, and the partitions of the readings."""
+    topics = await located(connection, topics)
+    partitions = await partition_count(connection, topics[Role.READINGS])
+    if partitions is None:
+        raise BadInputError(f"there is no topic {topics[Role.READINGS]}; check --name")
+    if progress:
+        require_partitions(topics, progress.partitions, partitions)
+    return topics, partitions
 
 
 def _require_our_rules(progress: Progress, topics: Topics) -> None:

@@ -12,12 +12,13 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.decoding import Decoded
 from meterstream.broker.log import open_log
-from meterstream.broker.topics import Role, Topics
+from meterstream.broker.topics import Role, Topics, located
 from meterstream.files.spill import shares_of
 from meterstream.jobs.expectation import Expectation, PartitionLog
 from meterstream.jobs.forwarding import Forwarding
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.source import Homes, decoded_source
+from meterstream.jobs.translation import unaccounted
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.derived.comparison import DIFFERENCES, differences
 from meterstream.metering.results import Results
@@ -43,6 +44,7 @@ async def verify(
     connection: Connection, topics: Topics, snapshot: Snapshot, watcher: Watcher
 ) -> Verification:
     routing, calendar = snapshot.routing, snapshot.settings.calendar
+    topics = await located(connection, topics)
 
     async def read(partition: int, end_offset: int | None) -> _Parts:
         source = TopicPartition(topics[Role.READINGS], partition)
@@ -53,7 +55,10 @@ async def verify(
             async for part in decoded_source(log, source, routing, end_offset, calendar, Watcher()):
                 yield part
 
-    return await verify_against(read, snapshot, watcher)
+    found = await verify_against(read, snapshot, watcher)
+    lost = await unaccounted(connection, topics, calendar, watcher)
+    wrong = pl.concat([found.differences, lost])
+    return replace(found, differences=wrong, differing=found.differing + len(lost))
 
 
 async def verify_against(source: Source, snapshot: Snapshot, watcher: Watcher) -> Verification:

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.decoding import decode
 from meterstream.broker.log import open_log
-from meterstream.broker.topics import Role, Topics, partition_count
+from meterstream.broker.topics import Role, Topics, located, partition_count
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.inputs import Inputs
 from meterstream.producers.delivery import ARRIVAL_MS
@@ -23,7 +23,7 @@ async def sent_until_ms(connection: Connection, topics: Topics, calendar: Calend
 
     Each partition takes them in order of arrival. Where one shows none, nothing is certain.
     """
-    topic = topics[Role.READINGS]
+    topic = (await located(connection, topics))[Role.READINGS]
     count = await partition_count(connection, topic) or 0
     newest_ms = dict.fromkeys((TopicPartition(topic, p) for p in range(count)), BEGINNING_MS)
     async with open_log(connection) as log:

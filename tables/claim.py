@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from meterstream.broker.connection import Connection
-from meterstream.broker.fetched import Record
+from meterstream.broker.fetched import Record, Stamp
 from meterstream.broker.internals import abandon
 from meterstream.broker.log import Log, open_log
 from meterstream.broker.outgoing import Outgoing
@@ -26,7 +27,7 @@ from meterstream.broker.topics import (
     tombstone_life_ms,
 )
 from meterstream.metering.errors import MeterstreamError
-from meterstream.tables.position import Position, Stamp
+from meterstream.tables.position import Position
 from meterstream.tables.restore import restore
 from meterstream.tables.table import IDENTITY_KEY, Sync, Table
 
@@ -56,50 +57,29 @@ class Terms:
     added_partitions: int = 0  # as in `Routing`
 
 
-class Claim:
+class Ownership(ABC):
     """One spell of ownership. After any error, `release` it and make a new one.
 
-    `tables` are keyed by their changelog's role. The first also holds the `Position`.
+    `tables` are keyed by their changelog's role. The first also holds the place in the source.
     """
 
     def __init__(self, terms: Terms, source: TopicPartition, tables: Mapping[Role, Table]) -> None:
         self.terms, self.source, self.tables = terms, source, tables
         self.producer = new_producer(terms.connection, self.transactional_id())
-        self.position: Position
         self.accepted_loss = False
         self._held: set[Role] = set()
 
     def transactional_id(self) -> str:
         return f"{self.terms.topics.name}:{self.source.topic}:{self.source.partition}"
 
-    async def take(self) -> None:
-        await self.fence()  # claim step 1
-        async with open_log(self.terms.connection) as log:
-            await self.restore(log)  # claim step 2
-            self.position = await self.check(log)  # claim step 3
-        self.position.added_partitions = self.terms.added_partitions
-
-    async def commit(self, outputs: Sequence[Outgoing], last: Record | None) -> None:
-        """Commit the tables' writes, and `outputs`, as the effect of the records up to `last`.
-
-        With no `last`, the position in the source stays as it is.
-        """
-        is_replay = self.position.next_offset < self.position.replay_until
-        if last:
-            self.position.next_offset, self.position.last = last.offset + 1, Stamp.of(last)
-        self.position.write(self._main_table)
+    async def transact(self, outputs: Sequence[Outgoing]) -> None:
+        """Commit the tables' writes, `outputs` and the `offsets`, all or nothing."""
         async with asyncio.timeout(_STEP_LIMIT_S):
             await self.producer.begin_transaction()
-        ends = await self.send([] if is_replay else outputs)  # commit step 2
+        ends = await self.send(outputs)  # commit step 2
         await self.send_offset()  # commit step 3
         await self.end_transaction()  # commit step 4
         self.store(ends)  # commit step 5
-
-    async def confirm_source(self) -> None:
-        """Offsets alone do not tell a topic from one that has since taken its name."""
-        async with open_log(self.terms.connection) as log:
-            extent = await log.extent(self.source, reaching=self.position.next_offset)
-            await self._require_same_source(self.position, log, extent)
 
     async def release(self) -> None:
         self.tables = {}  # Faust closes a store only when nothing refers to it
@@ -121,27 +101,6 @@ class Claim:
     def note_restored(self, role: Role, offset: int) -> None:
         logger.debug("restored %s-%d up to offset %d", role, self.source.partition, offset)
 
-    async def check(self, log: Log) -> Position:
-        """Where to go on, if the stores, the changelogs and the source still belong together."""
-        position = (
-            Position.read(self._main_table) if next(iter(self.tables)) in self._held else None
-        )
-        if position is None:
-            offsets = await committed_offsets(self.terms.connection, self.terms.topics.name)
-            done = offsets.get(self.source, 0)
-            extent = await log.extent(self.source, reaching=done)
-            if done or self._held or any(table.sync for table in self.tables.values()):
-                await self._sound()  # it fails if the offset is that of a later claim
-                return self._make_good(next(iter(self.tables)), None, done, extent)
-            return self._start_afresh(extent.start)
-        position.adopt(self._options, may_rebuild=self.terms.on_loss == "rebuild")
-        extent = await log.extent(self.source, reaching=position.next_offset)
-        await self._check_source(position, log, extent)
-        for role, table in self.tables.items():
-            if role not in self._held or position.identities[role] != _identity(table):
-                return self._make_good(role, position, position.next_offset, extent)
-        return position
-
     async def send(self, outputs: Sequence[Outgoing]) -> dict[Role, int]:
         """Return where each changelog now ends."""
         changes = [
@@ -161,13 +120,14 @@ class Claim:
                 raise ChangelogReplacedError(self.terms.topics[outgoing.role])
         return ends
 
+    @abstractmethod
+    def offsets(self) -> dict[TopicPartition, int]:
+        """Up to where the source has had its effect."""
+
     async def send_offset(self) -> None:
         """The state names its own offset. This one shows the lag, and that state once existed."""
-        offset = self.position.done_offset
         async with asyncio.timeout(_STEP_LIMIT_S):
-            await self.producer.send_offsets_to_transaction(
-                {self.source: offset}, self.terms.topics.name
-            )
+            await self.producer.send_offsets_to_transaction(self.offsets(), self.terms.topics.name)
 
     async def end_transaction(self) -> None:
         async with asyncio.timeout(_STEP_LIMIT_S):
@@ -182,10 +142,6 @@ class Claim:
     @property
     def _main_table(self) -> Table:
         return next(iter(self.tables.values()))
-
-    @property
-    def _options(self) -> dict[str, str]:
-        return {**self.terms.options, "source topic": self.source.topic}
 
     async def _tombstone_life_s(self, role: Role) -> float:
         topic = self.terms.topics[role]
@@ -209,6 +165,70 @@ class Claim:
             await self.producer.abort_transaction()
         return dict(zip(self.tables, offsets, strict=True))
 
+    def _empty(self, role: Role) -> str:
+        """Empty a table with the next commit, and return its identity."""
+        table = self.tables[role]
+        if role in self._held:
+            table.clear()
+        else:
+            table.wipe()
+            table.put(IDENTITY_KEY, uuid.uuid4().hex.encode())
+        return _identity(table)
+
+
+class Claim(Ownership):
+    """Of one source partition, whose state can be computed again from it."""
+
+    position: Position
+
+    async def take(self) -> None:
+        await self.fence()  # claim step 1
+        async with open_log(self.terms.connection) as log:
+            await self.restore(log)  # claim step 2
+            self.position = await self.check(log)  # claim step 3
+        self.position.added_partitions = self.terms.added_partitions
+
+    async def commit(self, outputs: Sequence[Outgoing], last: Record | None) -> None:
+        """Commit the tables' writes, and `outputs`, as the effect of the records up to `last`.
+
+        With no `last`, the position in the source stays as it is.
+        """
+        is_replay = self.position.next_offset < self.position.replay_until
+        if last:
+            self.position.next_offset, self.position.last = last.offset + 1, Stamp.of(last)
+        self.position.write(self._main_table)
+        await self.transact([] if is_replay else outputs)
+
+    async def confirm_source(self) -> None:
+        async with open_log(self.terms.connection) as log:
+            extent = await log.extent(self.source, reaching=self.position.next_offset)
+            await self._require_same_source(self.position, log, extent)
+
+    async def check(self, log: Log) -> Position:
+        """Where to go on, if the stores, the changelogs and the source still belong together."""
+        position = (
+            Position.read(self._main_table) if next(iter(self.tables)) in self._held else None
+        )
+        if position is None:
+            offsets = await committed_offsets(self.terms.connection, self.terms.topics.name)
+            done = offsets.get(self.source, 0)
+            extent = await log.extent(self.source, reaching=done)
+            if done or self._held or any(table.sync for table in self.tables.values()):
+                await self._sound()  # it fails if the offset is that of a later claim
+                return self._make_good(next(iter(self.tables)), None, done, extent)
+            return self._start_afresh(extent.start)
+        position.adopt(self._options, may_rebuild=self.terms.on_loss == "rebuild")
+        extent = await log.extent(self.source, reaching=position.next_offset)
+        await self._check_source(position, log, extent)
+        for role, table in self.tables.items():
+            if role not in self._held or position.identities[role] != _identity(table):
+                return self._make_good(role, position, position.next_offset, extent)
+        return position
+
+    @property
+    def _options(self) -> dict[str, str]:
+        return {**self.terms.options, "source topic": self.source.topic}
+
     async def _check_source(self, position: Position, log: Log, extent: range) -> None:
         where = f"{self.source.topic} partition {self.source.partition}"
         if position.next_offset < extent.start:
@@ -218,26 +238,15 @@ class Claim:
                     "being restated from them. Publish all readings again under a new --name."
                 )
             if self.terms.on_loss != "accept":
-                raise MeterstreamError(
-                    f"{where} has deleted the records from offset {position.next_offset} to "
-                    f"{extent.start} before they were read. Start the worker with --accept-loss, "
-                    "and publish the missing readings again."
-                )
+                raise overtaken(self.source, position.next_offset, extent)
             position.next_offset, position.last = extent.start, None
         await self._require_same_source(position, log, extent)
 
     async def _require_same_source(self, position: Position, log: Log, extent: range) -> None:
-        where, last = f"{self.source.topic} partition {self.source.partition}", position.last
-        is_same = position.next_offset <= extent.stop
-        if is_same and last and last.offset >= extent.start:
-            found = await log.first(self.source, range(last.offset, last.offset + 1))
-            is_compacted = self.source.topic == self.terms.topics[Role.SUBTOTALS]
-            is_same = Stamp.of(found) == last if found else is_compacted
-        if not is_same:
-            raise MeterstreamError(
-                f"{where} is not the one that this state was built from: it was deleted and "
-                "created again, or has lost records. Start a new --name to read it as it is."
-            )
+        is_compacted = self.source.topic == self.terms.topics[Role.SUBTOTALS]
+        await require_same_source(
+            log, self.source, extent, position.next_offset, position.last, is_compacted
+        )
 
     def _make_good(
         self, lost: Role, position: Position | None, done: int, extent: range
@@ -274,15 +283,37 @@ class Claim:
         identities = {role.value: self._empty(role) for role in self.tables}
         return Position.first(self._options, identities, offset)
 
-    def _empty(self, role: Role) -> str:
-        """Empty a table with the next commit, and return its identity."""
-        table = self.tables[role]
-        if role in self._held:
-            table.clear()
-        else:
-            table.wipe()
-            table.put(IDENTITY_KEY, uuid.uuid4().hex.encode())
-        return _identity(table)
+    def offsets(self) -> dict[TopicPartition, int]:
+        return {self.source: self.position.done_offset}
+
+
+def overtaken(source: TopicPartition, next_offset: int, extent: range) -> MeterstreamError:
+    return MeterstreamError(
+        f"{source.topic} partition {source.partition} has deleted the records from offset "
+        f"{next_offset} to {extent.start} before they were read. Start the worker with "
+        "--accept-loss, and publish the missing readings again."
+    )
+
+
+async def require_same_source(
+    log: Log,
+    source: TopicPartition,
+    extent: range,
+    next_offset: int,
+    last: Stamp | None,
+    may_be_compacted: bool,
+) -> None:
+    """Offsets alone do not tell a topic from one that has since taken its name."""
+    is_same = next_offset <= extent.stop
+    if is_same and last and last.offset >= extent.start:
+        found = await log.first(source, range(last.offset, last.offset + 1))
+        is_same = Stamp.of(found) == last if found else may_be_compacted
+    if not is_same:
+        raise MeterstreamError(
+            f"{source.topic} partition {source.partition} is not the one that this state was "
+            "built from: it was deleted and created again, or has lost records. Start a new "
+            "--name to read it as it is."
+        )
 
 
 def _identity(table: Table) -> str:

@@ -1,13 +1,12 @@
 """Where a partition's state stands in its source, and what that state must be continued with."""
 
-import zlib
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 
-from meterstream.broker.fetched import Record
+from meterstream.broker.fetched import Stamp
 from meterstream.broker.progress import Progress, Status
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError, MeterstreamError
@@ -21,18 +20,6 @@ STATE_VERSION = 2
 _KEY = b"#position"
 # Totals that a retention has expired could not be told from new ones.
 _FIXED_OPTIONS = ("retention", "source topic")
-
-
-class Stamp(NamedTuple):
-    """Enough of a record to know it again."""
-
-    offset: int
-    timestamp_ms: int
-    checksum: int
-
-    @classmethod
-    def of(cls, record: Record) -> Self:
-        return cls(record.offset, record.timestamp, zlib.crc32(record.value or b""))
 
 
 class Stage(IntEnum):

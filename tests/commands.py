@@ -35,7 +35,7 @@ class Shell:
             text=True,
             timeout=300,
         )
-        assert "Traceback" not in done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stderr + done.stdout
         return done
 

@@ -45,7 +45,8 @@ class Cursor(Record):
 
 
 @kernel
-def _read_varint(body: Bytes, cursor: Cursor) -> int:
+def read_varint(body: Bytes, cursor: Cursor) -> int:
+    """If there is none, the cursor is left beyond its end."""
     bits = 0
     for place in range(cursor.place, min(cursor.end, cursor.place + 10)):
         byte = body[place]
@@ -64,19 +65,19 @@ def find_values(body: Bytes, count: int, cursor: Cursor, values: Array[Value]) -
     cursor.place = 0
     for _ in range(count):
         cursor.end = len(body)
-        length = _read_varint(body, cursor)
+        length = read_varint(body, cursor)
         if not 0 < length <= cursor.end - cursor.place:
             return False
         cursor.end, cursor.place = cursor.place + length, cursor.place + 1
         value = values.add()
-        value.timestamp_delta_ms = _read_varint(body, cursor)
-        value.offset_delta = _read_varint(body, cursor)
-        value.key_length = _read_varint(body, cursor)
+        value.timestamp_delta_ms = read_varint(body, cursor)
+        value.offset_delta = read_varint(body, cursor)
+        value.key_length = read_varint(body, cursor)
         value.key_start, value.end = cursor.place, cursor.end
         if not NO_BYTES <= value.key_length <= cursor.end - cursor.place:
             return False
         cursor.place += max(value.key_length, 0)
-        value.length = _read_varint(body, cursor)
+        value.length = read_varint(body, cursor)
         value.start = cursor.place
         if not NO_BYTES <= value.length <= cursor.end - cursor.place:
             return False
@@ -124,11 +125,11 @@ def unpack(
 def _read_headers(body: Bytes, cursor: Cursor) -> Any:
     """Names and values. None unless they end where the record does."""
     parts = []
-    count = _read_varint(body, cursor)
+    count = read_varint(body, cursor)
     if not 0 <= count <= cursor.end - cursor.place:
         return None
     for number in range(2 * count):
-        length = _read_varint(body, cursor)
+        length = read_varint(body, cursor)
         if not (NO_BYTES if number % 2 else 0) <= length <= cursor.end - cursor.place:
             return None
         parts.append(_string(body, cursor.place, length))

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from meterstream.broker.records.batches import Strings
+from meterstream.broker.records.spelling import spell_digits, spell_whole
 from meterstream.metering.amounts import MICRO
 from meterstream.metering.calendar import END_MS
 from meterstream.metering.columns import Amounts, Columns, Counts, Instants, height
@@ -24,13 +25,11 @@ from meterstream.metering.native import (
     kernel,
 )
 
-_ZERO = ord("0")
 _MINUS = ord("-")
 _POINT = ord(".")
 _QUOTE = ord('"')
 _OPEN = ord("{")
 _NULL = 0x6C6C756E  # its four bytes, the first one lowest
-_EIGHTEEN_DIGITS = 10**18
 
 
 class Kind(IntEnum):
@@ -125,7 +124,7 @@ class JsonRows:
         if field.kind == Kind.COUNT:
             if number < 0:
                 content.append(_MINUS)
-            _spell_whole(content, -Wide(number) if number < 0 else Wide(number))
+            spell_whole(content, -Wide(number) if number < 0 else Wide(number))
         elif field.kind == Kind.AMOUNT:
             high = self._numbers[field.column + self._height + row]
             if high == NO_INDEX:
@@ -143,33 +142,10 @@ def _spell_amount(content: Bytes, micro: Wide) -> None:
         micro = -micro
     whole = divide(micro, MICRO)
     fraction, places = int(micro - whole * MICRO), 6
-    _spell_whole(content, whole)
+    spell_whole(content, whole)
     if fraction:
         while fraction % 10 == 0:
             fraction, places = fraction // 10, places - 1
         content.append(_POINT)
-        _spell_digits(content, fraction, places)
+        spell_digits(content, fraction, places)
     content.append(_QUOTE)
-
-
-@kernel
-def _spell_whole(content: Bytes, whole: Wide) -> None:
-    if whole >= _EIGHTEEN_DIGITS:
-        _spell_digits(content, int(whole // _EIGHTEEN_DIGITS), 1)
-        _spell_digits(content, int(whole % _EIGHTEEN_DIGITS), 18)
-    else:
-        _spell_digits(content, int(whole), 1)
-
-
-@kernel
-def _spell_digits(content: Bytes, number: int, fewest: int) -> None:
-    first = len(content)
-    while number or len(content) - first < fewest:
-        content.append(_ZERO + number % 10)
-        number //= 10
-    last = len(content) - 1
-    while first < last:
-        digit = content[first]
-        content[first] = content[last]
-        content[last] = digit
-        first, last = first + 1, last - 1

@@ -23,6 +23,7 @@ from meterstream.broker.records.digits import (
     plain_micro,
 )
 from meterstream.broker.records.distinct import ABSENT, Distinct, first_bytes
+from meterstream.broker.records.members import Kind, Member
 from meterstream.broker.records.yyjson import read_members
 from meterstream.broker.source_records import (
     NESTING_LIMIT,
@@ -45,27 +46,6 @@ from meterstream.metering.native import (
 
 _MINUS = ord("-")
 _FIRST_OF_REMOVED = ord("r")
-
-
-class Kind(IntEnum):
-    """JSON's types, as yyjson numbers them."""
-
-    ABSENT = 0
-    NUMBER = 1
-    NONE = 2
-    BOOLEAN = 3
-    TEXT = 5
-
-
-class Member(Record):
-    """A name and its value, as stretches of a record's text."""
-
-    name_start: int
-    name_length: int
-    kind: int
-    is_true: bool
-    start: int  # of a text or a number
-    length: int
 
 
 class Rule(Record):

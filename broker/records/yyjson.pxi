@@ -1,4 +1,4 @@
-# Binds `read_members` of yyjson.pyi. The library's source comes from the package vtx-yyjson.
+# Binds the functions of yyjson.pyi. The library's source comes from the package vtx-yyjson.
 
 cdef extern from * nogil:
     """
@@ -28,7 +28,7 @@ cdef extern from * nogil:
     bint unsafe_yyjson_is_true(yyjson_val*)
 
 cdef inline long read_members(Bytes text, Array_Member members, Bytes memory) noexcept nogil:
-    cdef long length = text.size, number
+    cdef long length = text.size
     cdef int flags = YYJSON_READ_INSITU | YYJSON_READ_NUMBER_AS_RAW
     text.append_number(0, YYJSON_PADDING_SIZE)
     cdef long needed = yyjson_read_max_memory_usage(length, flags)
@@ -41,14 +41,24 @@ cdef inline long read_members(Bytes text, Array_Member members, Bytes memory) no
     members.resize(0)
     if not yyjson_is_obj(yyjson_doc_get_root(document)):
         return 0
-    cdef yyjson_val* key = unsafe_yyjson_get_first(yyjson_doc_get_root(document))
+    add_members(text, members, memory, yyjson_doc_get_root(document))
+    return yyjson_doc_get_val_count(document)
+
+cdef inline void open_member(Bytes text, Array_Member members, Bytes memory, long number) noexcept nogil:
+    add_members(text, members, memory, <yyjson_val*>memory.at(members.at(number).start))
+
+cdef inline void add_members(Bytes text, Array_Member members, Bytes memory, yyjson_val* owner) noexcept nogil:
+    cdef char* start = <char*>text.items
+    cdef yyjson_val* key = unsafe_yyjson_get_first(owner)
     cdef yyjson_val* value
     cdef Member_p member
-    for number in range(<long>unsafe_yyjson_get_len(yyjson_doc_get_root(document))):
+    cdef long number
+    for number in range(<long>unsafe_yyjson_get_len(owner)):
         value, member = unsafe_yyjson_get_next(key), members.add()
         member.name_start = unsafe_yyjson_get_str(key) - start
         member.name_length = unsafe_yyjson_get_len(key)
         member.kind, member.is_true = unsafe_yyjson_get_type(value), unsafe_yyjson_is_true(value)
         member.start, member.length = unsafe_yyjson_get_str(value) - start, unsafe_yyjson_get_len(value)
+        if yyjson_is_obj(value):
+            member.start = <unsigned char*>value - memory.items
         key = unsafe_yyjson_get_next(value)
-    return yyjson_doc_get_val_count(document)

@@ -1,6 +1,6 @@
 """The JSON library yyjson, as kernels call it. `yyjson.pxi` binds it."""
 
-from meterstream.broker.records.parsing import Member
+from meterstream.broker.records.members import Member
 from meterstream.metering.native import Array, Bytes
 
 def read_members(text: Bytes, members: Array[Member], memory: Bytes) -> int:
@@ -9,3 +9,6 @@ def read_members(text: Bytes, members: Array[Member], memory: Bytes) -> int:
     That is 0 if `text` is not one object in strict JSON and UTF-8. Strings lose their escapes in
     place, and numbers stay text. `memory` is for the library's own use.
     """
+
+def open_member(text: Bytes, members: Array[Member], memory: Bytes, number: int) -> None:
+    """After `read_members`, append the members of the member at `number`, which is an object."""

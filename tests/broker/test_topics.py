@@ -70,10 +70,11 @@ async def test_topics_are_created_with_their_policies(connection, topics, caplog
     assert await ensure_topics(connection, topics, None) == 4
 
     single = {"subtotals", "totals", "progress", "totals_changelog"}
-    assert await counts(connection, topics) == {role: 1 if role in single else 4 for role in Role}
-    names = [topics[role] for role in Role]
+    roles = set(Role) - {Role.TRANSLATION_CHANGELOG}
+    assert await counts(connection, topics) == {role: 1 if role in single else 4 for role in roles}
+    names = [topics[role] for role in roles]
     settings = await administer(connection, "look", lambda admin: admin.settings(names))
-    for role in Role:
+    for role in roles:
         actual = settings[topics[role]]
         assert actual["message.timestamp.type"] == "CreateTime"
         if role in {"readings", "late"}:

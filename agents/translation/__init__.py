@@ -1,0 +1,1 @@
+"""A worker's part in translating a topic that already exists."""

@@ -1,0 +1,82 @@
+"""What a worker settles about its mapping before it creates a topic or joins its group."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from aiokafka.errors import KafkaError
+
+from meterstream.agents.options import WorkerOptions
+from meterstream.agents.translation.patience import once_registry_answers
+from meterstream.broker.topics import Role, Topics, ensure_topics, partition_count
+from meterstream.broker.translation.sampling import take_sample
+from meterstream.broker.translation.state import stored_translation
+from meterstream.broker.translation.suggestion import require_fit
+from meterstream.metering.errors import BadInputError, MeterstreamError, UnavailableError
+
+logger = logging.getLogger(__name__)
+
+_ASK_AGAIN_S = 0.5
+
+
+async def require_mapping(options: WorkerOptions, say: Callable[[str], None]) -> None:
+    """Raise unless it is the topology's, or is new and fits. `say` is told what is awaited."""
+    while True:
+        try:
+            await _check(options, say)
+        except (KafkaError, UnavailableError) as error:
+            if isinstance(error, KafkaError) and not error.retriable:
+                raise MeterstreamError(f"Kafka refuses the worker: {error!r}") from error
+        else:
+            return say("Kafka")
+        say("Kafka")
+        await options.connection.wait_until_reachable(None)
+
+
+async def _check(options: WorkerOptions, say: Callable[[str], None]) -> None:
+    connection, topics, mapping = options.connection, options.topics, options.mapping
+    # In this order, since another worker that is just starting creates them in the other.
+    has_begun = await partition_count(connection, topics[Role.WINDOWS_CHANGELOG])
+    translates = await partition_count(connection, topics.translated)
+    stored = await stored_translation(connection, topics) if translates else None
+    if mapping is None or topics.source is None:
+        if translates:
+            its = f"the mapping `{stored.mapping}`" if stored else "a mapping"
+            raise BadInputError(
+                f"this topology was started with {its}. Give the same one, or start a new --name."
+            )
+        return
+    if has_begun and not translates:
+        raise BadInputError(
+            f"this topology was started with no mapping (not `{mapping}`), or {topics.translated} "
+            "has been deleted. Leave the mapping out, or start a new --name."
+        )
+    if stored:
+        stored.require_same(topics.source, mapping, options.remap)
+    else:
+        await _await_source(options, topics.source, say)
+    if stored is None or stored.mapping != mapping:
+        sampled = partial(
+            take_sample, connection, topics.source, options.registry, mapping.reads_keys
+        )
+        sample = await once_registry_answers(sampled, say)
+        for doubt in require_fit(sample, mapping, options.settings.calendar):
+            logger.warning("%s", doubt)
+    usual = Topics(topics.name)[Role.READINGS]
+    if usual != topics.source and await partition_count(connection, usual):
+        logger.warning("%s is not read. If `publish` has filled it, publish that again.", usual)
+
+
+async def _await_source(options: WorkerOptions, source: str, say: Callable[[str], None]) -> None:
+    """It is created only if it has our own name for it."""
+    connection, usual = options.connection, Topics(options.topics.name)
+    if await partition_count(connection, source):
+        return
+    if source == usual[Role.READINGS]:
+        await ensure_topics(connection, usual, options.partitions, [Role.READINGS])
+        return
+    say(awaited := f"the topic {source}: it does not exist, or this user may not read it")
+    logger.warning("waiting for %s", awaited, extra={"fields": {"event": "waiting"}})
+    while not await partition_count(connection, source):
+        await asyncio.sleep(_ASK_AGAIN_S)

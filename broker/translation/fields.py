@@ -1,0 +1,341 @@
+"""Finds the values at some paths of a record, in JSON or in Avro. It runs only compiled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from meterstream.broker.records.batches import NO_BYTES, Cursor, Value, read_varint
+from meterstream.broker.records.distinct import Distinct, first_bytes
+from meterstream.broker.records.members import Kind, Member
+from meterstream.broker.records.yyjson import open_member, read_members
+from meterstream.broker.translation.avro_plan import Plan, Step, UnusableSchemaError, Walk
+from meterstream.broker.translation.instants import Style, spell_instant
+from meterstream.broker.translation.mapping import FieldPath
+from meterstream.broker.translation.numerals import spell_decimal, spell_float, spell_scaled
+from meterstream.broker.translation.paths import (
+    KEY_BRANCH,
+    NO_BRANCH,
+    TIMESTAMP_BRANCH,
+    VALUE_BRANCH,
+    Branch,
+    branches_of,
+)
+from meterstream.broker.translation.problems import Problem
+from meterstream.broker.translation.registry import Schema
+from meterstream.metering.calendar import DAY_MS
+from meterstream.metering.native import Array, Bytes, Wide, compiled, kernel
+
+# Confluent's wire format is a zero, the schema's id in four bytes, and the datum.
+_FRAME_BYTES = 5
+# In place of a schema's first step.
+_UNKNOWN = -1
+_UNUSABLE = -2
+_IS_JSON = -3
+# A null takes no bytes, so a record's length alone does not bound the work of walking it.
+_STEPS_A_BYTE = 64
+_DEEPEST = 500
+_SPACE = ord(" ")
+_MOST_DAYS = 2**31
+
+
+@compiled
+class Fields:
+    """After `read`, `found` has a member for each of the `branches`, which points into `text`."""
+
+    branches: list[FieldPath]
+    text: Bytes
+    found: Array[Member]
+    needed: Array[int]  # the ids of schemas that records have named, and that it lacks
+    schema_id: int  # the last that was named
+
+    _tree: Array[Branch]
+    _names: Bytes
+    _members: Array[Member]
+    _memory: Bytes
+    _has_registry: bool
+    _plan: Any
+    _ids: Distinct
+    _id_bytes: Bytes
+    _first_steps: Array[int]  # for each of the `_ids`, as a value and as a key
+    _steps: Array[Step]
+    _links: Array[int]
+    _symbols: Bytes
+    _cursor: Array[Cursor]
+    _steps_left: int
+
+    def __init__(self, paths: Sequence[FieldPath], has_registry: bool) -> None:
+        self.branches, self._has_registry = branches_of(paths), has_registry
+        self.text, self._names, self._memory, self._id_bytes = Bytes(), Bytes(), Bytes(), Bytes()
+        self.found, self._members, self._tree = Array(Member), Array(Member), Array(Branch)
+        self.needed, self._first_steps, self._cursor = Array(int), Array(int), Array(Cursor)
+        self._plan, self._ids = Plan(self.branches), Distinct()
+        self._steps, self._links, self._symbols = Array(Step), Array(int), Bytes()
+        self.found.resize(len(self.branches))
+        self._cursor.resize(1)
+        for path in self.branches:
+            name = path[-1].encode()
+            onward = [n for n, other in enumerate(self.branches) if other[:-1] == path]
+            branch = self._tree.add()
+            branch.name_start, branch.name_length = len(self._names), len(name)
+            branch.name_head = int.from_bytes(name[:8].ljust(8, b"\0"), "little", signed=True)
+            branch.first, branch.count = min(onward, default=0), len(onward)
+            branch.is_wanted = path in paths or len(onward) > 0
+            self._names.write(name)
+
+    def learn(self, schema_id: int, schema: Schema | None) -> str | None:
+        """Return why records of this schema cannot be read, if they cannot."""
+        steps, fault = (_UNUSABLE, _UNUSABLE), None
+        if schema is None:
+            fault = f"the registry has no schema {schema_id}"
+        elif schema.kind == "JSON":
+            steps = (_IS_JSON, _IS_JSON)
+        elif schema.kind != "AVRO":
+            fault = f"schema {schema_id} is {schema.kind}, and only AVRO and JSON can be read"
+        else:
+            try:
+                steps = self._plan.add(schema)
+            except UnusableSchemaError as error:
+                fault = f"schema {schema_id} is not valid Avro: {error}"
+            self._steps = Array(Step, self._plan.steps())
+            self._links = Array(int, np.array(self._plan.links, np.int64))
+            self._symbols = Bytes(bytes(self._plan.symbols))
+        place: int = self._place_of(schema_id)
+        self._first_steps[place] = steps[0]
+        self._first_steps[place + 1] = steps[1]
+        return fault
+
+    def forget(self, schema_id: int) -> None:
+        place: int = self._place_of(schema_id)
+        self._first_steps[place] = _UNKNOWN
+        self._first_steps[place + 1] = _UNKNOWN
+
+    @kernel
+    def read(self, body: Bytes, record: Value, timestamp_ms: int) -> int:
+        """Return a `Problem`. The text goes on for eight bytes after all that was found."""
+        self.text.resize(0)
+        for number in range(len(self.found)):
+            self.found[number].kind = Kind.ABSENT
+        if record.length == NO_BYTES:
+            return Problem.NO_VALUE
+        problem = self._read_value(body, record.start, record.start + record.length)
+        if not problem and self._tree[KEY_BRANCH].is_wanted and record.key_length > 0:
+            problem = self._read_key(body, record.key_start, record.key_start + record.key_length)
+        if self._tree[TIMESTAMP_BRANCH].is_wanted and timestamp_ms >= 0:
+            start = len(self.text)
+            spell_instant(self.text, timestamp_ms, Style.UTC)
+            self._note(TIMESTAMP_BRANCH, Kind.TEXT, start)
+        self.text.append_number(0, 8)
+        return problem
+
+    @kernel
+    def is_json(self, content: Bytes, start: int, stop: int) -> bool:
+        """Whether a stretch of `content` is an object in UTF-8. What was found is lost."""
+        self.text.resize(0)
+        self.text.extend(content, start, stop)
+        return read_members(self.text, self._members, self._memory) > 0
+
+    @kernel
+    def _read_value(self, body: Bytes, start: int, stop: int) -> int:
+        if stop - start >= _FRAME_BYTES and body[start] == 0:
+            if not self._has_registry:
+                return Problem.NEEDS_REGISTRY
+            first = self._first_step(body, start, VALUE_BRANCH)
+            start += _FRAME_BYTES
+            if first != _IS_JSON:
+                return self._read_avro(body, start, stop, first)
+        self.text.extend(body, start, stop)
+        if not read_members(self.text, self._members, self._memory):
+            return Problem.NOT_JSON
+        self.text.append_number(0, 8)
+        self._note_members(0, len(self._members), VALUE_BRANCH)
+        return Problem.NONE
+
+    @kernel
+    def _read_key(self, body: Bytes, start: int, stop: int) -> int:
+        if self._has_registry and stop - start >= _FRAME_BYTES and body[start] == 0:
+            first = self._first_step(body, start, KEY_BRANCH)
+            return self._read_avro(body, start + _FRAME_BYTES, stop, first)
+        for place in range(start, stop):
+            if body[place] < _SPACE:
+                return Problem.BINARY_KEY
+        first = len(self.text)
+        self.text.extend(body, start, stop)
+        self._note(KEY_BRANCH, Kind.TEXT, first)
+        return Problem.NONE
+
+    @kernel
+    def _note_members(self, first: int, end: int, branch: int) -> None:
+        for number in range(first, end):
+            member = self._members[number]
+            onward = self._onward(branch, member.name_start, member.name_length)
+            if onward != NO_BRANCH:
+                self.found[onward] = member
+                if member.kind == Kind.OBJECT and self._tree[onward].count:
+                    nested = len(self._members)
+                    open_member(self.text, self._members, self._memory, number)
+                    self._note_members(nested, len(self._members), onward)
+
+    @kernel
+    def _onward(self, branch: int, start: int, length: int) -> int:
+        """The branch that goes on from one by a name in `text`."""
+        head, first = first_bytes(self.text, start, length), self._tree[branch].first
+        for number in range(first, first + self._tree[branch].count):
+            other = self._tree[number]
+            if other.name_head == head and other.name_length == length:
+                same = 8
+                while (
+                    same < length
+                    and self._names[other.name_start + same] == self.text[start + same]
+                ):
+                    same += 1
+                if same >= length:
+                    return number
+        return NO_BRANCH
+
+    @kernel
+    def _note(self, branch: int, kind: int, start: int) -> None:
+        """A value that lies from `start` to the end of `text`."""
+        member = self.found[branch]
+        member.kind, member.start, member.length = kind, start, len(self.text) - start
+
+    @kernel
+    def _first_step(self, body: Bytes, start: int, root: int) -> int:
+        self.schema_id = 0
+        for place in range(start + 1, start + _FRAME_BYTES):
+            self.schema_id = self.schema_id << 8 | body[place]
+        place = self._place_of(self.schema_id)
+        return self._first_steps[place + root]
+
+    @kernel
+    def _place_of(self, schema_id: int) -> int:
+        self._id_bytes.resize(0)
+        self._id_bytes.append_number(schema_id, 8)
+        self._ids.spell(self._id_bytes, 0, 8)
+        place = 2 * self._ids.number()
+        while len(self._first_steps) < place + 2:
+            self._first_steps.append(_UNKNOWN)
+        return place
+
+    @kernel
+    def _read_avro(self, body: Bytes, start: int, stop: int, first: int) -> int:
+        if first == _UNKNOWN:
+            self.needed.append(self.schema_id)
+            return Problem.NEEDS_SCHEMA
+        if first < 0:
+            return Problem.UNUSABLE_SCHEMA
+        cursor = self._cursor[0]
+        cursor.place, cursor.end = start, stop
+        self._steps_left = _STEPS_A_BYTE * (stop - start) + len(self._links) + 1
+        is_whole = self._walk(body, cursor, self._steps[first], 0) and cursor.place == stop
+        return Problem.NONE if is_whole else Problem.NOT_AVRO
+
+    @kernel
+    def _walk(self, body: Bytes, cursor: Cursor, step: Step, depth: int) -> bool:
+        """Pass over one value. False if the bytes are no such value."""
+        self._steps_left -= 1
+        if depth > _DEEPEST or self._steps_left < 0:
+            return False
+        if step.walk < Walk.RECORD:
+            return self._walk_leaf(body, cursor, step)
+        if step.walk == Walk.UNION:
+            choice = read_varint(body, cursor)
+            if cursor.place > cursor.end or not 0 <= choice < step.count:
+                return False
+            return self._walk(body, cursor, self._linked(step, choice), depth + 1)
+        if step.branch != NO_BRANCH:
+            self._note(step.branch, Kind.ARRAY if step.walk == Walk.ARRAY else Kind.OBJECT, 0)
+        if step.walk != Walk.RECORD:
+            return self._walk_blocks(body, cursor, step, depth + 1)
+        for number in range(step.count):
+            if not self._walk(body, cursor, self._linked(step, number), depth + 1):
+                return False
+        return True
+
+    @kernel
+    def _linked(self, step: Step, number: int) -> Step:
+        return self._steps[self._links[step.first + number]]
+
+    @kernel
+    def _walk_blocks(self, body: Bytes, cursor: Cursor, step: Step, depth: int) -> bool:
+        """An array or a map. A negative count of items is followed by their size."""
+        while True:
+            count = read_varint(body, cursor)
+            if count < 0:
+                read_varint(body, cursor)
+            if cursor.place > cursor.end or not -self._steps_left <= count <= self._steps_left:
+                return False
+            if count == 0:
+                return True
+            for _ in range(max(count, -count)):
+                choice = self._walk_key(body, cursor, step) if step.walk == Walk.MAP else 0
+                if choice < 0 or not self._walk(body, cursor, self._linked(step, choice), depth):
+                    return False
+
+    @kernel
+    def _walk_key(self, body: Bytes, cursor: Cursor, step: Step) -> int:
+        """Which of a map's links leads to the value that follows, or -1 if there is no key."""
+        length = read_varint(body, cursor)
+        if not 0 <= length <= cursor.end - cursor.place:
+            return -1
+        cursor.place += length
+        if step.count == 1:
+            return 0
+        start = len(self.text)
+        self.text.extend(body, cursor.place - length, cursor.place)
+        self.text.append_number(0, 8)
+        onward = self._onward(step.branch, start, length)
+        self.text.resize(start)
+        return 0 if onward == NO_BRANCH else 1 + onward - self._tree[step.branch].first
+
+    @kernel
+    def _walk_leaf(self, body: Bytes, cursor: Cursor, step: Step) -> bool:
+        number, size_bytes = 0, step.size_bytes
+        if step.walk in (Walk.LONG, Walk.TIME, Walk.ENUM):
+            number = read_varint(body, cursor)
+        elif size_bytes < 0:
+            size_bytes = read_varint(body, cursor)
+        if not 0 <= size_bytes <= cursor.end - cursor.place:
+            return False
+        start = cursor.place
+        cursor.place += size_bytes
+        if step.walk == Walk.ENUM and not 0 <= number < step.count - 1:
+            return False
+        if step.walk == Walk.BOOLEAN and body[start] > 1:
+            return False
+        if step.branch != NO_BRANCH:
+            first = len(self.text)
+            kind = self._spell_leaf(step, number, body, start, cursor.place)
+            self._note(step.branch, kind, first)
+            self.found[step.branch].is_true = kind == Kind.BOOLEAN and body[start] == 1
+        return True
+
+    @kernel
+    def _spell_leaf(self, step: Step, number: int, body: Bytes, start: int, stop: int) -> int:
+        """Append a value to `text` as JSON would have it, and return its `Kind`."""
+        if step.walk == Walk.NULL:
+            return Kind.NONE
+        if step.walk == Walk.BOOLEAN:
+            return Kind.BOOLEAN
+        if step.walk == Walk.TEXT:
+            self.text.extend(body, start, stop)
+            return Kind.TEXT
+        if step.walk == Walk.ENUM:
+            place = step.first + number
+            self.text.extend(self._symbols, self._links[place], self._links[place + 1])
+            return Kind.TEXT
+        if step.walk == Walk.TIME:
+            days = max(-_MOST_DAYS, min(number, _MOST_DAYS))
+            at_ms = days * DAY_MS if step.style == Style.DATE else number // step.scale
+            spell_instant(self.text, at_ms, step.style)
+            return Kind.TEXT
+        if step.walk == Walk.LONG:
+            spell_scaled(self.text, Wide(number), 0)
+        elif step.walk == Walk.DECIMAL:
+            spell_decimal(self.text, body, start, stop, step.scale)
+        else:
+            for place in range(start, stop):
+                number |= body[place] << 8 * (place - start)
+            is_double = stop - start == 8
+            spell_float(self.text, number, 52 if is_double else 23, 11 if is_double else 8)
+        return Kind.NUMBER

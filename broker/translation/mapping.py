@@ -1,0 +1,186 @@
+"""Where a producer's records keep each field of a reading."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from meterstream.metering.calendar import Duration
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import NAME_LIMIT
+
+# The names that lead to a field, after one of the three roots.
+FieldPath = tuple[str, ...]
+VALUE, KEY, TIMESTAMP = ROOTS = ("kafka:value", "kafka:key", "kafka:timestamp")
+
+
+class Content(IntEnum):
+    NAME = 0
+    AMOUNT = 1
+    TIME = 2
+    FLAG = 3
+    EVENT = 4
+
+
+AMOUNTS = ("index", "usage")
+CONTENTS = (
+    dict.fromkeys(("meter", "unit", "register", "region", "commodity", "interval"), Content.NAME)
+    | dict.fromkeys(AMOUNTS, Content.AMOUNT)
+    | dict.fromkeys(("period", "start", "end", "at", "received_at"), Content.TIME)
+    | {"estimated": Content.FLAG, "replaces": Content.FLAG, "event": Content.EVENT}
+)
+_YES = ("true", "t", "yes", "y", "1", "e", "estimated")
+_NO = ("false", "f", "no", "n", "0", "a", "actual")
+# What a flag or an event can be, in any case of letters. JSON's true and false count as 1 and 0.
+WORDS: dict[Content, dict[str, bool | str]] = {
+    Content.FLAG: {word: word in _YES for word in (*_YES, *_NO)},
+    Content.EVENT: {"removed": "removed", "installed": "installed"},
+}
+_ONLY_WITH = {"index": ("index", "at"), "usage": ("usage", "start", "end", "interval")}
+_LONGEST_TOPIC = 200  # within an origin
+_MARKS = re.compile(r"[.+|,\\]")
+_TOKEN = re.compile(r"\\.|.", re.DOTALL)
+
+
+class Column(NamedTuple):
+    """One field of our record. It is the first of the `paths` to have a value, or all joined."""
+
+    key: str
+    paths: tuple[FieldPath, ...]
+    joins: bool = False
+    default: str | None = None
+
+
+@dataclass(frozen=True)
+class FieldMapping:
+    """A key that is not in `columns` is looked for under its own name, and "" ignores it."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    # These two are for records that state none.
+    unit: str | None = None
+    interval: str | None = None
+    has_registry: bool = False  # its address is no part of the mapping, since it may move
+
+    def __post_init__(self) -> None:
+        for key, text in self.columns.items():
+            if key not in CONTENTS:
+                raise BadInputError(
+                    f"--column has no key {key!r} for a topic; the keys are {', '.join(CONTENTS)}"
+                )
+            if len(_split(text, ",")) > 1 and key not in AMOUNTS:
+                raise BadInputError(f"--column {key} takes one field; only an amount takes a list")
+        for text in (self.unit or "", *self.columns.values()):
+            if any("\ud800" <= letter <= "\udfff" for letter in text):
+                raise BadInputError(f"{text!r} is not valid text in this terminal's encoding")
+        if self.unit is not None and not 0 < len(self.unit.strip()) <= NAME_LIMIT:
+            raise BadInputError(f"--unit takes a name such as m3, not {self.unit!r}")
+        if self.interval is not None and not Duration.parse(self.interval).longest_ms:
+            raise BadInputError(f"--interval takes a length such as 15min, not {self.interval!r}")
+        if not self._amounts:
+            raise BadInputError(
+                "the mapping mixes the keys of an index (index, at) with those of interval data "
+                "(usage, start, end, interval), or leaves no amount. Give those of one kind."
+            )
+        if self.is_wide and self.columns.get("register"):
+            raise BadInputError("a list of amounts names the registers, so leave out register=")
+        for key, stands_in in (("meter", None), ("unit", self.unit)):
+            if self.columns.get(key) == "" and not stands_in:
+                raise BadInputError(f"--column {key}= leaves the readings with no {key}")
+        self.shapes()
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a record gives a reading for each of several registers."""
+        return any(len(_split(self.columns.get(key, ""), ",")) > 1 for key in AMOUNTS)
+
+    @property
+    def reads_keys(self) -> bool:
+        return any(p[0] == KEY for shape in self.shapes() for each in shape for p in each.paths)
+
+    def shapes(self) -> list[list[Column]]:
+        """The records of ours that one of theirs can give. The amount comes first in each."""
+        shapes = []
+        for amount in self._amounts:
+            other = _ONLY_WITH[AMOUNTS[1 - AMOUNTS.index(amount)]]
+            rest = [key for key in CONTENTS if key != amount and key not in other]
+            for text in _split(self.columns.get(amount, amount), ","):
+                shape = {amount: self._column(amount, text)}
+                shape |= {key: self._column(key, self.columns.get(key, key)) for key in rest}
+                if not shape[amount].paths or shape[amount].joins:
+                    raise BadInputError(f"--column {amount} takes a field, or a list such as a,b")
+                if self.is_wide:
+                    name = shape[amount].paths[0][-1][:NAME_LIMIT]
+                    shape["register"] = Column("register", (), default=name)
+                shapes.append([each for each in shape.values() if each.paths or each.default])
+        registers = [c.default for shape in shapes for c in shape if c.key == "register"]
+        if self.is_wide and len(set(registers)) < len(registers):
+            raise BadInputError("the amounts in a list name the registers, so they must differ")
+        return shapes
+
+    def arguments(self) -> list[str]:
+        """The command-line arguments that give it, apart from the registry's."""
+        pairs = [
+            ("--column", f"{key}={self.columns[key]}") for key in CONTENTS if key in self.columns
+        ]
+        pairs += [(f"--{key}", text) for key, text in self._defaults.items()]
+        return [word for pair in pairs for word in pair]
+
+    def __str__(self) -> str:
+        return shlex.join([*self.arguments(), *["--schema-registry", "URL"] * self.has_registry])
+
+    @property
+    def _amounts(self) -> list[str]:
+        """Both, if nothing says which: a record then gives the first that it has."""
+        stated = {**self.columns, **self._defaults}
+        named = [a for a in AMOUNTS if any(stated.get(key) for key in _ONLY_WITH[a])]
+        possible = [] if len(named) > 1 else named or AMOUNTS
+        return [amount for amount in possible if self.columns.get(amount) != ""]
+
+    @property
+    def _defaults(self) -> dict[str, str]:
+        return {k: text for k, text in (("unit", self.unit), ("interval", self.interval)) if text}
+
+    def _column(self, key: str, text: str) -> Column:
+        joined, choices = _split(text, "+"), _split(text, "|")
+        if len(joined) > 1 and len(choices) > 1:
+            raise BadInputError(f"--column {key}={text} cannot have both + and |")
+        paths = tuple(map(_path, joined if len(joined) > 1 else choices)) if text else ()
+        for path in paths:
+            if len(path) > 1 and path[0] == KEY and not self.has_registry:
+                raise BadInputError(
+                    f"only a key in Avro has fields; a JSON key is {KEY} as a whole"
+                )
+        return Column(key, paths, len(joined) > 1, self._defaults.get(key))
+
+
+def origin_prefix(topic: str, partition: int) -> str:
+    """The offset of their record follows it."""
+    return f"{topic[:_LONGEST_TOPIC]} partition {partition} offset "
+
+
+def path_text(path: FieldPath) -> str:
+    """As `--column` takes it."""
+    names = path[1:] if path[0] == VALUE and len(path) > 1 and path[1] not in ROOTS else path
+    return ".".join(_MARKS.sub(r"\\\g<0>", name) for name in names)
+
+
+def _path(text: str) -> FieldPath:
+    names = [re.sub(r"\\(.)", r"\1", name) for name in _split(text, ".")]
+    if "" in names or (names[0] == TIMESTAMP and len(names) > 1):
+        raise BadInputError(f"{text!r} is not the path of a field, such as payload.value")
+    if names[0].startswith("kafka:") and names[0] not in ROOTS:
+        raise BadInputError(f"{names[0]!r} is none of {', '.join(ROOTS)}")
+    return tuple(names) if names[0] in ROOTS else (VALUE, *names)
+
+
+def _split(text: str, mark: str) -> list[str]:
+    """At each mark that has no backslash before it."""
+    parts = [""]
+    for token in _TOKEN.findall(text):
+        if token == mark:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts]

@@ -1,0 +1,112 @@
+"""Numbers, as text or in Avro's binary forms, spelt as JSON has them."""
+
+from meterstream.broker.records.spelling import spell_digits, spell_whole
+from meterstream.metering.native import Bytes, Wide, kernel
+
+_ZERO = ord("0")
+_POINT = ord(".")
+_PLUS = ord("+")
+_MINUS = ord("-")
+_EXPONENT = ord("e")
+_LOWER_CASE = 32
+_ONE = 1
+_DECIMALS = 6  # as many as an amount keeps
+_NO_NUMBER = ord("N") | ord("a") << 8 | ord("N") << 16
+_HUGE = ord("1") | ord("e") << 8 | ord("9") << 16 | ord("9") << 24
+
+
+@kernel
+def spell_numeral(content: Bytes, text: Bytes, start: int, stop: int) -> bool:
+    """Copy a number, and mend `+5`, `0012.` or `.5`. False if the text is no number."""
+    if text[start] == _MINUS:
+        content.append(_MINUS)
+    place = start + int(text[start] in (_PLUS, _MINUS))
+    end = _after_digits(text, place, stop)
+    count = end - place
+    while place < end and text[place] == _ZERO:
+        place += 1
+    if place == end:
+        content.append(_ZERO)
+    if end < stop and text[end] == _POINT:
+        point, end = end, _after_digits(text, end + 1, stop)
+        count += end - point - 1
+        content.extend(text, place, end if end > point + 1 else point)
+    else:
+        content.extend(text, place, end)
+    if end == stop:
+        return count > 0
+    content.extend(text, end, stop)
+    first = end + 1 + int(end + 1 < stop and text[end + 1] in (_PLUS, _MINUS))
+    is_exponent = text[end] | _LOWER_CASE == _EXPONENT and first < stop
+    return count > 0 and is_exponent and _after_digits(text, first, stop) == stop
+
+
+@kernel
+def _after_digits(text: Bytes, place: int, stop: int) -> int:
+    while place < stop and 0 <= text[place] - _ZERO <= 9:
+        place += 1
+    return place
+
+
+@kernel
+def spell_scaled(text: Bytes, unscaled: Wide, scale: int) -> None:
+    """1381250 with a scale of 3 is 1381.250. It has under 37 digits."""
+    if unscaled < 0:
+        text.append(_MINUS)
+        unscaled = -unscaled
+    first = len(text)
+    spell_whole(text, unscaled)
+    if scale == 0:
+        return
+    count = len(text) - first
+    zeros = max(0, scale + 1 - count)
+    text.resize(len(text) + zeros + 1)
+    for back in range(count + zeros):
+        digit = text[first + count - 1 - back] if back < count else _ZERO
+        text[len(text) - 1 - back - int(back >= scale)] = digit
+    text[len(text) - 1 - scale] = _POINT
+
+
+@kernel
+def spell_decimal(text: Bytes, body: Bytes, start: int, stop: int, scale: int) -> None:
+    """Avro's decimal: two's complement, with the highest byte first."""
+    if start == stop:
+        text.append_number(_NO_NUMBER, 3)
+        return
+    unscaled = Wide(-1 if body[start] > 127 else 0)
+    for place in range(start, stop):
+        unscaled = unscaled * 256 + body[place]
+        if unscaled >> 118 not in (0, -1):
+            text.append_number(_HUGE, 4)
+            return
+    spell_scaled(text, unscaled, scale)
+
+
+@kernel
+def spell_float(text: Bytes, bits: int, fraction_bits: int, exponent_bits: int) -> None:
+    """With the fewest decimals that tell it from its neighbours, and at most six.
+
+    A float holds 1381.3 as 1381.300049, and nobody means that.
+    """
+    highest = (_ONE << exponent_bits) - 1
+    exponent = bits >> fraction_bits & highest
+    is_negative = bits >> fraction_bits + exponent_bits & 1 == 1
+    mantissa = bits & (_ONE << fraction_bits) - 1 | _ONE << fraction_bits
+    shift = highest // 2 + fraction_bits - exponent  # the number is the mantissa over 2**shift
+    if exponent == highest:
+        text.append_number(_NO_NUMBER, 3)
+    elif shift < -60:
+        text.append_number(_HUGE, 4)
+    elif shift > 100:
+        spell_digits(text, 0, 1)
+    elif shift <= 0:
+        spell_scaled(text, Wide(-mantissa if is_negative else mantissa) * (_ONE << -shift), 0)
+    else:
+        power = 1
+        for scale in range(_DECIMALS + 1):
+            exact = Wide(mantissa) * power
+            rounded = (exact >> shift - 1) + 1 >> 1
+            if scale == _DECIMALS or -power < 2 * ((rounded << shift) - exact) < power:
+                spell_scaled(text, -rounded if is_negative else rounded, scale)
+                return
+            power *= 10

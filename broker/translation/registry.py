@@ -1,0 +1,71 @@
+"""Where a schema registry is, how to log in, and what it gives. Light to import."""
+
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from meterstream.broker.connection import variable
+from meterstream.metering.errors import BadInputError, UnavailableError
+
+
+class RegistryUnavailableError(UnavailableError):
+    """It says nothing about any record, so none may be rejected for it."""
+
+
+class Schema(NamedTuple):
+    """As a registry gives it. `referred` are the schemas that it names, those they name first."""
+
+    kind: str
+    text: str
+    referred: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Registry:
+    """`address` is a URL, or several joined by commas."""
+
+    address: str
+    user: str | None = field(default=None, repr=False)  # an API key, with some providers
+    password: str | None = field(default=None, repr=False)
+    ca: Path | None = None
+
+    def __post_init__(self) -> None:
+        if set(self.address) & set("@?#"):  # Not repeated, since it may hold a password.
+            raise BadInputError(
+                "A registry's URL cannot hold a user or a query: see --schema-registry-user."
+            )
+        if not all(map(_is_url, self.urls)):
+            raise BadInputError("--schema-registry takes a URL such as https://registry:8081.")
+        if bool(self.user) != bool(self.password) or ":" in (self.user or ""):
+            raise BadInputError(
+                "A login to the registry needs a --schema-registry-user with no colon, and a "
+                f"password in {variable('schema_registry_password')} or "
+                "--schema-registry-password-file."
+            )
+        self.ssl_context()
+
+    @property
+    def urls(self) -> list[str]:
+        return [url.strip().rstrip("/") for url in self.address.split(",")]
+
+    def ssl_context(self) -> ssl.SSLContext | None:
+        if self.ca is None:
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+        except OSError as error:
+            raise BadInputError(
+                f"Cannot read PEM certificates from --schema-registry-ca {self.ca}: {error}"
+            ) from error
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as for the broker
+        return context
+
+
+def _is_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,165 @@
+"""A sample of a user's topic, and what a mapping makes of it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import msgspec
+import polars as pl
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.decoding import decode
+from meterstream.broker.fetched import Record
+from meterstream.broker.log import open_log
+from meterstream.broker.records.batches import Unpacked
+from meterstream.broker.records.members import Kind
+from meterstream.broker.source_records import PARSE_FAILURES
+from meterstream.broker.translation.avro_plan import UnusableSchemaError, leaves, parsed
+from meterstream.broker.translation.mapping import KEY, TIMESTAMP, VALUE, FieldMapping, FieldPath
+from meterstream.broker.translation.registry import Registry, RegistryUnavailableError, Schema
+from meterstream.broker.translation.registry_client import RegistryClient
+from meterstream.broker.translation.state import source_extents
+from meterstream.broker.translation.translator import Translator, found_at
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.inputs import origin_text
+
+_RECORDS = 4000
+_LEAST_AT_AN_END = 20
+_MOST_PATHS = 300
+_DEEPEST = 8
+_FRAME_BYTES = 5
+
+
+@dataclass(frozen=True)
+class Trial:
+    readings: pl.DataFrame  # LOGGED_READINGS
+    rejected: pl.DataFrame  # LOGGED_REJECTED
+
+    @property
+    def usable(self) -> int:
+        """How many records gave a reading."""
+        return int(self.readings.select(origin_text().n_unique()).item())
+
+    def faults(self) -> pl.DataFrame:
+        """Each `reason` and `detail`, commonest first, with its `records` and an example."""
+        faults = self.rejected.group_by("reason", "detail", maintain_order=True)
+        counted = faults.agg(pl.first("origin", "at", "index"), records=pl.len())
+        return counted.sort("records", descending=True, maintain_order=True)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The oldest and the newest records of each partition."""
+
+    topic: str
+    offsets: int  # of the whole topic
+    partitions: dict[int, list[Record]]
+    schemas: dict[int, Schema | None]
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return [record for records in self.partitions.values() for record in records]
+
+    @cached_property
+    def fields(self) -> dict[FieldPath, dict[int, tuple[Kind, str]]]:
+        """Each path's value in the records that have one, by their places in `records`."""
+        paths = [*islice(dict.fromkeys(self._paths()), _MOST_PATHS), (TIMESTAMP,)]
+        fields = self.values_at(paths)
+        # Apart, since a key that is not text makes its whole record unreadable.
+        keys = [(KEY,), *self._avro_paths(KEY, {schema_id(r.key) for r in self.records})]
+        return fields | self.values_at(keys)
+
+    def values_at(self, paths: list[FieldPath]) -> dict[FieldPath, dict[int, tuple[Kind, str]]]:
+        found = list(enumerate(found_at(paths, self.records, self.schemas)))
+        values = {path: {n: each[path] for n, each in found if path in each} for path in paths}
+        return {path: some for path, some in values.items() if some}
+
+    def encodings(self) -> Counter[str]:
+        return Counter(map(self._encoding, self.records))
+
+    def tried(self, mapping: FieldMapping, calendar: Calendar) -> Trial:
+        """Through the same translator and decoder as in a worker."""
+        translator = Translator(mapping, self.topic, 1)
+        ours: list[Record] = []
+        for partition, records in self.partitions.items():
+            for known, schema in self.schemas.items():
+                translator.learn(known, schema)
+            translated = translator.translate(records, partition)
+            stamped = zip(
+                translated.rows["timestamp_ms"].tolist(), translated.values(), strict=True
+            )
+            for timestamp_ms, value in stamped:
+                ours.append(Unpacked(len(ours), timestamp_ms, None, value, []))
+        decoded = decode(ours, 0, calendar)
+        return Trial(decoded.readings, decoded.set_aside)
+
+    def _encoding(self, record: Record) -> str:
+        if record.value is None:
+            return "no value"
+        if (named := schema_id(record.value)) is None:
+            return "JSON" if isinstance(_json(record.value), dict) else "neither JSON nor Avro"
+        if named not in self.schemas:
+            return "Confluent's wire format"
+        schema = self.schemas[named]
+        return f"{schema.kind} schema {named}" if schema else "a schema that the registry lacks"
+
+    def _paths(self) -> Iterator[FieldPath]:
+        named = [schema_id(record.value) for record in self.records]
+        yield from self._avro_paths(VALUE, set(named))
+        for record, each in zip(self.records, named, strict=True):
+            value = (record.value or b"")[0 if each is None else _FRAME_BYTES :]
+            yield from _json_paths(_json(value), (VALUE,))
+
+    def _avro_paths(self, root: str, named: set[int | None]) -> Iterator[FieldPath]:
+        for each, schema in sorted(self.schemas.items(), reverse=True):
+            if each in named and schema and schema.kind == "AVRO":
+                with suppress(UnusableSchemaError):
+                    yield from islice(leaves(parsed(schema), (root,)), _MOST_PATHS)
+
+
+def schema_id(content: bytes | None) -> int | None:
+    """If a value or a key is in Confluent's wire format."""
+    is_framed = content and len(content) >= _FRAME_BYTES and content[0] == 0
+    return int.from_bytes(content[1:_FRAME_BYTES]) if content and is_framed else None
+
+
+async def take_sample(
+    connection: Connection, topic: str, registry: Registry | None, needs_keys: bool = False
+) -> Sample:
+    """Unless it `needs_keys`, their schemas are optional: a binary key can seem to name one."""
+    async with open_log(connection) as log:
+        extents = await source_extents(connection, log, topic)
+        count = max(_LEAST_AT_AN_END, _RECORDS // (2 * len(extents) or 1))
+        partitions: dict[int, list[Record]] = {source.partition: [] for source in sorted(extents)}
+        oldest = {source: extent[:count] for source, extent in extents.items()}
+        newest = {source: extent[count:][-count:] for source, extent in extents.items()}
+        for stretches in (oldest, newest):
+            async for source, records in log.read(stretches):
+                partitions[source.partition] += records
+    sample = Sample(topic, sum(map(len, extents.values())), partitions, {})
+    if registry:
+        of_values = {n for r in sample.records if (n := schema_id(r.value)) is not None}
+        of_keys = {n for r in sample.records if (n := schema_id(r.key)) is not None} - of_values
+        sample.schemas.update(await RegistryClient(registry).schemas(sorted(of_values)))
+        with suppress(*([] if needs_keys else [RegistryUnavailableError])):
+            sample.schemas.update(dict.fromkeys(of_keys))
+            sample.schemas.update(await RegistryClient(registry).schemas(sorted(of_keys)))
+    return sample
+
+
+def _json(value: bytes) -> object:
+    with suppress(*PARSE_FAILURES):
+        return msgspec.json.decode(value)
+    return None
+
+
+def _json_paths(value: object, path: FieldPath) -> Iterator[FieldPath]:
+    if isinstance(value, dict) and len(path) <= _DEEPEST:
+        for name, member in value.items():
+            if name and name == name.strip():
+                yield from _json_paths(member, (*path, name))
+    elif len(path) > 1:
+        yield path

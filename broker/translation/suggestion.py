@@ -1,0 +1,145 @@
+"""Whether a mapping fits a sample, and one that does. Nothing is suggested that was not tried."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+import polars as pl
+
+from meterstream.broker.translation.guessing import Guess
+from meterstream.broker.translation.mapping import (
+    CONTENTS,
+    VALUE,
+    FieldMapping,
+    FieldPath,
+    path_text,
+)
+from meterstream.broker.translation.sampling import Sample, Trial, schema_id
+from meterstream.metering.calendar import MINUTE_MS, Calendar, Duration
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import SERIES
+
+ANY_UNIT = "UNIT"
+
+_MOST_LISTED = 40
+_CLOSE = 0.75
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    mapping: FieldMapping
+    trial: Trial
+    notes: list[str]
+
+
+def suggest(sample: Sample, given: FieldMapping, calendar: Calendar) -> Suggestion | None:
+    """It keeps what was given, as far as the sample has those fields and they can be used."""
+    absent = absent_paths(sample, given)
+    columns = {key: text for key, text in given.columns.items() if key not in absent}
+    for key, path in absent.items():
+        columns |= {key: meant} if (meant := _meant(sample, given, path)) else {}
+    for kept in (columns, {}):
+        found = _completed(sample, kept, given, calendar)
+        if found and found.trial.usable:
+            return found
+    return None
+
+
+def require_fit(sample: Sample, mapping: FieldMapping, calendar: Calendar) -> list[str]:
+    """Raise for a mapping that is plainly mistaken, or return what is merely doubtful."""
+    if not any(record.value for record in sample.records):
+        return []
+    trial, absent = sample.tried(mapping, calendar), absent_paths(sample, mapping)
+    count = f"{len(sample.records):,} sampled records of {sample.topic}"
+    typos = [(key, p, meant) for key, p in absent.items() if (meant := _meant(sample, mapping, p))]
+    if typos:
+        key, path, meant = typos[0]
+        fault = f"--column {key} names {path_text(path)}, and the {count} have {meant} instead."
+    elif not trial.usable:
+        fault = f"none of the {count} can be used with `{mapping}`: {worded_faults(trial)[0]}."
+    else:
+        doubts = [f"none of the {count} has {path_text(path)}" for path in absent.values()]
+        if len(trial.rejected):
+            doubts += [f"of the {count}, some will be rejected: {worded_faults(trial)[0]}"]
+        return doubts
+    if found := suggest(sample, mapping, calendar):
+        way = f"Try `{found.mapping}`, which reads {found.trial.usable:,} of them."
+        way = " ".join([way, *found.notes])
+    elif not mapping.has_registry and any(schema_id(r.value) is not None for r in sample.records):
+        way = "Give --schema-registry URL."
+    else:
+        way = f"Their fields are {', '.join(map(path_text, [*sample.fields][:_MOST_LISTED]))}."
+    raise BadInputError(f"{fault} Nothing was changed. {way}")
+
+
+def absent_paths(sample: Sample, mapping: FieldMapping) -> dict[str, FieldPath]:
+    """For each key that was mapped, a path that it needs and that no record has a value at."""
+    columns = [c for shape in mapping.shapes() for c in shape if mapping.columns.get(c.key)]
+    present, absent = sample.values_at([path for c in columns for path in c.paths]), {}
+    for column in columns:
+        lacking = [path for path in column.paths if path not in present]
+        if lacking and (column.joins or len(lacking) == len(column.paths)):
+            absent[column.key] = lacking[0]
+    return absent
+
+
+def worded_faults(trial: Trial) -> list[str]:
+    """The commonest first."""
+    stated = pl.format(
+        "the time {} with the amount {}", *(pl.col(n).fill_null("-") for n in ("at", "index"))
+    )
+    faults = trial.faults().select("records", "reason", pl.coalesce("detail", stated), "origin")
+    return [
+        f"{n:,} {reason}, as in {origin}: {detail}" for n, reason, detail, origin in faults.rows()
+    ]
+
+
+def _meant(sample: Sample, mapping: FieldMapping, path: FieldPath) -> str | None:
+    """A field that no other key has, and that is spelt nearly alike."""
+    taken = {each for shape in mapping.shapes() for column in shape for each in column.paths}
+    free = {path_text(p).lower(): path_text(p) for p in sample.fields if p not in taken}
+    close = get_close_matches(path_text(path).lower(), free, 1, _CLOSE)
+    # `payload.event` is not a slip for `payload.unit`, however long the start that they share.
+    is_slip = close and get_close_matches(
+        path[-1].lower(), [close[0].rpartition(".")[2]], 1, _CLOSE
+    )
+    return free[close[0]] if is_slip else None
+
+
+def _completed(
+    sample: Sample, columns: dict[str, str], given: FieldMapping, calendar: Calendar
+) -> Suggestion | None:
+    guess = Guess(sample, columns)
+    has_unit = guess.columns.get("unit", "unit" if sample.values_at([(VALUE, "unit")]) else "")
+    unit = given.unit or (None if has_unit else guess.unit or ANY_UNIT)
+    if unit == ANY_UNIT:
+        guess.notes.append(f"No field states a unit, so put the readings' own in place of {unit}.")
+    try:
+        mapping = FieldMapping(guess.columns, unit, given.interval, given.has_registry)
+    except BadInputError:
+        return None
+    trial = sample.tried(mapping, calendar)
+    if mapping.columns.get("usage") and not trial.usable and not mapping.interval:
+        mapping = _with_interval(sample, mapping, calendar, guess.notes)
+        trial = sample.tried(mapping, calendar)
+    # A field can have one of our names and another meaning, as `event` often has.
+    for key in {path_text(path) for path in sample.fields} & CONTENTS.keys() - {"meter", "unit"}:
+        if key not in mapping.columns and len(trial.rejected):
+            without = replace(mapping, columns={**mapping.columns, key: ""})
+            if (better := sample.tried(without, calendar)).usable > trial.usable:
+                mapping, trial = without, better
+    return Suggestion(mapping, trial, guess.notes)
+
+
+def _with_interval(
+    sample: Sample, mapping: FieldMapping, calendar: Calendar, notes: list[str]
+) -> FieldMapping:
+    """For usage with one time: the commonest step between two records of a series."""
+    own = {"interval": ""} if sample.values_at([(VALUE, "interval")]) else {}
+    mapping = replace(mapping, columns={**mapping.columns, **own}, interval="1s")
+    readings = sample.tried(mapping, calendar).readings.sort("at_ms")
+    steps_ms = readings.select(pl.col("at_ms").diff().over(SERIES)).to_series().drop_nulls()
+    steps_ms = steps_ms.filter((steps_ms > 0) & (steps_ms % MINUTE_MS == 0))
+    if steps_ms.is_empty():
+        notes.append("No meter repeats in the sample, so check the --interval.")
+        return replace(mapping, interval="15min")
+    return replace(mapping, interval=str(Duration(steps_ms.mode().sort()[0])))

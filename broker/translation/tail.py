@@ -1,0 +1,67 @@
+"""Follows every partition of the source, outside any group, and knows which are behind."""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.fetched import Fetched
+from meterstream.broker.internals import unwrap
+from meterstream.broker.log import open_consumer
+
+_FETCH_BYTES = 8 << 20
+_LEAST_FETCH_BYTES = 64 << 10
+_POLL_MS = 50
+
+
+class Tail:
+    """`positions` has each partition's next offset."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, offsets: Mapping[TopicPartition, int]) -> None:
+        self._consumer, self._sources = consumer, sorted(offsets)
+        self.positions = [offsets[source] for source in self._sources]
+        self._ends = list(self.positions)
+        consumer.assign(self._sources)
+        for source, offset in offsets.items():
+            consumer.seek(source, offset)
+
+    def ends(self) -> list[int]:
+        """Where each partition's committed records were last known to end."""
+        fetched = (self._consumer.last_stable_offset(source) or 0 for source in self._sources)
+        return list(map(max, self._ends, fetched))
+
+    def behind(self) -> set[int]:
+        return {p for p, end in enumerate(self.ends()) if self.positions[p] < end}
+
+    async def ask_for_ends(self) -> None:
+        """It fails while a partition has no leader, which a fetch would take for silence."""
+        for source, end in (await self._consumer.end_offsets(self._sources)).items():
+            self._ends[source.partition] = max(self._ends[source.partition], end)
+
+    async def poll(self, partitions: Collection[int]) -> dict[int, Fetched]:
+        """Name at least one. A position can also move with no record, past a transaction's end."""
+        sources = [self._sources[partition] for partition in partitions]
+        fetched, found = await self._consumer.getmany(*sources, timeout_ms=_POLL_MS), {}
+        for source in sources:
+            partition = source.partition
+            if records := unwrap(fetched.get(source, ()), self.positions[partition]):
+                found[partition] = records
+            self.positions[partition] = await self._consumer.position(source)
+        return found
+
+
+@asynccontextmanager
+async def open_tail(
+    connection: Connection, offsets: Mapping[TopicPartition, int]
+) -> AsyncIterator[Tail]:
+    async with open_consumer(
+        connection,
+        fetch_max_wait_ms=_POLL_MS,
+        consumer_timeout_ms=_POLL_MS,
+        fetch_max_bytes=_FETCH_BYTES,
+        max_partition_fetch_bytes=max(_LEAST_FETCH_BYTES, _FETCH_BYTES // len(offsets)),
+    ) as consumer:
+        tail = Tail(consumer, offsets)
+        await tail.ask_for_ends()
+        yield tail

@@ -1,0 +1,32 @@
+"""`meterstream worker`, which fetches a batch at a time and is killed in its third translation.
+
+DIE_AT names the step of the commit that it does not live to take.
+"""
+
+import os
+import signal
+
+from meterstream.broker.translation import tail
+from meterstream.cli.main import main
+from meterstream.tables.translation import TranslationClaim
+
+commits = 0
+commit, step = TranslationClaim.commit, getattr(TranslationClaim, os.environ["DIE_AT"])
+
+
+async def counted(self, outputs):
+    global commits
+    commits += bool(outputs)
+    await commit(self, outputs)
+
+
+def dying(*arguments):
+    if commits == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(*arguments)
+
+
+tail._FETCH_BYTES = tail._LEAST_FETCH_BYTES = 1
+TranslationClaim.commit = counted
+setattr(TranslationClaim, os.environ["DIE_AT"], dying)
+main()

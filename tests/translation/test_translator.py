@@ -1,0 +1,244 @@
+import json
+import random
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meterstream.broker.decoding import decode
+from meterstream.broker.records.batches import Unpacked
+from meterstream.broker.sending import partition_of
+from meterstream.broker.source_records import LABELS, ReadingRecord, UsageRecord
+from meterstream.broker.translation.mapping import CONTENTS, VALUE, path_text
+from meterstream.broker.translation.translator import Translator
+from meterstream.files.dates import clock_times
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.inputs import origin_text
+from tests.translation.records import NOW_MS, fetched, mapping_of, ours, translated
+
+PLAIN = {"meter": "007", "at": "2025-07-14T09:00:00Z", "index": 5, "unit": "m3"}
+ORIGIN = {"origin": "ami partition 2 offset 0"}
+
+
+def one(columns="", value=None, **fields):
+    (record,) = ours(mapping_of(columns), [value or PLAIN | fields])
+    return record
+
+
+def decoded(found):
+    records = [Unpacked(n, NOW_MS, None, value, []) for n, value in enumerate(found.values())]
+    return decode(records, 0, Calendar())
+
+
+def test_every_field_of_a_reading_can_be_mapped():
+    fields = {*ReadingRecord.__struct_fields__, *UsageRecord.__struct_fields__, *LABELS}
+    assert fields - CONTENTS.keys() == {"origin", "meterstream_copy", "record", "format_version"}
+
+
+def test_nested_fields_are_mapped_and_the_others_keep_their_names():
+    theirs = {
+        "d": {"id": 7, "x": [{"id": 8}]},
+        "p": {"q": {"v": "1.5"}},
+        "region": "n",
+        "origin": 1,
+    }
+    mapping = mapping_of("meter=d.id index=p.q.v at=kafka:timestamp", unit="m3")
+    expected = {"meter": "7", "index": 1.5, "unit": "m3", "region": "n"}
+    assert ours(mapping, [theirs]) == [expected | {"at": "2026-01-01T00:00:00Z"} | ORIGIN]
+
+
+def test_a_unit_fills_in_only_where_there_is_none():
+    values = [PLAIN | {"unit": unit} for unit in ("l", "", " ", None)]
+    assert [r["unit"] for r in ours(mapping_of("", unit="m3"), values)] == ["l", "m3", "m3", "m3"]
+
+
+def test_fields_are_joined_listed_chosen_and_ignored():
+    theirs = {"site": 4, "id": "a", "d": "2025-07-14", "t": "09:00", "t1": 1, "t3": 3, "event": "x"}
+    mapping = mapping_of("meter=site+id at=d+t index=t1,t2,old|t3 event=", unit="kWh")
+    shared = {"meter": "4 a", "at": "2025-07-14 09:00", "unit": "kWh"} | ORIGIN
+    registers = [{"index": 1, "register": "t1"}, {"index": 3, "register": "old"}]
+    assert ours(mapping, [theirs]) == [shared | each for each in registers]
+
+
+def test_usage_is_mapped_with_its_interval_and_labels():
+    theirs = {"meter": "a", "kwh": "-0.5", "t": 1752483600, "kind": "Power", "fix": "Y", "at": []}
+    mapping = mapping_of(
+        "usage=kwh end=t commodity=kind replaces=fix", unit="kWh", interval="15min"
+    )
+    (row,) = decoded(translated(mapping, [theirs])).readings.to_dicts()
+    assert (row["at_ms"] - row["start_ms"], row["index_micro"]) == (900_000, -500_000)
+    assert (row["commodity"], row["replaces"]) == ("power", True)
+
+
+def test_with_only_a_unit_each_record_is_an_index_or_usage():
+    usage = {"meter": "a", "usage": 1, "start": "2025-01-01", "end": "2025-01-02"}
+    found = ours(mapping_of("", unit="m3"), [usage, PLAIN | {"usage": 2}])
+    assert found[0] == usage | {"unit": "m3"} | ORIGIN
+    assert [record.keys() & {"index", "usage"} for record in found] == [{"usage"}, {"index"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        *(("00123.40", "123.40"), (" +5 ", "5"), (".5", "0.5"), ("7.", "7"), ("-000", "0")),
+        *(("1E3", "1000"), ("0.1234567891", "0.1234567891"), ("1.e-2", "0.01")),
+        *((text, None) for text in ("1,5", "-", ".", "1e", "e5", "NaN", "1 2", "0x1", "1e5.0")),
+    ],
+)
+def test_a_number_can_be_text(text, number):
+    record = one(index=text)
+    assert (record["index"], record.get("reason")) == (
+        (Decimal(number), None) if number else (None, "unreadable")
+    )
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        "1752483600",
+        "1752483600.25",
+        "1752483600123",
+        "1752483600123456",
+        "1752483600123456789",
+        "999999999",
+        "0",
+    ],
+)
+def test_epoch_times_are_read_as_in_files(stated):
+    at_ms = clock_times(pl.Series([stated]), None)["clock_ms"].item()
+    as_number = json.dumps(PLAIN | {"at": "?"}).replace('"?"', stated).encode()
+    for record in (one(at=stated), one(value=as_number)):
+        assert datetime.fromisoformat(record["at"]) == datetime.fromtimestamp(at_ms / 1000, UTC)
+
+
+def test_the_rough_time_of_a_record_is_the_true_one():
+    draw, first = random.Random(1), datetime(1981, 1, 1, tzinfo=UTC)
+    moments = [first + timedelta(seconds=draw.randrange(44 * 365 * 86_400)) for _ in range(500)]
+    zones = [datetime.strptime(z, "%z").tzinfo for z in ("Z", "+0200", "-0330")]
+    texts = [each.astimezone(draw.choice(zones)).isoformat() for each in moments]
+    texts = [
+        draw.choice([text, text[:-3] + text[-2:], text.replace("+00:00", "Z")]) for text in texts
+    ]
+    found = translated(mapping_of(""), [PLAIN | {"at": text} for text in texts])
+    assert found.times_ms.tolist() == [each.timestamp() * 1000 for each in moments]
+
+
+@pytest.mark.parametrize(
+    ("value", "reason", "detail"),
+    [
+        (None, "null_record", "no value"),
+        (b"[1]", "not_json", "not a JSON object"),
+        (b"\0\0\0\0\1abc", "not_json", "needs --schema-registry"),
+        (PLAIN | {"meter": " "}, "missing_field", "`meter` is missing"),
+        (PLAIN | {"index": None}, "missing_field", "`index` is missing"),
+        (PLAIN | {"at": ""}, "missing_field", "the time is missing"),
+        (PLAIN | {"index": {"a": 1}}, "wrong_type", "`index` is a group of fields"),
+        (PLAIN | {"meter": True}, "wrong_type", "`meter` is true or false"),
+        (PLAIN | {"meter": "é" * 257}, "too_long", "over 256 characters"),
+        (PLAIN | {"index": "1e999"}, "too_large", "too many digits"),
+        (PLAIN | {"event": "read"}, "unreadable", "`event` is none of removed, installed"),
+    ],
+)
+def test_a_record_that_cannot_be_translated_is_set_aside_with_its_bytes(value, reason, detail):
+    found = decoded(translated(mapping_of(""), [PLAIN, value, PLAIN | {"meter": "é" * 256}]))
+    (row,) = found.set_aside.to_dicts()
+    assert (len(found.readings), row["reason"], row["origin"]) == (
+        2,
+        reason,
+        "ami partition 2 offset 1",
+    )
+    assert detail in row["detail"]
+    assert row["record"] == (
+        json.dumps(value) if isinstance(value, dict) else value and value.decode()
+    )
+
+
+def test_the_key_can_be_the_meter_if_it_is_text():
+    keys = ['a"\\é'.encode(), None, b"\xff", (65).to_bytes(8)]
+    found = ours(mapping_of("meter=kafka:key"), [PLAIN] * 4, keys=keys)
+    outcomes = [record.get("reason") or record["meter"] for record in found]
+    assert outcomes == ['a"\\é', "missing_field", "unreadable", "wrong_type"]
+
+
+@pytest.mark.parametrize(("timestamp_ms", "is_kept"), [(5, True), (-1, False), (2**60, False)])
+def test_a_timestamp_is_kept_unless_kafka_would_refuse_it(timestamp_ms, is_kept):
+    (kept_ms,) = translated(mapping_of(""), [PLAIN], timestamp_ms=timestamp_ms).rows["timestamp_ms"]
+    assert kept_ms == timestamp_ms if is_kept else NOW_MS < kept_ms < 2 * NOW_MS
+
+
+NAMES = st.text(st.characters(codec="utf-8"), min_size=1, max_size=20).filter(
+    lambda t: t == t.strip()
+)
+
+
+@given(st.lists(NAMES, min_size=1, max_size=3), NAMES)
+def test_any_name_can_be_a_path_and_any_text_a_meter(names, meter):
+    nested = meter
+    for name in reversed(["top", *names]):
+        nested = {name[:-1]: "near", name + "x": "near", name: nested}
+    mapping = type(mapping_of(""))({"meter": path_text((VALUE, "top", *names))})
+    found = translated(mapping, [PLAIN | nested])
+    assert decoded(found).readings["meter"].to_list() == [meter]
+    assert found.partitions.tolist() == [partition_of(meter, 4)]
+
+
+def test_whatever_comes_has_one_outcome_under_its_origin():
+    draw = random.Random(2)
+    odd = [
+        None,
+        True,
+        1,
+        -1.5,
+        1e300,
+        "",
+        "1",
+        "yes",
+        "removed",
+        "2025-07",
+        "\0\n",
+        "x" * 300,
+        [],
+        {},
+    ]
+    odd += ["2025-07-14T09:00:00", 1752483600, "15min", "9" * 120, "1e-400"]
+    values = []
+    for _ in range(1500):
+        stated = PLAIN | {
+            draw.choice(list(CONTENTS)): draw.choice(odd) for _ in range(draw.randrange(4))
+        }
+        value = bytearray(json.dumps(stated).encode())
+        if draw.random() < 0.2:
+            value[draw.randrange(len(value))] = draw.randrange(256)
+        values.append(bytes(value))
+    mapping, records = mapping_of("", unit="m3"), fetched(values)
+    found = Translator(mapping, "ami", 4).translate(records, 2)
+    assert found.values() == Translator(mapping, "ami", 4).translate(list(records), 2).values()
+    outcome = decoded(found)
+    origins = [*outcome.readings.select(origin_text()).to_series(), *outcome.set_aside["origin"]]
+    assert sorted(origins) == sorted(f"ami partition 2 offset {n}" for n in range(len(values)))
+    assert min(len(outcome.readings), len(outcome.set_aside)) > 300
+
+
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        ("modulus=a", "no key 'modulus'"),
+        ("index=a..b", "not the path"),
+        ("meter=kafka:offset", "none of kafka:value"),
+        ("meter=kafka:key.id", "only a key in Avro"),
+        ("usage=a at=b", "mixes the keys"),
+        ("meter=a,b", "only an amount takes a list"),
+        ("index=a.v,b.v", "must differ"),
+        ("index=a,b register=c", "leave out register="),
+        ("at=a+b|c", "both + and |"),
+        ("meter=", "no meter"),
+    ],
+)
+def test_a_mapping_that_makes_no_sense_is_refused(columns, words):
+    with pytest.raises(BadInputError) as refusal:
+        mapping_of(columns)
+    assert words in str(refusal.value)
