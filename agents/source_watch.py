@@ -18,12 +18,14 @@ async def watch_source(connection: Connection, topics: Topics, partitions: int) 
     while True:
         await asyncio.sleep(_EVERY_S)
         found: int | None = partitions
+        topic = readings
         with suppress(UnavailableError):
             found = await partition_count(connection, readings)
+            # The group assigns a topic that is gone to nobody, so no translation would notice.
+            if topics.source and not await partition_count(connection, topics.source):
+                topic, found = topics.source, None
         require_partitions(topics, partitions, found)
         odd_answers = 0 if found == partitions else odd_answers + 1
         if odd_answers * _EVERY_S > DOUBT_S:  # a broker that has just started may not know it yet
             fate = "deleted and created again" if found else "deleted"
-            raise MeterstreamError(
-                f"{readings} was {fate}. Start a new --name to read it as it is."
-            )
+            raise MeterstreamError(f"{topic} was {fate}. Start a new --name to read it as it is.")

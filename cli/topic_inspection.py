@@ -41,11 +41,19 @@ def inspect_topic(
     calendar = choices.method().calendar
     sample = watched(lambda _: sample_topic(connection, topics, registry))
     command = ["meterstream", "worker", "--broker", connection.address]
-    command += ["--name", topics.name] * is_typed("name")
+    command += _typed("name", "tls", "sasl", "schema_registry")
     command += ["--topic", f"readings={sample.topic}"]
     command += [word for name, value in choices.given.items() for word in (f"--{name}", value)]
-    command += ["--schema-registry", registry.address] if registry else []
     _echo_inspection(sample, given, calendar, command)
+
+
+def _typed(*prefixes: str) -> list[str]:
+    """The options of these kinds that were on the command line. None of them takes a password."""
+    words = []
+    for name, value in click.get_current_context().params.items():
+        if name.startswith(prefixes) and is_typed(name):
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return words
 
 
 def _echo_inspection(

@@ -106,9 +106,8 @@ async def unaccounted(
                 seen[prefix].note(some["offset"].to_numpy(), register)
     async with open_log(connection) as log:
         for source, each in zip(stored.offsets(), seen.values(), strict=True):
-            held = range(
-                max(each.offsets.start, (await log.extent(source)).start), each.offsets.stop
-            )
+            first = max(each.offsets.start, (await log.extent(source)).start)
+            held = range(first, each.offsets.stop)
             async for _, records in log.read({source: held}):
                 each.require(np.array([record.offset for record in records]))
     wrong = [
@@ -120,7 +119,7 @@ async def unaccounted(
 
 
 class _Seen:
-    """Which offsets of one partition of the source the readings topic names, in bytes for each."""
+    """Which offsets of one partition of the source the readings topic names."""
 
     def __init__(self, place: Place, is_wide: bool) -> None:
         self.offsets, self._is_wide = range(place.first_offset, place.next_offset), is_wide

@@ -4,7 +4,7 @@ import re
 import secrets
 
 import pytest
-from confluent_kafka import admin
+from confluent_kafka import Producer, admin
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.embedded import EmbeddedKafka
@@ -16,14 +16,14 @@ USERS = ("worker", "producer", "operator", "reader")
 KINDS = {"topic": "TOPIC", "group": "GROUP", "transactional id": "TRANSACTIONAL_ID"}
 
 
-def documented_rights():
-    table = (ROOT / "docs/kafka.md").read_text().split("### ACLs")[1].split("\n#")[0]
+def documented_rights(page="kafka.md", topology="meterstream"):
+    table = (ROOT / "docs" / page).read_text().split("### ACLs")[1].split("\n#")[0]
     for user, rights in re.findall(r"^\| (\w+) \|[^|]*`[^|]*\| (.*) \|$", table, re.M):
         for operations, kind, name in re.findall(r"([A-Z][\w, ]*) on ([a-z ]+) `(.*?)`", rights):
             for operation in operations.split(", "):
                 yield admin.AclBinding(
                     admin.ResourceType[KINDS[kind]],
-                    name.replace("NAME", "meterstream").removesuffix("*"),
+                    name.replace("NAME", topology).removesuffix("*"),
                     admin.ResourcePatternType["PREFIXED" if "*" in name else "LITERAL"],
                     f"User:{user}",
                     "*",
@@ -35,6 +35,8 @@ def documented_rights():
 @pytest.mark.slow
 def test_the_documented_rights_are_enough(shell):
     password, rights = secrets.token_hex(12), list(documented_rights())
+    rights += documented_rights(topology="mapped")
+    rights += documented_rights("existing-topics.md", "mapped")
     logins = " ".join(f'user_{user}="{password}"' for user in USERS)
     module = "org.apache.kafka.common.security.plain.PlainLoginModule"
     properties = {
@@ -70,5 +72,17 @@ def test_the_documented_rights_are_enough(shell):
         url = wait_until(lambda: re.search(r"http://\S+", dashboard.log_tail(None)), 180)[0]
         wait_until(lambda: "007" in meters_shown(url), 180)
         assert "Authoriz" in logged_in("reader").run("publish r.csv", status=1).stderr
+
+        client.create_topics([admin.NewTopic("YOURS", 1)])["YOURS"].result(60)
+        producer = Producer({"bootstrap.servers": kafka.address})
+        producer.produce("YOURS", '{"id": "007", "at": "2025-05-06", "index": 6}')
+        producer.flush(60)
+        worker = logged_in("worker").start(
+            "worker --name mapped --partitions 1 --topic readings=YOURS --column meter=id --unit m3"
+        )
+        wait_until(lambda: "to translate" in worker.log_tail(None) or worker.exit_status, 180)
+        assert worker.exit_status is None, worker.log_tail()
+        logged_in("producer").run("publish r.csv --name mapped")
+        logged_in("operator").run("verify --name mapped")
         shell.close()
     assert shell.rows("out/rejected.csv", "reason") == [("voided",)]

@@ -169,6 +169,10 @@ def a_new_mapping_takes_what_the_old_one_rejected(utility):
     found = asyncio.run(unaccounted(utility.connection, topics, Calendar(), Watcher()))
     assert set(found["column"]) == {"not translated", "translated twice"}
 
+    utility.admin.delete_topics([utility.topic])[utility.topic].result(60)
+    utility.until(lambda: worker.exit_status)
+    assert f"{utility.topic} was deleted" in worker.log_tail(None)
+
 
 def avro_schema(*more, amount=None):
     decimal = {"type": "bytes", "logicalType": "decimal", "precision": 12, "scale": 3}
