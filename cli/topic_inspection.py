@@ -12,7 +12,12 @@ from meterstream.broker.topics import Topics
 from meterstream.broker.translation.mapping import FieldMapping, path_text
 from meterstream.broker.translation.registry import Registry
 from meterstream.broker.translation.sampling import Sample, Trial
-from meterstream.broker.translation.suggestion import absent_paths, suggest, worded_faults
+from meterstream.broker.translation.suggestion import (
+    absent_paths,
+    suggest,
+    usage_doubts,
+    worded_faults,
+)
 from meterstream.cli.options import Choices
 from meterstream.cli.terminal import echo_table, printable, watched
 from meterstream.cli.translating import is_typed
@@ -34,10 +39,7 @@ def inspect_topic(
     options: ReadOptions,
     choices: Choices,
 ) -> None:
-    interval = getattr(options, "interval", None)
-    given = FieldMapping(
-        options.columns, options.unit, interval and str(interval), registry is not None
-    )
+    given = FieldMapping(options.columns, options.unit, options.interval, registry is not None)
     calendar = choices.method().calendar
     sample = watched(lambda _: sample_topic(connection, topics, registry))
     command = ["meterstream", "worker", "--broker", connection.address]
@@ -83,7 +85,7 @@ def _echo_inspection(
             "no mapping was found for these records: give one with --column KEY=PATH"
         )
     _echo_readings(trial, calendar)
-    for note in notes:
+    for note in [*notes, *usage_doubts(mapping, trial)]:
         click.echo("\n" + printable(note))
     click.echo(f"\nRun it with:\n  {printable(shlex.join([*command, *mapping.arguments()]))}")
 

@@ -21,9 +21,9 @@ from meterstream.metering.screening import index_problem, with_date_problems
 from meterstream.metering.units import canonical_unit
 
 _NAMES = ("meter", "register", "unit", "region", "commodity")
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "x"), "yes")
-_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0"), "no")
-_ESTIMATES = dict.fromkeys(("e", "estimate", "estimated"), "yes") | {"a": "no", "actual": "no"}
+FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "x"), "yes")
+FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0"), "no")
+ESTIMATES = dict.fromkeys(("e", "estimate", "estimated"), "yes") | {"a": "no", "actual": "no"}
 _WORDS = {"estimated": ("yes", "no"), "replaces": ("yes", "no"), "event": ("removed", "installed")}
 _NO_VALUE = ("-", "null", "none", "nan", "na", "n/a", "\\n")
 _MANGLED = {
@@ -201,8 +201,8 @@ def _with_words(cells: pl.DataFrame) -> pl.DataFrame:
 
     spellings: dict[str, Callable[[pl.Expr], pl.Expr]] = dict.fromkeys(_NAMES, name_text)
     spellings |= {"unit": unit, "usual_unit": unit, "event": keyword, "received_at": stated}
-    spellings["estimated"] = lambda text: keyword(text).replace(_FLAGS | _ESTIMATES)
-    spellings["replaces"] = lambda text: keyword(text).replace(_FLAGS)
+    spellings["estimated"] = lambda text: keyword(text).replace(FLAGS | ESTIMATES)
+    spellings["replaces"] = lambda text: keyword(text).replace(FLAGS)
     spellings["commodity"] = lambda text: name_text(stated(text)).str.to_lowercase()
     for key in spellings.keys() & cells.select(pl.col(pl.String)).columns:
         distinct = cells.select(pl.col(key).unique()).with_columns(

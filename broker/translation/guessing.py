@@ -1,11 +1,9 @@
 """Guesses a mapping from the names and the values of a sample's fields."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 from meterstream.broker.records.members import Kind
 from meterstream.broker.translation.mapping import (
@@ -45,7 +43,6 @@ _NO_AMOUNT = (
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?"
 _TIME = r"\d{4}-\d\d-\d\d.*|[12]\d{9}(\d{3}){0,3}(\.\d+)?"
 _MOST = 0.8
-_FEWEST_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,9 @@ class _Field:
 class Guess:
     """`columns` are the `given` ones and more. `notes` say what the sample could not settle."""
 
-    def __init__(self, sample: Sample, given: Mapping[str, str]) -> None:
+    def __init__(self, sample: Sample, given: Mapping[str, str], kind: str | None) -> None:
+        """`kind` is `index` or `usage`, or None to go by the amount's name."""
+        self._kind = kind
         self.columns, self.notes = dict(given), list[str]()
         self.unit: str | None = None
         self._fields = {path_text(p): _Field(p, values) for p, values in sample.fields.items()}
@@ -159,34 +158,15 @@ class Guess:
     def _kind_of(self, amount: _Field, given: Mapping[str, str]) -> str:
         if given.keys() & {"at", "start", "end"}:
             return "index" if "at" in given else "usage"
-        steps = self._steps(amount)
-        if len(steps) >= _FEWEST_STEPS and any(steps):
-            falls = sum(step < 0 for step in steps) / sum(map(bool, steps))
-            return "usage" if falls > 1 - _MOST else "index"
+        if self._kind:
+            return self._kind
         is_usage = amount.rank("usage") is not None or bool(self.columns.keys() & {"start", "end"})
         key = "usage" if is_usage and amount.rank("index") is None else "index"
         self.notes.append(
-            f"Too few meters repeat in the sample to show whether {path_text(amount.path)} is a "
+            f"The sample does not show whether {path_text(amount.path)} is a "
             f"running total (index=) or an interval's use (usage=). Its name suggests {key}."
         )
         return key
-
-    def _steps(self, amount: _Field) -> list[float]:
-        """From each value to the next of its series."""
-
-        def text(key: str, place: int) -> str:
-            parts = (self._fields.get(part) for part in self.columns.get(key, "").split("+"))
-            return " ".join(field.values.get(place, (0, ""))[1] for field in parts if field)
-
-        series = defaultdict[tuple[str, ...], dict[str, float]](dict)
-        for place, (_, number) in amount.values.items():
-            if re.fullmatch(_NUMBER, number.strip()):
-                name = tuple(text(key, place) for key in ("meter", "register", "unit"))
-                series[name][text("at", place) or text("end", place) or text("start", place)] = (
-                    float(number)
-                )
-        ordered = ([values[time] for time in sorted(values)] for values in series.values())
-        return [after - before for values in ordered for before, after in pairwise(values)]
 
 
 def _is_name(field: _Field) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from meterstream.files.rows import ESTIMATES, FLAGS
 from meterstream.metering.calendar import Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import NAME_LIMIT
@@ -31,11 +32,9 @@ CONTENTS = (
     | dict.fromkeys(("period", "start", "end", "at", "received_at"), Content.TIME)
     | {"estimated": Content.FLAG, "replaces": Content.FLAG, "event": Content.EVENT}
 )
-_YES = ("true", "t", "yes", "y", "1", "e", "estimated")
-_NO = ("false", "f", "no", "n", "0", "a", "actual")
 # What a flag or an event can be, in any case of letters. JSON's true and false count as 1 and 0.
 WORDS: dict[Content, dict[str, bool | str]] = {
-    Content.FLAG: {word: word in _YES for word in (*_YES, *_NO)},
+    Content.FLAG: {word: meaning == "yes" for word, meaning in (FLAGS | ESTIMATES).items()},
     Content.EVENT: {"removed": "removed", "installed": "installed"},
 }
 _ONLY_WITH = {"index": ("index", "at"), "usage": ("usage", "start", "end", "interval")}

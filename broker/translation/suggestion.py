@@ -14,6 +14,8 @@ from meterstream.broker.translation.mapping import (
     path_text,
 )
 from meterstream.broker.translation.sampling import Sample, Trial, schema_id
+from meterstream.files.options import ReadOptions
+from meterstream.files.usage_check import UsageAsIndexError, refuse_usage_as_index
 from meterstream.metering.calendar import MINUTE_MS, Calendar, Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import SERIES
@@ -22,6 +24,7 @@ ANY_UNIT = "UNIT"
 
 _MOST_LISTED = 40
 _CLOSE = 0.75
+_FEWEST_RISES = 10
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def require_fit(sample: Sample, mapping: FieldMapping, calendar: Calendar) -> li
         doubts = [f"none of the {count} has {path_text(path)}" for path in absent.values()]
         if len(trial.rejected):
             doubts += [f"of the {count}, some will be rejected: {worded_faults(trial)[0]}"]
-        return doubts
+        return doubts + usage_doubts(mapping, trial)
     if found := suggest(sample, mapping, calendar):
         way = f"Try `{found.mapping}`, which reads {found.trial.usable:,} of them."
         way = " ".join([way, *found.notes])
@@ -108,7 +111,38 @@ def _meant(sample: Sample, mapping: FieldMapping, path: FieldPath) -> str | None
 def _completed(
     sample: Sample, columns: dict[str, str], given: FieldMapping, calendar: Calendar
 ) -> Suggestion | None:
-    guess = Guess(sample, columns)
+    """The values say whether the amount is an index or usage, and failing that its name does."""
+    found = _tried(sample, Guess(sample, columns, "index"), given, calendar)
+    if found and _seems_usage(found.mapping, found.trial):
+        return _tried(sample, Guess(sample, columns, "usage"), given, calendar)
+    if found and _only_rises(found.trial):
+        return found
+    return _tried(sample, Guess(sample, columns, None), given, calendar)
+
+
+def usage_doubts(mapping: FieldMapping, trial: Trial) -> list[str]:
+    doubt = "The index rises and falls like each interval's use. If it is that, map it as usage=."
+    return [doubt] if _seems_usage(mapping, trial) else []
+
+
+def _seems_usage(mapping: FieldMapping, trial: Trial) -> bool:
+    indexes = trial.readings.filter(pl.col("start_ms").is_null())
+    try:
+        refuse_usage_as_index(indexes, "", [mapping.columns.get("index", "")], ReadOptions())
+    except UsageAsIndexError:
+        return True
+    return False
+
+
+def _only_rises(trial: Trial) -> bool:
+    steps = trial.readings.sort("at_ms").select(pl.col("index_micro").diff().over(SERIES))
+    rises, falls = (steps.to_series() > 0).sum(), (steps.to_series() < 0).sum()
+    return rises >= _FEWEST_RISES * (1 + falls)
+
+
+def _tried(
+    sample: Sample, guess: Guess, given: FieldMapping, calendar: Calendar
+) -> Suggestion | None:
     has_unit = guess.columns.get("unit", "unit" if sample.values_at([(VALUE, "unit")]) else "")
     unit = given.unit or (None if has_unit else guess.unit or ANY_UNIT)
     if unit == ANY_UNIT:

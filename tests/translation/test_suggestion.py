@@ -17,7 +17,7 @@ START_S = 1_751_328_000
 def sample_of(shape, schemas=None):
     """`shape` gets a meter, a time in seconds, a running total and an hour's use."""
     rows = [
-        (m, START_S + 3600 * n, 100 * m + 1.5 * n, (n * 7 + m) % 5 / 4)
+        (m, START_S + 3600 * n, 100 * m + 1.5 * n, (n * n * 7 + n * m) % 13 / 4 + 0.1)
         for n in range(12)
         for m in (1, 2, 3)
     ]
@@ -107,3 +107,9 @@ def test_a_field_that_is_merely_rare_gets_a_warning():
     mapping = mapping_of(f"{RIGHT} estimated=payload.guessed")
     doubts = require_fit(sample_of(nested), mapping, Calendar())
     assert doubts == ["none of the 36 sampled records of ami has payload.guessed"]
+
+
+def test_usage_that_is_mapped_as_an_index_gets_a_warning():
+    sample = sample_of(lambda m, at_s, _, use: {"meter": m, "at": at_s, "v": use})
+    (doubt,) = require_fit(sample, mapping_of("index=v", unit="l"), Calendar())
+    assert "map it as usage=" in doubt
