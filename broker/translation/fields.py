@@ -22,12 +22,10 @@ from meterstream.broker.translation.paths import (
     branches_of,
 )
 from meterstream.broker.translation.problems import Problem
-from meterstream.broker.translation.registry import Schema
+from meterstream.broker.translation.registry import FRAME_BYTES, Schema
 from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.native import Array, Bytes, Wide, compiled, kernel
 
-# Confluent's wire format is a zero, the schema's id in four bytes, and the datum.
-_FRAME_BYTES = 5
 # In place of a schema's first step.
 _UNKNOWN = -1
 _UNUSABLE = -2
@@ -137,11 +135,11 @@ class Fields:
 
     @kernel
     def _read_value(self, body: Bytes, start: int, stop: int) -> int:
-        if stop - start >= _FRAME_BYTES and body[start] == 0:
+        if stop - start >= FRAME_BYTES and body[start] == 0:
             if not self._has_registry:
                 return Problem.NEEDS_REGISTRY
             first = self._first_step(body, start, VALUE_BRANCH)
-            start += _FRAME_BYTES
+            start += FRAME_BYTES
             if first != _IS_JSON:
                 return self._read_avro(body, start, stop, first)
         self.text.extend(body, start, stop)
@@ -153,9 +151,9 @@ class Fields:
 
     @kernel
     def _read_key(self, body: Bytes, start: int, stop: int) -> int:
-        if self._has_registry and stop - start >= _FRAME_BYTES and body[start] == 0:
+        if self._has_registry and stop - start >= FRAME_BYTES and body[start] == 0:
             first = self._first_step(body, start, KEY_BRANCH)
-            return self._read_avro(body, start + _FRAME_BYTES, stop, first)
+            return self._read_avro(body, start + FRAME_BYTES, stop, first)
         for place in range(start, stop):
             if body[place] < _SPACE:
                 return Problem.BINARY_KEY
@@ -202,7 +200,7 @@ class Fields:
     @kernel
     def _first_step(self, body: Bytes, start: int, root: int) -> int:
         self.schema_id = 0
-        for place in range(start + 1, start + _FRAME_BYTES):
+        for place in range(start + 1, start + FRAME_BYTES):
             self.schema_id = self.schema_id << 8 | body[place]
         place = self._place_of(self.schema_id)
         return self._first_steps[place + root]

@@ -9,6 +9,9 @@ from urllib.parse import urlsplit
 from meterstream.broker.connection import variable
 from meterstream.metering.errors import BadInputError, UnavailableError
 
+# Confluent's wire format is a zero, the schema's id in four bytes, and the datum.
+FRAME_BYTES = 5
+
 
 class RegistryUnavailableError(UnavailableError):
     """It says nothing about any record, so none may be rejected for it."""

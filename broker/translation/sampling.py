@@ -19,7 +19,12 @@ from meterstream.broker.records.members import Kind
 from meterstream.broker.source_records import PARSE_FAILURES
 from meterstream.broker.translation.avro_plan import UnusableSchemaError, leaves, parsed
 from meterstream.broker.translation.mapping import KEY, TIMESTAMP, VALUE, FieldMapping, FieldPath
-from meterstream.broker.translation.registry import Registry, RegistryUnavailableError, Schema
+from meterstream.broker.translation.registry import (
+    FRAME_BYTES,
+    Registry,
+    RegistryUnavailableError,
+    Schema,
+)
 from meterstream.broker.translation.registry_client import RegistryClient
 from meterstream.broker.translation.state import source_extents
 from meterstream.broker.translation.translator import Translator, found_at
@@ -30,7 +35,6 @@ _RECORDS = 4000
 _LEAST_AT_AN_END = 20
 _MOST_PATHS = 300
 _DEEPEST = 8
-_FRAME_BYTES = 5
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class Sample:
         named = [schema_id(record.value) for record in self.records]
         yield from self._avro_paths(VALUE, set(named))
         for record, each in zip(self.records, named, strict=True):
-            value = (record.value or b"")[0 if each is None else _FRAME_BYTES :]
+            value = (record.value or b"")[0 if each is None else FRAME_BYTES :]
             yield from _json_paths(_json(value), (VALUE,))
 
     def _avro_paths(self, root: str, named: set[int | None]) -> Iterator[FieldPath]:
@@ -122,8 +126,8 @@ class Sample:
 
 def schema_id(content: bytes | None) -> int | None:
     """If a value or a key is in Confluent's wire format."""
-    is_framed = content and len(content) >= _FRAME_BYTES and content[0] == 0
-    return int.from_bytes(content[1:_FRAME_BYTES]) if content and is_framed else None
+    is_framed = content and len(content) >= FRAME_BYTES and content[0] == 0
+    return int.from_bytes(content[1:FRAME_BYTES]) if content and is_framed else None
 
 
 async def take_sample(
