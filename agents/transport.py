@@ -34,7 +34,12 @@ from meterstream.agents.feed import Batch, Request, Requests
 from meterstream.agents.options import WorkerOptions
 from meterstream.broker.connection import FETCH_TIMEOUT_MS
 from meterstream.broker.fetched import Fetched
-from meterstream.broker.internals import keep_fetching, take_batches_whole, unwrap
+from meterstream.broker.internals import (
+    fit_fetches_to_the_link,
+    keep_fetching,
+    take_batches_whole,
+    unwrap,
+)
 from meterstream.tables.table import Table, unusable_disk
 
 # Not this module's own, which Faust borrows for the chatter of our subclasses.
@@ -222,6 +227,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
     async def on_start(self) -> None:
         await super().on_start()
         take_batches_whole(self._ensure_consumer())
+        fit_fetches_to_the_link(self._ensure_consumer())
         self._requested = asyncio.Event()
         wake = asyncio.get_running_loop().call_soon_threadsafe
         self._app.requests.on_request = lambda: wake(self._requested.set)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
@@ -12,12 +13,15 @@ from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.memory_records import MemoryRecords
 
+from meterstream.broker.connection import FETCH_TIMEOUT_MS
 from meterstream.broker.fetched import BATCH_HEADER, Fetched, PackedBatch, count_before
 from meterstream.broker.outgoing import whole_batch
 from meterstream.broker.records.batches import Body
 from meterstream.broker.records.joining import join
 
 logger = logging.getLogger(__name__)
+
+_LEAST_FETCH_BYTES = 64 << 10
 
 
 def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
@@ -27,6 +31,25 @@ def take_batches_whole(consumer: AIOKafkaConsumer) -> None:
     """
     fetcher.MemoryRecords = _Batches
     consumer._fetcher._records = _Results(consumer._fetcher._records)
+
+
+def fit_fetches_to_the_link(consumer: AIOKafkaConsumer) -> None:
+    """Make a started consumer ask for less while answers are slow, and for more once they are not.
+
+    A fetch that times out is asked for again in full. At 1 Mbit/s, one of 2 MB would never arrive.
+    """
+    fetching, timeout_s = consumer._fetcher, FETCH_TIMEOUT_MS / 1000
+    fetch, most_bytes = fetching._proc_fetch_request, fetching._fetch_max_bytes
+
+    async def timed_fetch(*arguments: Any) -> Any:
+        began_s, outcome = time.monotonic(), await fetch(*arguments)
+        if (taken_s := time.monotonic() - began_s) > timeout_s / 2:
+            fetching._fetch_max_bytes = max(fetching._fetch_max_bytes // 4, _LEAST_FETCH_BYTES)
+        elif outcome and taken_s < timeout_s / 10:
+            fetching._fetch_max_bytes = min(fetching._fetch_max_bytes * 2, most_bytes)
+        return outcome
+
+    fetching._proc_fetch_request = timed_fetch
 
 
 def keep_fetching(consumer: AIOKafkaConsumer) -> None:

@@ -10,7 +10,13 @@ from aiokafka.errors import KafkaTimeoutError
 
 from meterstream.broker.connection import FETCH_TIMEOUT_MS, Connection
 from meterstream.broker.fetched import Record, count_before
-from meterstream.broker.internals import dismiss, keep_fetching, take_batches_whole, unwrap
+from meterstream.broker.internals import (
+    dismiss,
+    fit_fetches_to_the_link,
+    keep_fetching,
+    take_batches_whole,
+    unwrap,
+)
 
 # Longer than a dead worker's transaction can hold committed readers back.
 _STALL_LIMIT_S = 75
@@ -124,6 +130,7 @@ async def open_consumer(
         await connection.wait_until_reachable(_ASKING_LIMIT_S)  # `start` would try only once
         await consumer.start()
         take_batches_whole(consumer)
+        fit_fetches_to_the_link(consumer)
         yield consumer
     finally:
         await asyncio.shield(dismiss(consumer))

@@ -51,6 +51,8 @@ def test_what_we_override_is_still_there(ours):
         (Fetcher, "records = MemoryRecords(part_data[-1])"),
         (Fetcher, "self._fetch_task = create_task(self._fetch_requests_routine())"),
         (Fetcher, "self._pending_tasks ="),
+        (Fetcher, "self._fetch_max_bytes,"),
+        (Fetcher, "self._proc_fetch_request(assignment, node_id, request)"),
         (FetchResult, "self._partition_records ="),
         (PartitionRecords, "self._records ="),
         (transport.PartitionAssignor, "def _get_client_metadata("),

@@ -16,7 +16,7 @@ from meterstream.broker.connection import COMPRESSIONS, Connection
 from meterstream.broker.embedded import EmbeddedKafka
 from meterstream.broker.fetched import BATCH_HEADER
 from meterstream.broker.internals import _Batches
-from meterstream.broker.log import read_to_end
+from meterstream.broker.log import open_log, read_to_end
 from meterstream.broker.outgoing import Outgoing, whole_batch
 from meterstream.broker.ports import LOOPBACK, free_ports
 from meterstream.broker.sending import open_producer, send
@@ -94,4 +94,8 @@ async def test_many_partitions_can_be_read_over_a_slow_link():
             sources = [TopicPartition(topics[Role.READINGS], p) for p in range(partitions)]
             async with asyncio.timeout(300):
                 counts = [len(records) async for _, records in read_to_end(connection, sources)]
+                # Now even one partition takes longer.
+                proxy.set_link(Link(bytes_a_second=TEN_MBIT / 10))
+                async with open_log(connection) as log:
+                    assert (await log.first(sources[0], range(len(values)))).value == values[0]
     assert sum(counts) == partitions * len(values)
