@@ -3,7 +3,7 @@
 from aiokafka.errors import KafkaError
 
 from meterstream.agents.options import WorkerOptions
-from meterstream.agents.restating.partition import first_with_deleted_start
+from meterstream.agents.restating.checks import first_with_deleted_start
 from meterstream.broker.progress import Progress, fetch_progress
 from meterstream.broker.routing import Routing
 from meterstream.broker.topics import (

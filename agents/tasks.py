@@ -9,11 +9,8 @@ from aiokafka import TopicPartition
 
 from meterstream.agents.meters import Commit, MeterProcessor
 from meterstream.agents.published import published_totals
-from meterstream.agents.restating.partition import (
-    Restatement,
-    last_status,
-    restate_if_outputs_differ,
-)
+from meterstream.agents.restating.checks import last_status, restate_if_outputs_differ
+from meterstream.agents.restating.partition import Restatement
 from meterstream.agents.restating.totals import hold_totals_if_outdated, release_totals
 from meterstream.agents.task import PartitionTask, compute
 from meterstream.agents.ticking import due_tick

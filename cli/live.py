@@ -145,7 +145,7 @@ def worker(
         raise click.UsageError("Choose one of --rebuild and --accept-loss.")
     on_loss: Any = "rebuild" if rebuild else "accept" if accept_loss else "refuse"
     listener = Listener.near(_METRICS_PORT, metrics_port, metrics_host)
-    settings, mapping = choices.settings(), mapping_of(columns, unit, interval, registry, topics)
+    settings, mapping = choices.settings(), mapping_of(columns, unit, interval, registry)
     run_worker(
         WorkerOptions(
             connection,

@@ -15,7 +15,6 @@ from meterstream.cli.options import FILE, gathered
 from meterstream.files.options import parse_columns
 
 if TYPE_CHECKING:
-    from meterstream.broker.topics import Topics
     from meterstream.broker.translation.mapping import FieldMapping
     from meterstream.broker.translation.registry import Registry
 
@@ -80,13 +79,11 @@ def mapping_of(
     unit: str | None,
     interval: str | None,
     registry: Registry | None,
-    topics: Topics,
 ) -> FieldMapping | None:
-    """What the settings say of these is meant for files, unless a topic or a registry is named."""
-    from meterstream.broker.topics import Role
+    """What the settings say of these is meant for files, unless a registry is named."""
     from meterstream.broker.translation.mapping import FieldMapping
 
-    if not registry and Role.READINGS not in topics.overrides:
+    if not registry:
         columns = columns if is_typed("columns") else ()
         unit = unit if is_typed("unit") else None
         interval = interval if is_typed("interval") else None

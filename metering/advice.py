@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from meterstream.metering.calendar import Calendar, Duration
-from meterstream.metering.core.order import LONGEST_SPAN_MS
+from meterstream.metering.core.rivals import LONGEST_SPAN_MS
 from meterstream.metering.inputs import SERIES
 
 _GRACES = (

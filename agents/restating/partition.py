@@ -16,25 +16,29 @@ from aiokafka import TopicPartition
 from meterstream.agents.intake import copies_of
 from meterstream.agents.meters import MeterProcessor
 from meterstream.agents.options import WorkerOptions
+from meterstream.agents.restating.checks import (
+    last_progress,
+    last_status,
+    not_restatable,
+    require_all_restatable,
+)
 from meterstream.agents.restating.comparison import Comparison, Fate
 from meterstream.agents.restating.subtotals import messages, summed_changes
 from meterstream.agents.task import compute, in_steps
-from meterstream.broker.connection import Connection
 from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log, read_to_end
 from meterstream.broker.outgoing import Outgoing
-from meterstream.broker.progress import Progress, Status, fetch_progress
+from meterstream.broker.progress import Progress, Status
 from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.source_records import tick_value
-from meterstream.broker.topics import Role, Topics
+from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS
-from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.inputs import SERIES
 from meterstream.tables import scratch
 from meterstream.tables.claim import Claim
-from meterstream.tables.partition import PartitionState, stored_head
+from meterstream.tables.partition import PartitionState
 from meterstream.tables.position import Stage
 from meterstream.tables.upgrade.first_format import FirstFormat, read_head
 from meterstream.tables.upgrade.takeover import Takeover
@@ -48,67 +52,6 @@ _TAKING_OVER = (Stage.TAKING_SNAPSHOTS, Stage.TAKING_READINGS)
 _ENTRY_BYTES = 200  # what a write costs in memory, besides its content
 _MOST_SUBTOTALS_A_COMMIT = 20_000
 _ASK_AGAIN_S = 0.3
-
-
-async def last_progress(claim: Claim) -> Progress | None:
-    return await fetch_progress(claim.terms.connection, claim.terms.topics)
-
-
-async def last_status(claim: Claim) -> Status | None:
-    progress = await last_progress(claim)
-    return progress.statuses.get(claim.source.partition) if progress else None
-
-
-async def restate_if_outputs_differ(claim: Claim) -> None:
-    """A rebuild publishes nothing, which is right only if the topics hold what it computes."""
-    position = claim.position
-    is_new = not position.restating and stored_head(claim.tables[Role.WINDOWS_CHANGELOG]) is None
-    if is_new and position.added_partitions:
-        status = await last_status(claim)
-        if status is None or status.added_partitions != position.added_partitions:
-            position.repartition()
-    if position.restating or position.next_offset >= position.replay_until:
-        return
-    status = await last_status(claim)
-    if status and (not position.agrees_with(status) or status.restating or status.late_from_offset):
-        position.restate("the state was lost during or after a restatement")
-
-
-async def require_all_restatable(claim: Claim) -> None:
-    """If one partition began and another could not, no release could run them both.
-
-    Only the state of release 0.1 can stand in for readings that the source has deleted.
-    """
-    progress, terms = await last_progress(claim), claim.terms
-    if progress is None or progress.rules.version == 1:
-        return
-    agrees = claim.position.agrees_with
-    if agrees(progress) or any(map(agrees, progress.statuses.values())):
-        return  # it has begun
-    if cut := await first_with_deleted_start(terms.connection, terms.topics, progress.partitions):
-        raise _not_restatable(claim, *cut)
-
-
-async def first_with_deleted_start(
-    connection: Connection, topics: Topics, partitions: int
-) -> tuple[int, int] | None:
-    """A partition of readings that has lost its first records, and how many those were."""
-    sources = (TopicPartition(topics[Role.READINGS], p) for p in range(partitions))
-    async with open_log(connection) as log:
-        extents = await log.extents(sources)
-    return next(
-        ((s.partition, extent.start) for s, extent in extents.items() if extent.start), None
-    )
-
-
-def _not_restatable(claim: Claim, partition: int, start: int) -> MeterstreamError:
-    assert claim.position.restating
-    return MeterstreamError(
-        f"the rows cannot be restated, though {claim.position.restating.reason}: "
-        f"{claim.terms.topics[Role.READINGS]} has deleted the first {start} records of partition "
-        f"{partition}. Nothing was changed. Go on with the release and the settings that wrote "
-        "the state, or publish all readings again under a new --name."
-    )
 
 
 class Restatement:
@@ -163,7 +106,7 @@ class Restatement:
         has_lost = self._claim.accepted_loss or (head and head.lost_until_ms >= BEGINNING_MS)
         restating.takes_over = start > (0 if has_lost else position.first_offset)
         if restating.takes_over and (head is None or restating.from_format != 1):
-            raise _not_restatable(self._claim, self._partition, start)
+            raise not_restatable(self._claim, self._partition, start)
         if not restating.takes_over:
             position.first_offset, position.next_offset, position.last = start, start, None
         if restating.repartitions:

@@ -1,8 +1,9 @@
 """Publishes the totals that were held back while partitions restated their rows."""
 
 from meterstream.agents.options import WorkerOptions
+from meterstream.agents.restating.checks import last_progress, require_all_restatable
 from meterstream.agents.restating.comparison import Comparison
-from meterstream.agents.restating.partition import Commit, last_progress, require_all_restatable
+from meterstream.agents.restating.partition import Commit
 from meterstream.agents.task import compute
 from meterstream.agents.totals import TotalsProcessor
 from meterstream.broker.topics import Role

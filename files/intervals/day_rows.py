@@ -3,14 +3,17 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from meterstream.files.options import AMOUNT_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, trimmed
+from meterstream.metering.errors import BadInputError
 
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::00)?(?: ?[-\u2013] ?[0-9:]{4,8})?")
 _DAY_MINUTES = 24 * 60
 _FEWEST = 12
+_SAMPLE_ROWS = 200
 
 
 def with_row_per_interval(sheet: Sheet, options: ReadOptions) -> Sheet:
@@ -28,6 +31,12 @@ def with_row_per_interval(sheet: Sheet, options: ReadOptions) -> Sheet:
     stated = [minute % _DAY_MINUTES for minute in clocks.values()]
     if stated not in ([*starts], [*starts[1:], 0]):  # each heading is a start, or each an end
         return sheet
+
+    if _holds_indexes(sheet.cells.select(n for n in clocks if n in sheet.cells).head(_SAMPLE_ROWS)):
+        raise BadInputError(
+            f"{sheet.name} has a column for each time of day, as tables of usage have, but its "
+            "values only climb, like an index. Give indexes one to a row, each with its time"
+        )
 
     def clock(later: int) -> pl.Expr:
         texts = ("{:02}:{:02}".format(*divmod(minute + later, 60)) for minute in starts)
@@ -47,3 +56,18 @@ def with_row_per_interval(sheet: Sheet, options: ReadOptions) -> Sheet:
         for position, name in enumerate(sheet.headings)
     ]
     return replace(sheet, headings=[*kept, "usage", "start", "end"], cells=cells)
+
+
+def _holds_indexes(days: pl.DataFrame) -> bool:
+    """In most rows that move at all, the values never fall, and start well above their rise."""
+    # Marks are dropped, so that 5.000,5 and 5,000.5 need not be told apart yet.
+    digits = pl.all().str.replace_all(r"[^0-9-]", "").cast(pl.Float64, strict=False)
+    plain = pl.all().str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
+    for numbers in (days.select(plain), days.select(digits)):
+        values = numbers.drop_nulls().to_numpy()
+        if len(moving := values[np.ptp(values, axis=1) > 0] if values.size else values):
+            climbs = (np.diff(moving) >= 0).all(axis=1)
+            first, last = moving[:, 0], moving[:, -1]
+            goes_on = np.append(first[1:] >= last[:-1], len(moving) > 1 and first[-1] >= last[-2])
+            return bool((climbs & (goes_on | (first > 3 * (last - first)))).mean() > 0.5)
+    return False

@@ -8,6 +8,7 @@ import polars as pl
 from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Calendar, Duration
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.intervals import shifted_ms
+from meterstream.metering.units import summed_unit
 from meterstream.metering.zones import Int64s
 
 Side = Literal["start_ms", "at_ms"]
@@ -66,10 +67,11 @@ def _by_usual_step(
         distinct_series = series
     edges = np.flatnonzero(np.diff(gaps_ms, prepend=-1) | (gaps_ms == 0))
     counts = np.diff(edges, append=len(gaps_ms))
-    runs = _judged(
-        pl.DataFrame({"series": distinct_series[edges], "gap": gaps_ms[edges], "count": counts})
-    )
-    rows_in_run = np.diff(np.flatnonzero(is_new)[edges], append=len(order))
+    firsts, units = np.flatnonzero(is_new)[edges], rows["unit"]
+    is_rate = units.gather(order[firsts]).is_in([u for u in units.unique() if summed_unit(u)])
+    runs = pl.DataFrame({"series": distinct_series[edges], "gap": gaps_ms[edges], "count": counts})
+    runs = _judged(runs.with_columns(is_rate=is_rate))
+    rows_in_run = np.diff(firsts, append=len(order))
     lengths_ms = np.repeat(runs["length"].fill_null(0).to_numpy(), rows_in_run)
     other_ms, is_known = sorted_ms + sign * lengths_ms, lengths_ms != 0
 
@@ -122,6 +124,8 @@ def _judged(runs: pl.DataFrame) -> pl.DataFrame:
     is_exact = (share == 1) & (pl.col("usual_count") > 1)
     is_regular = pl.when(is_long).then(is_exact).otherwise(share >= _REGULAR_SHARE)
     is_step = (is_regular & ((gap == 0) | (gap > step + slack))).fill_null(False)
+    # A mean power says nothing of an outage before it, whereas an amount may include that.
+    is_step |= (pl.col("is_rate") & (gap > 10 * step) & (gap > 2 * HOUR_MS)).fill_null(False)
     return runs.with_columns(is_step=is_step).with_columns(
         length=pl.when("is_step").then(step).when(gap > 0).then(gap),
         months=(pl.col("shortest") / (30.4 * DAY_MS)).round().cast(pl.Int64).fill_null(0) * is_long,

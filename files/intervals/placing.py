@@ -70,7 +70,7 @@ def _with_last_minutes(rows: pl.DataFrame) -> pl.DataFrame:
     if (rows["at_ms"] % grid_ms == 0).all():
         return rows
     starts_on_grid = (pl.col("start_ms") % grid_ms == 0).fill_null(True)
-    for tick_ms in (SECOND_MS, MINUTE_MS):
+    for tick_ms in (1, SECOND_MS, MINUTE_MS):
         is_inside = (
             (((end_ms + tick_ms) % grid_ms == 0) & starts_on_grid).all().over("origin_prefix")
         )

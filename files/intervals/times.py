@@ -6,7 +6,7 @@ import polars as pl
 
 from meterstream.files.dates import clock_times, is_time_of_day
 from meterstream.files.local_times import instants
-from meterstream.metering.calendar import DAY_MS, Calendar
+from meterstream.metering.calendar import DAY_MS, MINUTE_MS, Calendar
 from meterstream.metering.inputs import READINGS
 
 # Intervals as their own rows give them. `start_ms` or `at_ms` may be null, and a time that the
@@ -18,6 +18,7 @@ TIMES = {
 }
 UNPLACED = pl.Schema({**READINGS, **TIMES})
 
+_CLOCK = r"([0-9]{1,2}):([0-9]{2})$"
 _RANGE = r"^(?<start>.* [0-9]{1,2}:[0-9]{2})(?<dash> ?[-\u2013] ?)(?<end>[0-9]{1,2}:[0-9]{2})\s*$"
 
 
@@ -28,7 +29,11 @@ def interval_times(
     absent = pl.repeat(None, len(cells), dtype=pl.Int64, eager=True)
     start_text, end_text = (cells.get_column(key, default=absent) for key in ("start", "end"))
     if "end" not in cells or "start" not in cells:
-        start_text, end_text = _range(start_text) or _range(end_text) or (start_text, end_text)
+        start_text, end_text = (
+            _range(start_text, order, calendar)
+            or _range(end_text, order, calendar)
+            or (start_text, end_text)
+        )
     start = clock_times(start_text, order, utc.get("start", False))
     start = start.hstack(instants(start, calendar))
     if is_time_of_day(end_text):
@@ -47,15 +52,38 @@ def interval_times(
     )
 
 
-def _range(text: pl.Series) -> tuple[pl.Series, pl.Series] | None:
+def _range(
+    text: pl.Series, order: str | None, calendar: Calendar
+) -> tuple[pl.Series, pl.Series] | None:
     """Both times of cells such as `2025-05-13 00:00-00:15`, unless the ends are offsets."""
     if text.dtype != pl.String:
         return None
-    first = text.head(200).str.extract_groups(_RANGE).struct.unnest().drop_nulls()
-    if first["end"].n_unique() <= 2 and not (first["dash"] != "-").any():
+    if not text.head(200).str.contains(_RANGE).any():
         return None
     parts = text.str.extract_groups(_RANGE).struct.unnest()
-    return parts["start"], parts["end"]
+    is_range = _are_ranges(parts.drop_nulls().unique(maintain_order=True), order, calendar)
+    return (parts["start"], parts["end"]) if is_range else None
+
+
+def _are_ranges(parts: pl.DataFrame, order: str | None, calendar: Calendar) -> bool:
+    """An offset is at most 12 hours, and goes with every time of day. An end goes with one."""
+
+    def minutes(name: str) -> pl.Expr:
+        hour, minute = (pl.col(name).str.extract(_CLOCK, n).cast(pl.Int64) for n in (1, 2))
+        return (60 * hour + minute).alias(name)
+
+    pairs = parts.select(minutes("start"), minutes("end")).unique()
+    if (parts["dash"] != "-").any() or (pairs["end"] > 12 * 60).any():
+        return True
+    if pairs["start"].n_unique() > 1:
+        return 2 * len(pairs) < 3 * pairs["end"].n_unique()
+    # With one time of day, it must make a short interval, and not be the zone's own offset.
+    start_minute, end_minute = pairs.row(0)
+    clock_ms = clock_times(parts["start"].head(1), order)["clock_ms"].fill_null(0).to_numpy()
+    is_local = (
+        calendar.zone.offsets_at(clock_ms + end_minute * MINUTE_MS) == -end_minute * MINUTE_MS
+    ).all()
+    return len(pairs) == 1 and 0 < (end_minute - start_minute) % (24 * 60) <= 60 and not is_local
 
 
 def _next_on_the_clock(start: pl.DataFrame, end_text: pl.Series, in_utc: bool) -> pl.DataFrame:

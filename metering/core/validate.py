@@ -2,8 +2,8 @@
 
 from meterstream.metering.calendar import DAY_MS, HOUR_MS
 from meterstream.metering.core.arithmetic import covers, divide, speed
-from meterstream.metering.core.order import LONGEST_SPAN_MS
 from meterstream.metering.core.records import DirectionCode, Event, RulingCode, Verdict
+from meterstream.metering.core.rivals import LONGEST_SPAN_MS
 from meterstream.metering.core.run import Entry, Run
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.core.witnesses import (

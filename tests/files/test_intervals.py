@@ -305,3 +305,51 @@ def test_a_row_for_the_skipped_hour_never_displaces_a_true_one(read, side, line)
     inputs = read(stamped(side, *(f"2025-03-30 0{hour}:00" for hour in range(1, 6))), BERLIN, **ONE)
     assert reasons(inputs) == [(f"r.csv:{line}", "ambiguous_time")]
     assert all(before[1] == after[0] for before, after in pairwise(spans(inputs)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "meters", "expected"),
+    [
+        (
+            ["00:00-01:00", "01:00-02:00", "02:00-03:00"],
+            300,
+            ["00:00 01:00", "01:00 02:00", "02:00 03:00"],
+        ),
+        (["06:00-22:00", "22:00-06:00"], 1, ["06:00 22:00", "22:00 06:00"]),
+        (["04:00-05:00"], 300, ["04:00 05:00"]),
+        (
+            [f"0{hour}:00-0{offset}:00" for offset in (4, 6, 8) for hour in (0, 1)],
+            1,
+            [f"0{hour}:00 {hour + 1:02}:00" for hour in range(4, 10)],
+        ),
+    ],
+)
+def test_a_range_of_times_is_told_from_an_offset(read, cells, meters, expected):
+    lines = "".join(f"m{n},2025-05-13 {cell},1\n" for cell in cells for n in range(meters))
+    inputs = read("meter,start,usage\n" + lines, unit="kWh", interval="1h")
+    assert (sorted(set(edges(inputs, CLOCK))), len(inputs.set_aside)) == (expected, 0)
+
+
+@pytest.mark.parametrize(("first", "is_usage"), [(5000, False), (0, False), (None, True)])
+def test_a_day_in_each_row_is_refused_if_it_holds_indexes(read, first, is_usage):
+    lines = ["Date," + ",".join(f"{hour:02}:00" for hour in range(24))]
+    for day in range(3):
+        start = 1 if first is None else first + 24 * day
+        lines.append(f"2025-05-1{day}," + ",".join(str(start + hour) for hour in range(24)))
+    if is_usage:
+        assert len(read("\n".join(lines), **ONE).readings) == 72
+    else:
+        with pytest.raises(BadInputError, match="only climb"):
+            read("\n".join(lines), **ONE)
+
+
+def test_a_mean_power_is_not_stretched_over_an_outage(read):
+    stamps = ["13 08:00", "13 08:07", "13 08:20", "13 08:24", "13 08:41", "16 09:00", "16 09:11"]
+    text = "end,usage\n" + "".join(f"2025-05-{stamp},4\n" for stamp in stamps)
+    assert edges(read(text, meter="m", unit="kW"), slice(8, None))[-2] == "16T08:56 16T09:00"
+    assert edges(read(text, **ONE), slice(8, None))[-2] == "13T08:41 16T09:00"
+
+
+def test_ends_at_the_last_millisecond_are_whole_hours(read):
+    text = stamped("end", *(f"2025-05-13T0{hour}:59:59.999Z" for hour in range(3)))
+    assert edges(read(text, **ONE), CLOCK) == ["00:00 01:00", "01:00 02:00", "02:00 03:00"]

@@ -6,7 +6,12 @@ from meterstream.cli.main import meterstream
 
 @pytest.mark.parametrize(
     ("line", "source"),
-    [("", None), ("--topic readings=ami", "ami"), ("--unit l", "meterstream-readings")],
+    [
+        ("", None),
+        ("--topic readings=ami", None),
+        ("--unit l", "meterstream-readings"),
+        ("--topic readings=ami --schema-registry http://127.0.0.1:1", "ami"),
+    ],
 )
 def test_settings_for_files_give_a_worker_no_mapping(line, source, monkeypatch, tmp_path):
     started = []

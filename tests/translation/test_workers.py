@@ -77,6 +77,7 @@ def every_command_works_on_a_topic_that_is_only_read(utility):
     utility.send((1, value, {"timestamp": ahead_ms}) for value in bad)
     refusal = utility.refusal(MAPPING.replace("payload.value", "payload.vaule"))
     assert "have payload.value instead" in refusal
+    assert "is a reading as it stands" in utility.refusal("")
     assert list(utility.topics()) == [utility.topic]
 
     hint = shell.run(f"inspect {utility.named} --unit m3").stdout.splitlines()[-1]
