@@ -34,7 +34,11 @@ def random_records(draw, dtype, rows, texts):
 
 
 def text_fields(dtype):
-    return [name for name in dtype.names if name.endswith(("region", "prefix"))]
+    return [
+        name
+        for name in dtype.names
+        if name.endswith(("region", "prefix", "commodity", "report_unit"))
+    ]
 
 
 def spelt(records, texts):
