@@ -40,6 +40,14 @@ def _draw(limit: int, *salt: int) -> pl.Expr:
     return (_NUMBER.hash(hash(salt) % 2**32) % limit).cast(pl.Int64)
 
 
+def _time(at_ms: pl.Expr) -> pl.Expr:
+    return at_ms.cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _amount(milli: pl.Expr) -> pl.Expr:
+    return pl.format("{}.{}", milli // 1000, (milli % 1000).cast(pl.String).str.zfill(3))
+
+
 @dataclass(frozen=True)
 class Feed:
     """Readings on the hour, of which 2% come one round late.
@@ -54,6 +62,7 @@ class Feed:
     id_length: int = 8
     extra_fields: bool = False
     small_batches: bool = False
+    intervals: bool = False  # the usage of each hour, in place of the index
     shape: Literal["ours", "mapped", "avro"] = "ours"  # the last two need the `MAPPING`
 
     @property
@@ -73,7 +82,8 @@ class Feed:
             drift_ms=_draw(3600, 3) * 1000 * self.rough,
         )
         for hour in self.hours:
-            meters = meters.with_columns(pl.col("milli") + _draw(2000, 4, hour))
+            used = _draw(2000, 4, hour)
+            meters = meters.with_columns(pl.col("milli") + used, used_milli=used)
             yield meters.with_columns(at_ms=START_MS + hour * HOUR_MS + pl.col("drift_ms"))
 
     def expected(self, window_hours: int) -> pl.DataFrame:
@@ -103,11 +113,9 @@ class Feed:
                     pl.when(fault == 0).then(0).when(fault == 1).then(milli * 10).otherwise(milli)
                 )
             value = pl.format(
-                '{{"meter":"{}","at":"{}","index":{}.{},"unit":"m3","region":"{}"{}}}',
+                '{{"meter":"{}",{},"unit":"m3","region":"{}"{}}}',
                 "meter",
-                pl.col("at_ms").cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
-                milli // 1000,
-                (milli % 1000).cast(pl.String).str.zfill(3),
+                self._measurement(milli),
                 "region",
                 pl.lit(_EXTRA_FIELDS * self.extra_fields),
             )
@@ -119,15 +127,19 @@ class Feed:
         for number in sorted(held):
             yield from held[number]
 
+    def _measurement(self, milli: pl.Expr) -> pl.Expr:
+        at_ms = pl.col("at_ms")
+        if not self.intervals:
+            return pl.format('"at":"{}","index":{}', _time(at_ms), _amount(milli))
+        start, usage = _time(at_ms - self.every_hours * HOUR_MS), _amount(pl.col("used_milli"))
+        return pl.format('"start":"{}","end":"{}","usage":{}', start, _time(at_ms), usage)
+
     def _their_values(self, rows: pl.DataFrame) -> pl.Series:
-        index = pl.format(
-            "{}.{}", pl.col("milli") // 1000, (pl.col("milli") % 1000).cast(pl.String).str.zfill(3)
-        )
         records = rows.select(
             pl.struct(
                 device=pl.struct(id="meter", area="region"),
                 ts="at_ms",
-                payload=pl.struct(value=index, uom=pl.lit("m3")),
+                payload=pl.struct(value=_amount(pl.col("milli")), uom=pl.lit("m3")),
             )
         ).to_series()
         if self.shape == "mapped":
