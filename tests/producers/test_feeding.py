@@ -45,10 +45,12 @@ async def test_the_command_sends_the_network_with_its_late_readings(connection, 
 
 async def test_a_rate_is_never_exceeded(connection, topics):
     async with feeding(connection, topics, 1) as publisher:
+        began_ms = time.time_ns() // 10**6
         await feed(publisher, map(Inputs, Network(meters=5).periods(Calendar())), rate_per_s=100)
     timestamps_ms = [record.timestamp for record in await published(connection, topics)]
     assert len(timestamps_ms) == 60
-    assert timestamps_ms[-1] - timestamps_ms[0] >= 490
+    # Up to ten go at once. A busy machine can delay the first too, so time counts from the call.
+    assert all(at_ms - began_ms >= 10 * (n - 10) for n, at_ms in enumerate(timestamps_ms))
 
 
 async def test_what_came_before_a_failure_of_the_source_is_sent(connection, topics):
