@@ -122,6 +122,8 @@ def test_the_release_goes_on_after_a_killed_migration_and_refuses_a_finished_one
     lake.log[-1].value = record(meter="steady", at=at, index=160, unit="m3")  # as repaired
     release.run(f"lake build --lake {lake.place} --date 2026-02-01")
     kept = {name: lake.table(name) for name in ("repairs", "drafts")}
+    added = dict.fromkeys(("commodity", "role"), pl.lit(""))  # empty, since no fact states them
+    kept["drafts"] = kept["drafts"].select(pl.exclude("date"), **added, date="date")
     assert migrate(Location.parse(lake.place))
     for name, rows in kept.items():
         assert len(rows)
