@@ -65,15 +65,7 @@ class Connection:
         """None without TLS. It always verifies the broker's certificate and host name."""
         if not (self._asks_for_tls or (self.sasl_mechanism and not self.sasl_plaintext)):
             return None
-        try:
-            context = ssl.create_default_context(cafile=self.tls_ca)
-        except OSError as error:
-            raise BadInputError(
-                f"Cannot read PEM certificates from --tls-ca {self.tls_ca}: {error}"
-            ) from error
-        # From Python 3.13 this is on, and refuses an authority made by a plain `openssl req -x509`.
-        # Kafka's own clients accept one.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context = context_trusting(self.tls_ca, "--tls-ca")
         if self.tls_cert is not None:
             try:
                 # Given no password at all, OpenSSL would stop to ask for one.
@@ -169,3 +161,15 @@ def _text(value: str | bool | Path | None) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value.absolute()) if isinstance(value, Path) else value or ""
+
+
+def context_trusting(ca: Path | None, option: str) -> ssl.SSLContext:
+    """Trusts the authorities in the file that `option` gave, or else the system's."""
+    try:
+        context = ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise BadInputError(f"Cannot read PEM certificates from {option} {ca}: {error}") from error
+    # From Python 3.13 this is on, and refuses an authority made by a plain `openssl req -x509`.
+    # Kafka's own clients accept one.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

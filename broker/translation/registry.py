@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from meterstream.broker.connection import variable
+from meterstream.broker.connection import context_trusting, variable
 from meterstream.metering.errors import BadInputError, UnavailableError
 
 # Confluent's wire format is a zero, the schema's id in four bytes, and the datum.
@@ -54,16 +54,7 @@ class Registry:
         return [url.strip().rstrip("/") for url in self.address.split(",")]
 
     def ssl_context(self) -> ssl.SSLContext | None:
-        if self.ca is None:
-            return None
-        try:
-            context = ssl.create_default_context(cafile=self.ca)
-        except OSError as error:
-            raise BadInputError(
-                f"Cannot read PEM certificates from --schema-registry-ca {self.ca}: {error}"
-            ) from error
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as for the broker
-        return context
+        return None if self.ca is None else context_trusting(self.ca, "--schema-registry-ca")
 
 
 def _is_url(text: str) -> bool:
