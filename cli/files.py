@@ -51,8 +51,8 @@ def batch(
 
     method = choices.settings().method
     destination.check(method.calendar)
-    inputs = job.read_inputs(files, fact_files, read_options, method.calendar)
-    outcome = job.with_sources(job.batch(inputs, method), inputs, [*files, *fact_files.paths])
+    outcome = job.batch(job.read_shares(files, fact_files, read_options, method.calendar), method)
+    outcome = job.with_sources(outcome, [*files, *fact_files.paths])
     echo_summary(deliver(outcome, destination, report), destination)
 
 
@@ -85,7 +85,7 @@ def run(
     destination.check(settings.calendar)
     inputs = read_inputs(files, fact_files, read_options, settings.calendar)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
-    outcome = with_sources(outcome, inputs, [*files, *fact_files.paths])
+    outcome = with_sources(outcome, [*files, *fact_files.paths])
     echo_summary(deliver(outcome, destination, report), destination)
 
 

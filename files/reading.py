@@ -1,6 +1,6 @@
 """Users' files to screened readings. Every command that takes a file reads it here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -18,7 +18,7 @@ from meterstream.files.rows import Rows
 from meterstream.files.sheets import Sheet
 from meterstream.files.sources import Source, find_sources
 from meterstream.files.tables import TableReader
-from meterstream.files.usage_check import refuse_usage_as_index
+from meterstream.files.usage_check import MeterSample, refuse_usage_as_index
 from meterstream.metering.calendar import Calendar, Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import Inputs, Reason
@@ -49,43 +49,71 @@ def read_readings(
 def read_tables(
     sources: Iterable[Source], options: ReadOptions, calendar: Calendar, now_ms: int
 ) -> list[Table]:
-    vocabulary = readings_vocabulary(options)
-    return [
-        _table(name, sheets, options, calendar, now_ms)
-        for source in sources
-        for name, sheets in groupby(sheets_of(source, vocabulary, options), lambda s: s.name)
-    ]
+    """All rows, in memory."""
+    tables = []
+    for name, sheets in _tables_in(sources, options):
+        reader = TableReader(options, calendar)
+        rows = Rows.joined(list(_rows(name, sheets, reader, options, calendar, now_ms)))
+        tables.append(Table(name, reader.traits, rows, stated_length(options)))
+    return tables
+
+
+def read_rows(
+    sources: Iterable[Source], options: ReadOptions, calendar: Calendar, now_ms: int
+) -> Iterator[Rows]:
+    """The same rows, a part at a time. A file may still be refused after its last part."""
+    for name, sheets in _tables_in(sources, options):
+        yield from _rows(name, sheets, TableReader(options, calendar), options, calendar, now_ms)
 
 
 def inputs_of(tables: Sequence[Table], calendar: Calendar) -> Inputs:
-    """Settle what depends on a meter's other readings, in whichever file they stand."""
     if not tables:
         return Inputs()
-    rows = Rows.joined([table.rows for table in tables])
+    return settled(Rows.joined([table.rows for table in tables]), tables[0].interval, calendar)
+
+
+def settled(
+    rows: Rows, interval: Duration | None, calendar: Calendar, customs: pl.DataFrame | None = None
+) -> Inputs:
+    """Settle what depends on a meter's other readings, in whichever file they stand."""
     readings, undecided, intervals = with_own_registers(
         [rows.readings, rows.undecided, rows.intervals]
     )
     if len(undecided):
         readings = pl.concat([readings, decided(undecided, readings, calendar)])
     indexes = Inputs(readings=readings, set_aside=rows.set_aside)
-    return Inputs.joined([indexes, placed(intervals, tables[0].interval, calendar)])
+    return Inputs.joined([indexes, placed(intervals, interval, calendar, customs)])
 
 
-def _table(
-    name: str, sheets: Iterable[Sheet], options: ReadOptions, calendar: Calendar, now_ms: int
-) -> Table:
-    reader, interval = TableReader(options, calendar), stated_length(options)
-    parts = []
+def _tables_in(
+    sources: Iterable[Source], options: ReadOptions
+) -> Iterator[tuple[str, Iterable[Sheet]]]:
+    vocabulary = readings_vocabulary(options)
+    for source in sources:
+        yield from groupby(sheets_of(source, vocabulary, options), lambda sheet: sheet.name)
+
+
+def _rows(
+    name: str,
+    sheets: Iterable[Sheet],
+    reader: TableReader,
+    options: ReadOptions,
+    calendar: Calendar,
+    now_ms: int,
+) -> Iterator[Rows]:
+    stated_length(options)  # a bad one is refused before the file is read
+    sample, first_problem, is_understood = MeterSample(), None, False
     with hinting(reader, options, calendar, now_ms):
-        for sheet in sheets:
-            reader.add(sheet)
-            if reader.is_settled:
-                parts += reader.take(now_ms)
-        rows = Rows.joined(parts + reader.take(now_ms))
-        refuse_usage_as_index(rows.readings, name, reader.index_headings, options)
-    aside = rows.set_aside
-    usable = len(rows.readings) + len(rows.undecided) + len(rows.intervals)
-    if len(aside) and not usable and not aside["reason"].is_in(_UNDERSTOOD).any():
-        origin, detail = aside.select("origin", "detail").row(0)
+        for rows in reader.rows_of(sheets, now_ms):
+            aside = rows.set_aside
+            if len(rows.readings) or len(rows.undecided) or len(rows.intervals):
+                is_understood = True
+            elif len(aside):
+                is_understood |= aside["reason"].is_in(_UNDERSTOOD).any()
+                first_problem = first_problem or aside.select("origin", "detail").row(0)
+            sample.add(rows.readings)
+            yield rows
+        refuse_usage_as_index(sample.readings(), name, reader.index_headings, options)
+    if first_problem and not is_understood:
+        origin, detail = first_problem
         raise BadInputError(f"no row of {name} can be read. At {origin}, {detail}")
-    return Table(name, reader.traits, rows, interval)

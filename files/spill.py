@@ -1,17 +1,13 @@
 """Regroups more rows than fit in memory, through sorted runs in a temporary file."""
 
-import os
-import weakref
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from io import BytesIO
-from tempfile import TemporaryFile, gettempdir
-from typing import IO, Any, Generic, TypeVar
+from itertools import groupby, islice
+from typing import Any, Generic, TypeVar
 
 import polars as pl
 
-from meterstream.metering.errors import MeterstreamError
+from meterstream.files.stash import FrameFile
 
 K = TypeVar("K", bound=Hashable)
 
@@ -19,7 +15,7 @@ ROWS_AT_A_TIME = 500_000
 # Fewer, since a job fills several spills at once, and sorting a run copies it.
 RUN_ROWS = 200_000
 _BLOCK_ROWS = 4096
-_ON_DISK = "/var/tmp"  # /tmp is often held in memory
+_BLOCKS_AT_A_TIME = 25
 
 
 def in_shares(sizes: Mapping[K, int], most_rows: int | None = None) -> list[list[K]]:
@@ -38,13 +34,7 @@ def in_shares(sizes: Mapping[K, int], most_rows: int | None = None) -> list[list
 def shares_of(*spills: "Spill[K]") -> list[list[K]]:
     """The keys of some spills in ascending shares, of which there is at least one."""
     sizes = _summed(spill.counts() for spill in spills)
-    return in_shares(dict(sizes.iter_rows()), RUN_ROWS) or [[]]
-
-
-def spill_folder() -> str:
-    if "TMPDIR" not in os.environ and os.access(_ON_DISK, os.W_OK | os.X_OK):
-        return _ON_DISK
-    return gettempdir()
+    return in_shares(dict(sizes.iter_rows()), max(spill.run_rows for spill in spills)) or [[]]
 
 
 class Spill(Generic[K]):
@@ -54,15 +44,20 @@ class Spill(Generic[K]):
     key that is a null text counts as the empty text.
     """
 
-    def __init__(self, schema: Mapping[str, pl.DataType], key: str | pl.Expr) -> None:
+    def __init__(
+        self, schema: Mapping[str, pl.DataType], key: str | pl.Expr, run_rows: int | None = None
+    ) -> None:
+        self.run_rows = run_rows or RUN_ROWS
         self._empty = pl.DataFrame(schema=schema)
         self._key = (pl.col(key) if isinstance(key, str) else key).alias("key")
         if self._keys(self._empty).dtype == pl.String:
             self._key = self._key.fill_null("")
         self._waiting: list[pl.DataFrame] = []
         self._is_sorted = False  # if so, one frame is waiting
-        self._length = 0
-        self._file: IO[bytes] | None = None
+        self._length = self._waiting_rows = 0
+        self._file = FrameFile()
+        # The first row written. A run leaves out the columns in which it only repeats this row.
+        self._usual = self._empty
         self._blocks = self._empty.select(first=self._key, last=self._key).with_columns(
             start=pl.lit(0, pl.Int64), size=pl.lit(0, pl.Int64)
         )
@@ -73,7 +68,7 @@ class Spill(Generic[K]):
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """All rows in ascending shares, each of them sorted only if its rows were added so."""
-        if self._file is None:
+        if self._blocks.is_empty():
             yield pl.concat(self._waiting or [self._empty])
         else:
             yield from map(self.read, shares_of(self))
@@ -93,9 +88,10 @@ class Spill(Generic[K]):
     def add(self, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
-        if sum(map(len, self._waiting)) + len(rows) > RUN_ROWS:
+        if self._waiting_rows + len(rows) > self.run_rows:
             self._write()
         self._waiting.append(rows.select(self._empty.columns))
+        self._waiting_rows += len(rows)
         self._length, self._is_sorted = self._length + len(rows), False
 
     def read(self, keys: Iterable[K]) -> pl.DataFrame:
@@ -103,24 +99,22 @@ class Spill(Generic[K]):
         if wanted.is_empty() or not self._length:
             return self._empty
         is_wanted = self._key.is_in(wanted.implode())
-        if self._file is None:
+        if self._blocks.is_empty():
             return self._between(self._run(), wanted).filter(is_wanted)
         self._write()
         firsts, lasts = self._blocks["first"], self._blocks["last"]
         holds_one = wanted.search_sorted(firsts, "left") < wanted.search_sorted(lasts, "right")
-        parts, taken = [self._empty], []
-        for start, size in self._blocks.filter(holds_one).select("start", "size").iter_rows():
-            taken.append(pl.read_ipc_stream(os.pread(self._file.fileno(), size, start)))
-            if len(taken) * _BLOCK_ROWS >= RUN_ROWS // 2:  # most of their rows may be other keys'
-                parts.append(pl.concat(taken, rechunk=True).filter(is_wanted))
-                taken = []
-        parts.append(pl.concat([self._empty, *taken], rechunk=True).filter(is_wanted))
-        return pl.concat(parts, rechunk=True)
+        places = self._blocks.filter(holds_one).select("start", "size").iter_rows()
+        blocks, parts = (self._file.read(*place) for place in places), []
+        for stored, alike in groupby(blocks, lambda block: block.columns):
+            rows = pl.concat(_filtered(alike, is_wanted), rechunk=True)
+            usual = (pl.lit(column).first() for column in self._usual.drop(stored))
+            parts.append(rows.with_columns(usual).select(self._empty.columns))
+        return pl.concat(parts or [self._empty], rechunk=True)
 
     def close(self) -> None:
         """Free the disk now, and not only when the spill is dropped."""
-        if self._file:
-            self._file.close()
+        self._file.close()
 
     def _keys(self, rows: pl.DataFrame) -> pl.Series:
         return rows.select(self._key).to_series()
@@ -136,8 +130,10 @@ class Spill(Generic[K]):
     def _run(self) -> pl.DataFrame:
         if not self._is_sorted:
             run = pl.concat(self._waiting)
-            if not self._keys(run).is_sorted():
-                run = run.sort(self._key, maintain_order=True)
+            if not (keys := self._keys(run)).is_sorted():
+                # Sorting only the distinct keys is several times faster than sorting the rows.
+                places = keys.to_frame().with_row_index().group_by("key").agg("index").sort("key")
+                run = run[places["index"].explode()]
             self._waiting, self._is_sorted = [run], True
         return self._waiting[0]
 
@@ -146,33 +142,28 @@ class Spill(Generic[K]):
             return
         run, blocks = self._run(), list[tuple[Any, ...]]()
         keys = self._keys(run)
-        with _refusing():
-            if self._file is None:
-                # It has no name, so that even a kill leaves nothing.
-                self._file = TemporaryFile(buffering=0, dir=spill_folder())  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            for first in range(0, len(run), _BLOCK_ROWS):
-                block = run.slice(first, _BLOCK_ROWS)
-                block.write_ipc_stream(content := BytesIO(), compression="lz4")
-                start, rest = self._file.tell(), content.getbuffer()
-                blocks.append((keys[first], keys[first + len(block) - 1], start, len(rest)))
-                while rest:
-                    rest = rest[self._file.write(rest) :]
+        if self._usual.is_empty():
+            self._usual = self._file.read(*self._file.write(run[:1]))  # a slice would hold the run
+        is_usual = run.select(
+            pl.col(column.name).eq_missing(pl.lit(column).first()).all() for column in self._usual
+        ).row(0, named=True)
+        needed = self._key.meta.root_names()
+        stored = run.select(name for name in run.columns if name in needed or not is_usual[name])
+        for first in range(0, len(run), _BLOCK_ROWS):
+            block = stored.slice(first, _BLOCK_ROWS)
+            blocks.append((keys[first], keys[first + len(block) - 1], *self._file.write(block)))
         index = pl.DataFrame(blocks, self._blocks.schema, orient="row")
         self._blocks = pl.concat([self._blocks, index], rechunk=True)
         self._written, self._waiting = _summed([self._written, self._counted(run)]), []
+        self._waiting_rows = 0
+
+
+def _filtered(blocks: Iterable[pl.DataFrame], is_wanted: pl.Expr) -> Iterator[pl.DataFrame]:
+    """A few blocks at a time, since most of their rows may be other keys'."""
+    rest = iter(blocks)
+    while some := list(islice(rest, _BLOCKS_AT_A_TIME)):
+        yield pl.concat(some, rechunk=True).filter(is_wanted)
 
 
 def _summed(counts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(counts).group_by("key").sum().sort("key")
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise MeterstreamError(
-            f"cannot write a temporary file in {spill_folder()}: {error.strerror}. "
-            "Make room there, or set TMPDIR to another folder."
-        ) from None

@@ -1,5 +1,8 @@
 """One table of readings, sheet by sheet: what it must have, and what it says about itself."""
 
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -12,9 +15,11 @@ from meterstream.files.numbers import decimal_convention, learn_decimal
 from meterstream.files.options import AMOUNT_KEYS, ReadOptions
 from meterstream.files.rows import Rows, joined_cell, keyed_cells, screened_rows
 from meterstream.files.sheets import LINE, Sheet, trimmed
+from meterstream.files.stash import Stash
 from meterstream.metering.calendar import Calendar
 
 _SAMPLE_ROWS = 20_000
+_UNSETTLED_ROWS = 4_000_000  # each row counts twice: as it was read, and by key
 
 
 class TableReader:
@@ -25,7 +30,9 @@ class TableReader:
         self._calendar = calendar
         self._dates = date_convention(options)
         self._decimal = decimal_convention(options)
-        self._waiting: list[tuple[Sheet, Layout, pl.DataFrame | None]] = []
+        self._waiting = deque[tuple[Sheet, Layout, Callable[[], Mapping[str, pl.DataFrame]]]]()
+        # A month in time order shows only on its 13th day whether 01/02 has the day first.
+        self._unsettled = Stash(_UNSETTLED_ROWS)
         self._traits: dict[str, str] = {}
         self.sample: Sheet | None = None  # the first rows, to try other options on
         self.index_headings: set[str] = set()
@@ -48,7 +55,7 @@ class TableReader:
     def add(self, sheet: Sheet) -> None:
         self._traits |= sheet.traits
         if not sheet.headings:  # JSON without one object so far
-            self._waiting.append((sheet, {}, None))
+            self._wait(sheet, {}, pl.DataFrame())
             return
         sheet = with_row_per_interval(sheet, self._options)
         if not (self.sample and len(self.sample.cells)):
@@ -60,9 +67,11 @@ class TableReader:
 
     def _add_rows(self, sheet: Sheet, layout: Layout) -> None:
         cells = keyed_cells(sheet, layout, self._options)
-        self._waiting.append((sheet, layout, cells))
-        if sheet.is_keyed:
-            return
+        if not sheet.is_keyed:
+            self._learn(sheet, layout, cells)
+        self._wait(sheet, layout, cells)
+
+    def _learn(self, sheet: Sheet, layout: Layout, cells: pl.DataFrame) -> None:
         for key, positions in layout.items():
             names = (repr(sheet.headings[position].strip()) for position in positions)
             self._traits[f"column for {key}"] = (", " if key in AMOUNT_KEYS else " + ").join(names)
@@ -74,23 +83,39 @@ class TableReader:
         ]
         learn_decimal(self._decimal, cells.select(LINE, text="index"), sheet, any(dotted))
 
+    def rows_of(self, sheets: Iterable[Sheet], now_ms: int) -> Iterator[Rows]:
+        """The rows of a whole table, each part as soon as it is clear how to read it."""
+        for sheet in sheets:
+            self.add(sheet)
+            if self.is_settled:
+                yield from self._taken(now_ms)
+        yield from self._taken(now_ms)
+
     def take(self, now_ms: int) -> list[Rows]:
         """The rows of the sheets added since the last call. Refuses to guess a convention."""
+        return list(self._taken(now_ms))
+
+    def _wait(self, sheet: Sheet, layout: Layout, cells: pl.DataFrame) -> None:
+        stash = Stash(math.inf) if self.is_settled else self._unsettled
+        frames = stash.put({"sheet": sheet.cells, "keyed": cells})
+        self._waiting.append((replace(sheet, cells=pl.DataFrame()), layout, frames))
+
+    def _taken(self, now_ms: int) -> Iterator[Rows]:
         spelling = self._dates.settled(), self._decimal.settled()
-        waiting, self._waiting = self._waiting, []
-        return [
-            Rows(set_aside=sheet.flawed_rows())
-            if cells is None or cells.is_empty()
-            else screened_rows(
-                cells,
-                sheet,
-                layout,
-                (None, ".") if sheet.is_keyed else spelling,
-                self._calendar,
-                now_ms,
-            )
-            for sheet, layout, cells in waiting
-        ]
+        while self._waiting:
+            sheet, layout, stashed = self._waiting.popleft()
+            frames = stashed()
+            if frames["keyed"].is_empty():
+                yield Rows(set_aside=sheet.flawed_rows())
+            else:
+                yield screened_rows(
+                    frames["keyed"],
+                    replace(sheet, cells=frames["sheet"]),
+                    layout,
+                    (None, ".") if sheet.is_keyed else spelling,
+                    self._calendar,
+                    now_ms,
+                )
 
 
 def _parts(sheet: Sheet, layouts: list[Layout]) -> list[Sheet]:

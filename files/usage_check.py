@@ -14,12 +14,14 @@ import polars as pl
 from meterstream.files.options import ReadOptions
 from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.inputs import SERIES, Fact
+from meterstream.metering.inputs import READINGS, SERIES, Fact
 
 _METERS = 40
 _READINGS = 400
 _NET_READINGS = 3_000  # two days of a register that is read every minute
 _FEWEST = 6
+_SAMPLE_ROWS = 2_000_000
+_COLUMNS = (*SERIES, "commodity", "at_ms", "index_micro")
 # In the languages of the exports that have been seen. An index's words count first.
 _WORDS = {
     "index": r"ind(?:ex|ice)|stand\b|st[aä]llning|\bstan\b|\bstav\b|reading|lectura|lettura"
@@ -41,6 +43,36 @@ class UsageAsIndexError(BadInputError):
         super().__init__(self.cause)
 
 
+class MeterSample:
+    """Keeps what `refuse_usage_as_index` needs of a table that is read in parts.
+
+    Of a large table, that is some of the meters of its first rows, followed through the rest.
+    """
+
+    def __init__(self) -> None:
+        self._parts = [READINGS.to_frame().select(_COLUMNS)]
+        self._rows = 0
+        self._is_chosen: pl.Expr | None = None
+
+    def add(self, readings: pl.DataFrame) -> None:
+        if self._rows > _SAMPLE_ROWS and self._is_chosen is None:
+            self._is_chosen = _is_sampled(first := self.readings())
+            self._parts, self._rows = [], 0
+            self.add(first)
+        if self._rows <= _SAMPLE_ROWS:
+            some = readings.select(_COLUMNS)
+            self._parts.append(some if self._is_chosen is None else some.filter(self._is_chosen))
+            self._rows += len(self._parts[-1])
+
+    def readings(self) -> pl.DataFrame:
+        return pl.concat(self._parts)
+
+
+def _is_sampled(readings: pl.DataFrame) -> pl.Expr:
+    meters = readings["meter"].unique().sort()
+    return pl.col("meter").is_in(meters.gather_every(len(meters) // _METERS + 1).implode())
+
+
 def trusting(options: ReadOptions, facts: pl.DataFrame) -> ReadOptions:
     """The options, with every register exempt for which `FACTS` state a direction."""
     directed = facts.filter(pl.col("fact") == Fact.DIRECTION).select("meter", "register")
@@ -60,10 +92,9 @@ def refuse_usage_as_index(
     if options.trust_index or readings.is_empty():
         return
     keys = (*SERIES, "commodity")
-    meters = readings["meter"].unique().sort()
     sample = (
-        readings.select(*keys, "at_ms", "index_micro")
-        .filter(pl.col("meter").is_in(meters.gather_every(len(meters) // _METERS + 1).implode()))
+        readings.select(_COLUMNS)
+        .filter(_is_sampled(readings))
         .group_by(*keys, "at_ms")
         .agg(pl.max("index_micro"))
         .group_by(keys)

@@ -1,25 +1,32 @@
 """Files to results, with no broker: the reference."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from meterstream.files.corrections import read_corrections
+from meterstream.files.intervals.placing import stated_length
 from meterstream.files.meters import read_meters
 from meterstream.files.options import FactFiles, ReadOptions
-from meterstream.files.reading import read_readings
-from meterstream.files.sources import digests
+from meterstream.files.reading import read_readings, read_rows
+from meterstream.files.shares import InputShares, RowsByMeter
+from meterstream.files.sources import digests, find_sources
+from meterstream.files.stash import Stash
 from meterstream.files.usage_check import trusting
 from meterstream.jobs.outcome import Outcome, Share
+from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
-from meterstream.metering.evaluation import Method
+from meterstream.metering.evaluation import Method, Tally
 from meterstream.metering.facts import stated_in_order, unmatched_rulings
 from meterstream.metering.inputs import FACTS, Inputs
 from meterstream.metering.reference import compute
 from meterstream.metering.report_units import require_distinct_units
+from meterstream.metering.results import Results
 
 
 def read_inputs(
@@ -32,6 +39,23 @@ def read_inputs(
     return replace(inputs, facts=facts)
 
 
+def read_shares(
+    files: Sequence[Path],
+    fact_files: FactFiles | None,
+    options: ReadOptions,
+    calendar: Calendar,
+    watcher: Watcher | None = None,
+) -> InputShares:
+    """What `read_inputs` gives, in bounded memory."""
+    facts = read_facts(fact_files or FactFiles(), options, calendar)
+    now_ms, options = time.time_ns() // 1_000_000, trusting(options, facts)
+    by_meter, watcher = RowsByMeter(), watcher or Watcher()
+    for rows in read_rows(find_sources(files), options, calendar, now_ms):
+        by_meter.add(rows)
+        watcher.show("Reading", len(by_meter), None)
+    return by_meter.shares(facts, stated_length(options), calendar)
+
+
 def read_facts(fact_files: FactFiles, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
     facts = [FACTS.to_frame()]
     if fact_files.meters:
@@ -41,16 +65,28 @@ def read_facts(fact_files: FactFiles, options: ReadOptions, calendar: Calendar) 
     return pl.concat(facts)
 
 
-def with_sources(outcome: Outcome, inputs: Inputs, paths: Sequence[Path]) -> Outcome:
-    """An outcome that says which files it came from, and which corrections named no reading."""
-    return replace(
-        outcome,
-        provenance={**outcome.provenance, "sha256": digests(paths)},
-        idle_corrections=len(unmatched_rulings(inputs.facts, inputs.readings)),
-    )
+def with_sources(outcome: Outcome, paths: Sequence[Path]) -> Outcome:
+    """An outcome that says which files it came from."""
+    return replace(outcome, provenance={**outcome.provenance, "sha256": digests(paths)})
 
 
-def batch(inputs: Inputs, method: Method) -> Outcome:
-    facts = stated_in_order(inputs.facts)
-    results, tally = compute(inputs.readings, facts, inputs.set_aside, method)
-    return Outcome(method, [lambda: Share(results, facts)], tally)
+def batch(inputs: Inputs | InputShares, method: Method, watcher: Watcher | None = None) -> Outcome:
+    """Computes every share now. The results of several wait on the disk."""
+    shares = InputShares.of(inputs) if isinstance(inputs, Inputs) else inputs
+    stash, watcher = Stash(math.inf if len(shares) == 1 else 0), watcher or Watcher()
+    loaders, tally, idle_corrections = list[Callable[[], Share]](), Tally(), 0
+    for share in shares:
+        watcher.show("Computing", len(loaders), len(shares))
+        some, facts = share.inputs, stated_in_order(share.inputs.facts)
+        results, counted = compute(some.readings, facts, some.set_aside, method)
+        loaders.append(partial(_share, stash.put(results.tables() | {"facts": facts})))
+        tally += counted
+        idle_corrections += len(unmatched_rulings(some.facts, some.readings))
+        del share, some, results  # or two shares would be held while the next is loaded
+    return Outcome(method, loaders, tally, idle_corrections=idle_corrections)
+
+
+def _share(stashed: Callable[[], Mapping[str, pl.DataFrame]]) -> Share:
+    tables = dict(stashed())
+    facts = tables.pop("facts")
+    return Share(Results(**tables), facts)

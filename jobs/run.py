@@ -1,9 +1,12 @@
 """Files to results, through Kafka and a worker."""
 
+from dataclasses import replace
+
 from meterstream.broker.connection import Connection
 from meterstream.jobs.outcome import Outcome
 from meterstream.jobs.topology import open_topology
 from meterstream.jobs.watcher import Watcher
+from meterstream.metering.facts import unmatched_rulings
 from meterstream.metering.inputs import Inputs
 from meterstream.metering.settings import Settings
 from meterstream.producers.publishing import Publisher
@@ -21,7 +24,8 @@ async def run(
     ) as topology:
         topology.start_worker()
         await publish(topology.publisher, inputs, watcher)
-        return Outcome.of_stream(await topology.drain(watcher), with_open_windows=True)
+        outcome = Outcome.of_stream(await topology.drain(watcher), with_open_windows=True)
+    return replace(outcome, idle_corrections=len(unmatched_rulings(inputs.facts, inputs.readings)))
 
 
 async def publish(publisher: Publisher, inputs: Inputs, watcher: Watcher) -> None:

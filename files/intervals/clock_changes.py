@@ -70,9 +70,9 @@ def _in_autumn(rows: pl.DataFrame) -> pl.DataFrame:
     twins, count, second = (*_HOUR, "stamp_ms"), pl.col("count"), pl.col("is_second")
     newest_first = (((stamp - change) * (row - row.mean())).sum() < 0).over(_HOUR)
     rows = (
-        rows.with_columns(row=pl.int_range(pl.len()))
+        rows.with_columns(row=pl.int_range(pl.len()).over(_HOUR))
         .with_columns(row=pl.when(newest_first).then(-row).otherwise(row))
-        .sort("row")
+        .sort("row", maintain_order=True)
         .with_columns(
             count=pl.len().over(twins),
             is_repeated=stamp.is_between(change - repeat, change, closed="left"),

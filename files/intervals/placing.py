@@ -1,5 +1,7 @@
 """Gives each interval its start and its end, by the other intervals of its series."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from meterstream.files.intervals.clock_changes import across_changes
@@ -12,6 +14,9 @@ from meterstream.metering.intervals import INTERVAL_DETAILS, screened_intervals,
 from meterstream.metering.screening import as_rejected
 
 _LONGEST = Duration(months=36)
+_GRID_MS = 5 * MINUTE_MS
+_TICKS_MS = {"not_last_ms": 1, "not_last_second": SECOND_MS, "not_last_minute": MINUTE_MS}
+_IS_DATED = pl.col("ends_on_date") & pl.col("start_ms").is_not_null()
 _UNBOUNDED = {
     "start_ms": "no later row shows when this interval ends, and its series has no usual step",
     "at_ms": "no earlier row shows when this interval starts, and its series has no usual step",
@@ -26,13 +31,22 @@ def stated_length(options: ReadOptions) -> Duration | None:
     return length
 
 
-def placed(intervals: pl.DataFrame, length: Duration | None, calendar: Calendar) -> Inputs:
-    """Rows of `UNPLACED` as readings. `length` is for those that have only one time."""
+def placed(
+    intervals: pl.DataFrame,
+    length: Duration | None,
+    calendar: Calendar,
+    customs: pl.DataFrame | None = None,
+) -> Inputs:
+    """Rows of `UNPLACED` as readings. `length` is for those that have only one time.
+
+    If the rows are only part of their files, give the `customs` of the whole.
+    """
     if intervals.is_empty():
         return Inputs()
     rows, skipped = across_changes(intervals, calendar)
     rejected = [as_rejected(skipped.with_columns(at_ms=pl.coalesce("start_ms", "at_ms")), calendar)]
-    rows = _with_inclusive_dates(_with_last_minutes(rows), calendar)
+    customs = _customs(rows, calendar) if customs is None else customs
+    rows = _with_inclusive_dates(_with_last_minutes(rows, customs), customs, calendar)
     sides: tuple[tuple[Side, Side], ...] = (("start_ms", "at_ms"), ("at_ms", "start_ms"))
     for side, other in sides:
         if rows[other].has_nulls():
@@ -53,6 +67,15 @@ def placed(intervals: pl.DataFrame, length: Duration | None, calendar: Calendar)
     return Inputs(readings=rows.select(READINGS.names()), set_aside=pl.concat(rejected))
 
 
+def customs_of(intervals: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
+    """For each file, counts of the rows of `UNPLACED` that show how it writes an interval's end."""
+    return _customs(across_changes(intervals, calendar)[0], calendar)
+
+
+def summed_customs(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(parts).group_by("origin_prefix").sum()
+
+
 def _completed(
     rows: pl.DataFrame, side: Side, other: Side, length: Duration | None, calendar: Calendar
 ) -> pl.DataFrame:
@@ -64,31 +87,36 @@ def _completed(
     return pl.concat([rows.filter(~matters.to_series()), some])
 
 
-def _with_last_minutes(rows: pl.DataFrame) -> pl.DataFrame:
+def _customs(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
+    starts_on_grid = (pl.col("start_ms") % _GRID_MS == 0).fill_null(True)
+    against = {
+        name: (~(((pl.col("at_ms") + tick_ms) % _GRID_MS == 0) & starts_on_grid)).cast(int).sum()
+        for name, tick_ms in _TICKS_MS.items()
+    }
+    ticks = rows.group_by("origin_prefix").agg(**against)
+    votes = _inclusive_votes(rows, calendar).group_by("origin_prefix").sum()
+    return ticks.join(votes, on="origin_prefix", how="left").fill_null(0)
+
+
+def _of_file(customs: pl.DataFrame, value: pl.Expr) -> pl.Expr:
+    values = customs.select(value).to_series()
+    return pl.col("origin_prefix").replace_strict(customs["origin_prefix"], values)
+
+
+def _with_last_minutes(rows: pl.DataFrame, customs: pl.DataFrame) -> pl.DataFrame:
     """A file whose ends are all like 00:04 or 23:59:59 names the last minute or second inside."""
-    end_ms, grid_ms = pl.col("at_ms"), 5 * MINUTE_MS
-    if (rows["at_ms"] % grid_ms == 0).all():
+    if (rows["at_ms"] % _GRID_MS == 0).all():
         return rows
-    starts_on_grid = (pl.col("start_ms") % grid_ms == 0).fill_null(True)
-    for tick_ms in (1, SECOND_MS, MINUTE_MS):
-        is_inside = (
-            (((end_ms + tick_ms) % grid_ms == 0) & starts_on_grid).all().over("origin_prefix")
-        )
-        rows = rows.with_columns(end_ms + tick_ms * is_inside.cast(pl.Int64))
-    return rows
+    tick_ms = pl.coalesce(*(pl.when(pl.col(n) == 0).then(ms) for n, ms in _TICKS_MS.items()), 0)
+    return rows.with_columns(pl.col("at_ms") + _of_file(customs, tick_ms))
 
 
-def _with_inclusive_dates(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    """In 1 to 31 January, then 1 to 28 February, each period ends with its last date.
-
-    A file follows one custom, which is seen where one period meets the next.
-    """
-    is_dated = rows["ends_on_date"] & rows["start_ms"].is_not_null()
-    if not is_dated.any():
-        return rows
-    dated = rows.filter(is_dated)
-    start_ms, end_ms = dated["start_ms"].to_numpy(), dated["at_ms"].to_numpy()
-    after_ms = shifted_ms(end_ms, Duration(ms=DAY_MS), 1, calendar)
+def _inclusive_votes(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
+    """Whether an end date is inclusive (1) or not (-1) is seen where one period meets the next."""
+    dated = rows.filter(_IS_DATED)
+    if dated.is_empty():
+        return dated.select("origin_prefix", inclusive="at_ms")
+    after_ms = shifted_ms(dated["at_ms"].to_numpy(), Duration(ms=DAY_MS), 1, calendar)
     starts = rows.select(*SERIES, stamp_ms="start_ms").unique().with_columns(found=True)
 
     def starts_another(stamps_ms: pl.Series) -> pl.Expr:
@@ -103,10 +131,22 @@ def _with_inclusive_dates(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFram
         .then(-1)
         .otherwise(starts_another(pl.Series(after_ms)).cast(pl.Int32))
     )
-    lead = pl.col("vote").sum().over("origin_prefix")
+    return dated.select("origin_prefix", inclusive=vote.cast(pl.Int64))
+
+
+def _with_inclusive_dates(
+    rows: pl.DataFrame, customs: pl.DataFrame, calendar: Calendar
+) -> pl.DataFrame:
+    """In 1 to 31 January, then 1 to 28 February, each period ends with its last date."""
+    dated = rows.filter(_IS_DATED)
+    if dated.is_empty():
+        return rows
+    start_ms, end_ms = dated["start_ms"].to_numpy(), dated["at_ms"].to_numpy()
+    after_ms = shifted_ms(end_ms, Duration(ms=DAY_MS), 1, calendar)
+    lead = _of_file(customs, pl.col("inclusive"))
     makes_whole_months = day_of_month(start_ms, calendar) == day_of_month(after_ms, calendar)
     is_inclusive = (lead > 0) | ((lead == 0) & pl.Series(makes_whole_months))
-    dated = dated.with_columns(vote=vote).with_columns(
+    dated = dated.with_columns(
         at_ms=pl.when(is_inclusive).then(pl.Series(after_ms)).otherwise("at_ms")
     )
-    return pl.concat([rows.filter(~is_dated), dated.drop("vote")])
+    return pl.concat([rows.filter(~_IS_DATED), dated])

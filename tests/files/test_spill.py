@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 
 from meterstream.files import spill as module
-from meterstream.files.spill import Spill, shares_of, spill_folder
+from meterstream.files import stash
+from meterstream.files.spill import Spill, shares_of
+from meterstream.files.stash import spill_folder
 from meterstream.metering.errors import MeterstreamError
 
 SCHEMA = pl.Schema({"meter": pl.String, "number": pl.Int64})
@@ -60,11 +62,11 @@ def test_the_file_is_in_tmpdir_and_has_no_name(short_runs, monkeypatch, tmp_path
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", None)
     spill = filled()
-    assert Path(f"/proc/self/fd/{spill._file.fileno()}").readlink().parent == tmp_path
+    assert Path(f"/proc/self/fd/{spill._file._file.fileno()}").readlink().parent == tmp_path
     assert not list(tmp_path.iterdir())
 
 
 def test_a_full_disk_is_named(short_runs, monkeypatch):
-    monkeypatch.setattr(module, "TemporaryFile", lambda **_: Path("/dev/full").open("wb", 0))  # noqa: SIM115
+    monkeypatch.setattr(stash, "TemporaryFile", lambda **_: Path("/dev/full").open("wb", 0))  # noqa: SIM115
     with pytest.raises(MeterstreamError, match=r"No space left on device.*TMPDIR"):
         filled()
