@@ -96,6 +96,7 @@ class Outputs:
                 columns.update(region=Texts(found["region"], self.texts.texts), last_at=at)
                 columns.update(last_index=index, resumed_at=other_at, removed=removed)
                 columns.update(commodity=Texts(found["commodity"], ["", *self.texts.texts[1:]]))
+                columns.update(projected_per_hour=Amounts.of(found["other_micro"]))
             case Table.ALERTS:
                 columns.update(kind=Texts(kinds, _ALERTS), since=at, until=other_at)
                 columns.update(detail=_details(kinds, found["other_micro"]))

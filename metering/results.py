@@ -55,6 +55,7 @@ def schemas(timezone: str) -> Mapping[str, pl.Schema]:
             dict.fromkeys((*SERIES, "region"), text)
             | {"last_at": moment, "last_index": AMOUNT}
             | {"resumed_at": moment, "removed": pl.Boolean(), "commodity": text}
+            | {"projected_per_hour": AMOUNT}  # in the unit of the series' rows
         ),
         "alerts": pl.Schema(
             dict.fromkeys((*SERIES, "kind"), text)

@@ -2,7 +2,7 @@
 
 from meterstream.metering.calendar import HOUR_MS
 from meterstream.metering.core.arithmetic import divide, share
-from meterstream.metering.core.facts import look_up_facts
+from meterstream.metering.core.facts import look_up_facts, own_boundary_after, own_boundary_by
 from meterstream.metering.core.profile import (
     LEARNING_MS,
     learn_profile,
@@ -32,10 +32,7 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
         has_profile and span_ms > _LONGEST_MEASURED_MS and s.profile_learnt_ms >= LEARNING_MS
     )
     if run.carries_gaps:
-        start_ms, is_shaped = (
-            max(start_ms, run.boundaries_ms[_window_at(run, entry.at_ms - 1)]),
-            False,
-        )
+        start_ms, is_shaped = max(start_ms, _window_start_ms(run, entry.at_ms - 1)), False
     whole = _weight(run, s, start_ms, entry.at_ms, is_shaped)
     at_ms, done = start_ms, Wide(0)
     while at_ms < entry.at_ms:
@@ -131,16 +128,16 @@ def _index_at(s: State, entry: Entry, step_micro: int, part: Wide, whole: Wide) 
 
 
 @kernel
-def _window_at(run: Run, at_ms: int) -> int:
+def _window_start_ms(run: Run, at_ms: int) -> int:
     run.boundary = last_at_or_before(run.boundaries_ms, at_ms, run.boundary)
-    return run.boundary
+    return max(run.boundaries_ms[run.boundary], own_boundary_by(run, at_ms))
 
 
 @kernel
 def _open_window(run: Run, s: State, at_ms: int) -> None:
     list_window(run, s)
-    window = _window_at(run, at_ms)
-    s.window_start_ms, s.window_end_ms = run.boundaries_ms[window], run.boundaries_ms[window + 1]
+    s.window_start_ms = _window_start_ms(run, at_ms)
+    s.window_end_ms = min(run.boundaries_ms[run.boundary + 1], own_boundary_after(run, at_ms))
     s.window_micro = 0
     s.window_covered_ms = s.window_readings = 0
     s.window_has_return = s.window_doubtful = s.window_has_estimated_usage = False

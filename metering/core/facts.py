@@ -81,10 +81,32 @@ def _choose_factor(run: Run, multiplier_nano: int, report_unit: int) -> None:
 
 @kernel
 def place_of_fact(run: Run, kind: int, at_ms: int) -> int:
-    """Of a fact that holds at one instant only, such as a ruling, or -1.
+    """Of a fact that holds at one instant only, such as a ruling, or -1."""
+    place = _place_after(run, kind, at_ms) - 1
+    return place if _is_of_kind(run, place, kind) and run.facts[place].from_ms == at_ms else -1
 
-    Those facts come last, by kind and then by time.
-    """
+
+@kernel
+def own_boundary_by(run: Run, at_ms: int) -> int:
+    """The series' last `BOUNDARY` that is not after an instant, or BEGINNING_MS."""
+    place = _place_after(run, FactKind.BOUNDARY, at_ms) - 1
+    return run.facts[place].from_ms if _is_of_kind(run, place, FactKind.BOUNDARY) else BEGINNING_MS
+
+
+@kernel
+def own_boundary_after(run: Run, at_ms: int) -> int:
+    place = _place_after(run, FactKind.BOUNDARY, at_ms)
+    return run.facts[place].from_ms if _is_of_kind(run, place, FactKind.BOUNDARY) else END_MS
+
+
+@kernel
+def _is_of_kind(run: Run, place: int, kind: int) -> bool:
+    return run.first_fact <= place < run.end_fact and run.facts[place].kind == kind
+
+
+@kernel
+def _place_after(run: Run, kind: int, at_ms: int) -> int:
+    """Facts that hold at one instant come last, by kind and then by time."""
     low, high = run.first_fact, run.end_fact
     while low < high:
         middle = (low + high) >> 1
@@ -93,7 +115,4 @@ def place_of_fact(run: Run, kind: int, at_ms: int) -> int:
             low = middle + 1
         else:
             high = middle
-    if low == run.first_fact:
-        return -1
-    fact = run.facts[low - 1]
-    return low - 1 if fact.kind == kind and fact.from_ms == at_ms else -1
+    return low

@@ -1,6 +1,8 @@
 """Lists what was rejected, what was left out and what is worth a look."""
 
-from meterstream.metering.core.records import Finding, Reading, Table, Verdict
+from meterstream.metering.calendar import END_MS
+from meterstream.metering.core.profile import projected_speed
+from meterstream.metering.core.records import NO_INDEX, Finding, Reading, Table, Verdict
 from meterstream.metering.core.run import Entry, Run, outcome_of, reading_of
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.native import kernel
@@ -55,6 +57,7 @@ def list_silence(run: Run, s: State, resumed_ms: int) -> None:
         finding = _add(run, s, Table.SILENCES, s.good_event, s.good_ms)
         finding.index_micro, finding.other_ms, finding.region = s.level_micro, resumed_ms, s.region
         finding.commodity = s.commodity
+        finding.other_micro = projected_speed(run, s) if resumed_ms == END_MS else NO_INDEX
 
 
 @kernel

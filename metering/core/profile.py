@@ -1,7 +1,9 @@
 """What a meter usually uses: in each hour of the local day, and lately."""
 
 from meterstream.metering.calendar import DAY_MS, HOUR_MS
-from meterstream.metering.core.arithmetic import MOST, divide
+from meterstream.metering.core.arithmetic import MOST, divide, share
+from meterstream.metering.core.facts import look_up_facts
+from meterstream.metering.core.records import NO_INDEX, DirectionCode, Event
 from meterstream.metering.core.run import Run, last_at_or_before
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.native import Wide, kernel
@@ -62,3 +64,15 @@ def learn_recent_speed(s: State, span_ms: int, step_micro: int) -> None:
     s.recent_ms = min(s.recent_ms + span_ms, max(_RECENT_MS, span_ms))
     surplus = Wide(step_micro) * HOUR_MS - Wide(s.recent_micro_per_hour) * span_ms
     s.recent_micro_per_hour = int(min(s.recent_micro_per_hour + divide(surplus, s.recent_ms), MOST))
+
+
+@kernel
+def projected_speed(run: Run, s: State) -> int:
+    """The recent speed in the unit of the figures, or NO_INDEX if it cannot be relied on."""
+    if s.recent_ms < _RECENT_MS or s.backwards_ms or s.good_event == Event.REMOVED:
+        return NO_INDEX
+    look_up_facts(run, s.good_ms)
+    micro_per_hour = share(s.recent_micro_per_hour, s.window_numerator, s.window_denominator)
+    if run.direction == DirectionCode.BOTH or micro_per_hour >= MOST:
+        return NO_INDEX
+    return max(0, int(micro_per_hour))

@@ -51,6 +51,7 @@ class FactKind(IntEnum):
     ROLE = 6
     RULING = 7  # it holds at `from_ms` only
     EXPIRED_STRIKE = 8  # the span that ends at `from_ms` was too old to be struck
+    BOUNDARY = 9  # a window of this series ends at `from_ms`, as when a customer moves out
 
 
 class SeriesFact(Record):
@@ -151,7 +152,9 @@ class Row(Record):
 class Table(IntEnum):
     REJECTED = 0  # `kind` is a Verdict
     BREAKS = 1  # `kind` is a Verdict, and the other reading is the good one before
-    SILENCES = 2  # `kind` is an Event, and the other time is when readings resumed
+    # `kind` is an Event, and the other time is when readings resumed. The other amount is the
+    # hourly use to project, or NO_INDEX.
+    SILENCES = 2
     ALERTS = 3  # `kind` is an Alert, which lasts until the other time
     KEPT = 4  # only on request. `kind` is a Verdict, and the other amount is the step
 
