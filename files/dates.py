@@ -20,6 +20,8 @@ _MOMENT = (
 )
 _TIME_OF_DAY = r"^\s*[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?\s*(?i:[AP]\.?M\.?)?\s*$"
 _COMPACT = r"^((?:19|20)[0-9]{6})T?([0-9]{2})([0-9]{2})([0-9]{2})?([Z+-].*)?$"
+# Billing systems write the last day of 9999 for "no end".
+_NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
 _YEAR_1000_MS = -30_610_224_000_000
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from 1899-12-30
 
@@ -61,6 +63,11 @@ def clock_times(text: pl.Series, order: str | None, in_utc: bool = False) -> pl.
         return text.to_frame("clock_ms").with_columns(utc=True, bare=False)
     times = _written_times(text, order)
     return times.with_columns(utc=~pl.col("bare") | pl.col("utc")) if in_utc else times
+
+
+def stated_end(text: pl.Expr) -> pl.Expr:
+    """The text of an end date, or null if it stands for no end."""
+    return pl.when(~text.str.contains(_NEVER)).then(text)
 
 
 def is_time_of_day(text: pl.Series) -> bool:

@@ -30,6 +30,14 @@ _OTHER_NAMES = {
     "unit": ("units", "uom"),
     "received_at": ("received",),
     "estimated": ("isestimated",),
+    "account": ("accountid", "accountno", "accountnumber"),
+    "from": ("fromdate", "fromtime", "start", "startdate", "starttime", "validfrom", "movein",
+             "moveindate"),
+    "to": ("todate", "totime", "until", "end", "enddate", "endtime", "validto", "moveout",
+           "moveoutdate"),
+    "cycle_day": ("billingday", "billday", "billcycleday", "billingcycleday"),
+    "days": ("day", "weekdays", "daysofweek"),
+    "months": ("month",),
 }  # fmt: skip
 _UNITS = "m3|lit(?:re|er)s?|[km]?wh|[gm]j|kvarh|ft3|ccf|gal|therms?"
 _UNIT_IN_HEADING = re.compile(

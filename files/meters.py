@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from meterstream.files.dates import clock_times, date_convention, learn_date_order
+from meterstream.files.dates import clock_times, date_convention, learn_date_order, stated_end
 from meterstream.files.formats import sheets_of
 from meterstream.files.headings import MissingColumnsError, Vocabulary
 from meterstream.files.local_times import instants
@@ -48,8 +48,6 @@ _LOOKALIKES = {
     "valid_to": ("to", "end", "enddate", "until", "validuntil", "effectiveto", "expires"),
 }
 _LIMITS = ("valid_from", "valid_to")
-# Billing systems write the last day of 9999 for "no end".
-_NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
 
 
 def read_meters(path: Path, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
@@ -94,9 +92,7 @@ def _facts(
 ) -> pl.DataFrame:
     rows = pl.concat(_keyed_cells(sheet, vocabulary) for sheet in sheets)
     _warn_of_unused(sheets[-1], vocabulary)
-    rows = rows.with_columns(
-        valid_to=pl.when(~pl.col("valid_to").str.contains(_NEVER)).then("valid_to")
-    )
+    rows = rows.with_columns(valid_to=stated_end(pl.col("valid_to")))
     prefix = sheets[0].origin_prefix
     dates, decimal = date_convention(options), decimal_convention(options)
     stated_times = pl.concat(rows.select(LINE, text=name) for name in _LIMITS)

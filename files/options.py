@@ -45,6 +45,7 @@ METER_KEYS = (
     "valid_from",
     "valid_to",
 )
+ACCOUNT_KEYS = ("account", "meter", "from", "to", "cycle_day")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class ReadOptions:
     directed: frozenset[tuple[str, str | None]] = frozenset()
 
     def __post_init__(self) -> None:
-        keys = dict.fromkeys(READING_KEYS + METER_KEYS)
+        keys = dict.fromkeys(READING_KEYS + METER_KEYS + ACCOUNT_KEYS)
         for key in self.columns:
             if key not in keys:
                 raise BadInputError(f"--column has no key {key!r}; the keys are {', '.join(keys)}")
