@@ -10,7 +10,8 @@ from meterstream.files.spill import Spill
 from meterstream.jobs.delivery import Delivery
 from meterstream.jobs.destination import Destination
 from meterstream.metering.calendar import moment_text
-from meterstream.metering.derived.counting import counts_of
+from meterstream.metering.derived.counting import counts_of, reduced
+from meterstream.metering.evaluation import Tally
 from meterstream.metering.results import QUALITIES, as_text
 
 _MOST_LISTED, _MOST_NAMED = 50, 10
@@ -23,35 +24,36 @@ _UNDECLARED = {
 def echo_summary(delivery: Delivery, destination: Destination) -> None:
     first, end = destination.from_day, destination.to_day
     outcome, tables = delivery.outcome, delivery.tables
-    tally, too_late = outcome.tally, delivery.too_late
-    fates = f"{tally.used:,} used, {tally.repeated:,} repeated, {tally.rejected:,} rejected"
+    fates, too_late = spelt_fates(outcome.tally), delivery.too_late
     fates += f", {too_late:,} too late" if too_late else ""
     if first or end:
-        _line("Readings", f"{fates}, in the whole input")
+        echo_line("Readings", f"{fates}, in the whole input")
         edges = [f"from {first}"] * bool(first) + [f"until before {end}"] * bool(end)
-        _line("Range", f"{' '.join(edges)}: the lines below are for this range only")
+        echo_line("Range", f"{' '.join(edges)}: the lines below are for this range only")
     else:
-        _line("Readings", fates)
+        echo_line("Readings", fates)
     if len(tables["rejected"]):
-        _line("Rejected", _spelt(counts_of(tables["rejected"], "reason")))
+        echo_line("Rejected", spelt_counts(counts_of(tables["rejected"], "reason")))
     breaks = dict(counts_of(tables["breaks"], "kind"))
     returns = breaks.pop("return", 0)
     if unbooked := sum(breaks.values()):
-        _line("Breaks", f"{unbooked:,}, whose spans are not booked: {_spelt(breaks.items())}")
+        echo_line(
+            "Breaks", f"{unbooked:,}, whose spans are not booked: {spelt_counts(breaks.items())}"
+        )
     if returns:
-        _line("Returns", f"{returns:,} to an earlier line, which put the total right")
+        echo_line("Returns", f"{returns:,} to an earlier line, which put the total right")
     _echo_alerts(tables["alerts"])
     _echo_figures(delivery)
     meters = delivery.extents["meter"].n_unique()
     if uncovered := delivery.uncovered_meters:
-        _line("Edges", f"{uncovered:,} of {meters:,} meters are not covered from start to end")
+        echo_line("Edges", f"{uncovered:,} of {meters:,} meters are not covered from start to end")
     if missing := len(tables["missing"].counts()):
-        _line("Missing", f"meters with no figure for some window: {missing:,}")
+        echo_line("Missing", f"meters with no figure for some window: {missing:,}")
     if outcome.idle_corrections:
-        _line("Unused", f"{outcome.idle_corrections:,} of the corrections name no reading here")
+        echo_line("Unused", f"{outcome.idle_corrections:,} of the corrections name no reading here")
     if "changes" in tables:
-        _line("Changed", f"{len(tables['changes']):,} rows since the earlier result")
-    _line("Written", f"to {destination.folder}")
+        echo_line("Changed", f"{len(tables['changes']):,} rows since the earlier result")
+    echo_line("Written", f"to {destination.folder}")
 
 
 def echo_differences(differences: pl.DataFrame, count: int) -> None:
@@ -67,22 +69,28 @@ def _echo_figures(delivery: Delivery) -> None:
         edges = (pl.min("start_ms"), pl.max("end_ms"))
         first, last = delivery.extents.select(moment_text(calendar.moment(e)) for e in edges).row(0)
         extent = f", from {first} to {last}"
-    _line("Windows", f"by {calendar.window} in {calendar.timezone}{extent}")
+    echo_line("Windows", f"by {calendar.window} in {calendar.timezone}{extent}")
     rows, meters = len(delivery.tables["consumption"]), delivery.extents["meter"].n_unique()
     counts = {name: int(totals[name].sum()) for name in QUALITIES}
     if uncounted := rows - sum(counts.values()):
         counts["of inflow or outflow meters, in no total"] = uncounted
-    _line("Rows", f"{rows:,} for {meters:,} meters: {_spelt(counts.items())}")
+    echo_line("Rows", f"{rows:,} for {meters:,} meters: {spelt_counts(counts.items())}")
+    echo_sums("Consumed", [totals], pl.col("consumption"))
+
+
+def echo_sums(label: str, parts: Iterable[pl.DataFrame], amount: pl.Expr, note: str = "") -> None:
+    """Commodities, registers and units are never added together."""
     kinds = ("commodity", "register", "unit")
-    sums = totals.group_by(kinds).agg(pl.sum("consumption")).sort(kinds)
-    for commodity, register, unit, amount in as_text(sums).head(_MOST_LISTED).rows():
+    amounts = (rows.select(*kinds, amount=amount).drop_nulls("amount") for rows in parts)
+    sums = reduced(amounts, lambda rows: rows.group_by(kinds).sum()).sort(kinds)
+    for commodity, register, unit, total in as_text(sums).head(_MOST_LISTED).rows():
         named = f" of {commodity}" * bool(commodity) + f" on {register}" * bool(register)
-        _line("Consumed", f"{amount} {unit}{named}")
+        echo_line(label, f"{total} {unit}{named}{note}")
 
 
 def _echo_alerts(alerts: Spill[str]) -> None:
     if len(alerts):
-        _line("Alerts", _spelt(counts_of(alerts, "kind")))
+        echo_line("Alerts", spelt_counts(counts_of(alerts, "kind")))
     for kind, (habit, direction) in _UNDECLARED.items():
         # A register that ran backwards until a direction was stated needs nothing more.
         lasting = pl.col("until").is_null() | (kind != "backwards")
@@ -90,14 +98,18 @@ def _echo_alerts(alerts: Spill[str]) -> None:
         meters = pl.concat(some.unique() for some in theirs).sort()
         if len(meters):
             more = f" and {len(meters) - _MOST_NAMED:,} more" * (len(meters) > _MOST_NAMED)
-            _line("", f"{habit}: {', '.join(meters.head(_MOST_NAMED))}{more}")
+            echo_line("", f"{habit}: {', '.join(meters.head(_MOST_NAMED))}{more}")
             advice = f"In the --meters file, set direction to {direction}"
-            _line("", f"  {advice}, or to forward if the falls are faults.")
+            echo_line("", f"  {advice}, or to forward if the falls are faults.")
 
 
-def _spelt(counts: Iterable[tuple[str, int]]) -> str:
+def spelt_fates(tally: Tally) -> str:
+    return f"{tally.used:,} used, {tally.repeated:,} repeated, {tally.rejected:,} rejected"
+
+
+def spelt_counts(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts)
 
 
-def _line(label: str, text: str) -> None:
+def echo_line(label: str, text: str) -> None:
     click.echo(f"{label:<9} {printable(text)}")
