@@ -1,7 +1,7 @@
 """An emit: revises every series that may have changed, and publishes the difference."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from meterstream.metering.facts import series_facts
 from meterstream.metering.native import Numbers, Records
 from meterstream.metering.replay import Cuts, replay
 from meterstream.metering.settings import Settings
-from meterstream.metering.watermark import EmitPoint, horizon_ms
+from meterstream.metering.watermark import EmitPoint, horizon_ms, now_ms
 from meterstream.tables.partition import PartitionState
 
 # An emit that has more is cut into several commits. A million rows are some 20 MB, compressed.
@@ -58,6 +58,10 @@ class Emitter:
             open_from_ms = self._cuts(head.status.closed_ms).newest_ms + 1
             is_open = stretches["newest_ms"] >= open_from_ms
             news_ms[is_open] = np.minimum(news_ms[is_open], open_from_ms)
+        silent_ms = stretches["silent_ms"]
+        falls_silent = (head.status.now_ms < silent_ms) & (silent_ms <= self._now_ms(point))
+        last_ms = np.maximum(stretches["newest_ms"][falls_silent], head.expired_ms + 1)
+        news_ms[falls_silent] = np.minimum(news_ms[falls_silent], last_ms)
         if len(facts := self._state.facts.stated[self._emitted_facts() :]):
             since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms", head.expired_ms + 1)
             meters = facts.group_by("meter").agg(since_ms=since_ms.min())
@@ -92,12 +96,14 @@ class Emitter:
         history = _History(self._state)
         state, status, cuts = self._state, self._head.status, self._cuts(point.closed_ms)
         old_facts, new_facts = self._series_facts()
+        was = Known(old_facts, status.emitted_offset, status.published_ms, status.now_ms)
+        now = Known(new_facts, point.offset, self._published_ms(point), self._now_ms(point))
         for bucket in state.series.buckets:
             self._thin_snapshots(bucket, cuts)
             stretches = state.series.in_bucket(bucket)
             if len(due := stretches.compress(stretches["news_ms"] != END_MS)):
-                before = Known(_of(due, old_facts), status.emitted_offset, status.published_ms)
-                after = Known(_of(due, new_facts), point.offset, self._published_ms(point))
+                before = replace(was, facts=_of(due, was.facts))
+                after = replace(now, facts=_of(due, now.facts))
                 yield from replay(
                     history, due, before, after, cuts, state.texts, self._settings.method
                 )
@@ -105,6 +111,7 @@ class Emitter:
     def _store(self, revision: Revision, offset: int) -> None:
         self._state.snapshots.add(revision.snapshots, offset)
         self._state.series.stretches["news_ms"][revision.series] = END_MS
+        self._state.series.stretches["silent_ms"][revision.series] = revision.silent_ms
         growth = revision.growth
         self._head.counts.readings += Tally(growth["used"], growth["repeated"], growth["rejected"])
 
@@ -129,7 +136,8 @@ class Emitter:
             cut_ms = int(self._cuts(point.closed_ms).before(np.array([expired_ms + 1]))[0])
             if cut_ms > head.expired_ms:
                 state.expire_readings(cut_ms)
-        status.published_ms = self._published_ms(point)
+        status.published_ms, status.now_ms = self._published_ms(point), self._now_ms(point)
+        status.newest_ms, head.newest_of_all_ms = head.newest_ms, self._newest_ms(point)
         status.emitted_offset, status.closed_ms = point.offset, point.closed_ms
         status.watermark_ms, status.counts = (
             point.watermark_ms,
@@ -159,6 +167,12 @@ class Emitter:
         if point.flush and self._head.newest_ms != BEGINNING_MS:
             return max(published_ms, self._settings.calendar.ceiling(self._head.newest_ms))
         return published_ms
+
+    def _newest_ms(self, point: EmitPoint) -> int:
+        return max(self._head.newest_ms, self._head.newest_of_all_ms, point.newest_ms)
+
+    def _now_ms(self, point: EmitPoint) -> int:
+        return max(self._head.status.now_ms, now_ms(point, self._newest_ms(point), self._settings))
 
     def _is_closing(self, point: EmitPoint) -> bool:
         status = self._head.status

@@ -13,13 +13,13 @@ from meterstream.agents.restating.checks import last_status, restate_if_outputs_
 from meterstream.agents.restating.partition import Restatement
 from meterstream.agents.restating.totals import hold_totals_if_outdated, release_totals
 from meterstream.agents.task import PartitionTask, compute
-from meterstream.agents.ticking import due_tick
+from meterstream.agents.ticking import due_tick, is_left_behind
 from meterstream.agents.totals import TotalsProcessor
 from meterstream.broker.admin import Admin
 from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log
 from meterstream.broker.outgoing import Outgoing
-from meterstream.broker.progress import Figures, TotalKey
+from meterstream.broker.progress import Figures, TotalKey, fetch_progress
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.source_records import tick_value
 from meterstream.broker.topics import Role, require_partitions
@@ -86,12 +86,17 @@ class MeterTask(PartitionTask):
             self._active_s = monotonic()  # its readings have come, so the partition is not idle
             logger.warning("holding the watermark of %s: the translation stands still", self._name)
         elif tick:
-            value = tick_value(tick.watermark_ms, topology=options.topics.name)
+            newest_ms = await self._newest_ms() if is_left_behind(head, tick) else None
+            value = tick_value(tick.watermark_ms, newest_ms=newest_ms, topology=options.topics.name)
             async with open_producer(options.connection) as producer:
                 outgoing = Outgoing.of(Role.READINGS, self.source.partition, [None], [value])
                 (self._tick_offset,) = await send(producer, options.topics, [outgoing])
             if tick.watermark_ms is not None or head.watermark_ms == BEGINNING_MS:
                 self._active_s = monotonic()
+
+    async def _newest_ms(self) -> int | None:
+        progress = await fetch_progress(self._options.connection, self._options.topics)
+        return progress.newest_ms if progress else None
 
 
 class TotalsTask(PartitionTask):

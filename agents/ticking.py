@@ -1,6 +1,6 @@
 """When a partition's task should put a tick into its log."""
 
-from meterstream.metering.calendar import BEGINNING_MS, SECOND_MS
+from meterstream.metering.calendar import BEGINNING_MS, HOUR_MS, SECOND_MS
 from meterstream.metering.settings import Settings
 from meterstream.metering.watermark import Tick, next_close_ms
 from meterstream.tables.partition import Head
@@ -38,3 +38,11 @@ def due_tick(head: Head, settings: Settings, unemitted_s: float, idle_s: float) 
         or (is_unheard_of and unemitted_s >= _REVISION_DELAY_S)
     )
     return Tick(-1) if is_due else None
+
+
+def is_left_behind(head: Head, tick: Tick) -> bool:
+    """Whether the partition has been idle for so long that it must ask how far the others are.
+
+    If they still get readings, its meters are silent. If not, the whole feed has ended.
+    """
+    return (tick.watermark_ms or BEGINNING_MS) > head.newest_ms + HOUR_MS

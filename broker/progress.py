@@ -10,6 +10,7 @@ from msgspec import Struct
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import Log, open_log
 from meterstream.broker.routing import Routing
+from meterstream.broker.times import present_or_before
 from meterstream.broker.topics import Role, Topics
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.errors import MeterstreamError
@@ -56,6 +57,8 @@ class Status(Struct, kw_only=True, tag="status", tag_field="record"):
     closed_ms: int = BEGINNING_MS
     published_ms: int = BEGINNING_MS  # later than `closed_ms` after a flush
     watermark_ms: int = msgspec.field(default=BEGINNING_MS, name="clock_ms")
+    newest_ms: int = BEGINNING_MS  # its newest reading
+    now_ms: int = BEGINNING_MS  # the instant against which it has judged silence
     expired_ms: int = BEGINNING_MS  # its subtotals for windows that end by then are forgotten
     counts: Counts = msgspec.field(default_factory=Counts)
     rules: Rules = Rules()
@@ -163,6 +166,18 @@ class Progress(Struct):
             return BEGINNING_MS
         closed = (status.closed_ms for status in self.statuses.values())
         return min((ms for ms in closed if ms != BEGINNING_MS), default=BEGINNING_MS)
+
+    @property
+    def newest_ms(self) -> int:
+        """The newest reading of any partition, unless that is dated in the future."""
+        each_ms = (status.newest_ms for status in self.statuses.values())
+        return present_or_before(max(each_ms, default=BEGINNING_MS))
+
+    @property
+    def has_judged_silence(self) -> bool:
+        """Whether every partition with readings has held them against the newest of all."""
+        active = (s for s in self.statuses.values() if s.newest_ms != BEGINNING_MS)
+        return all(status.now_ms >= self.newest_ms for status in active)
 
     @property
     def without_readings(self) -> list[int]:

@@ -116,12 +116,14 @@ class CorrectionRecord(Struct, forbid_unknown_fields=True):
 class TickRecord(Struct, omit_defaults=True):
     """Brings a partition's figures up to date. It may move the clock, or publish open windows.
 
-    If it names a `topology`, it does those two things only there.
+    `newest` is the time of the newest reading on any partition, against which silence is judged.
+    If it names a `topology`, all that holds only there.
     """
 
     record: Literal["tick"]
     clock: str | None = None
     flush: bool = False
+    newest: str | None = None
     topology: str | None = None
     format_version: FormatVersion = 2
 
@@ -143,10 +145,15 @@ class SetAsideRecord(Struct):
 
 
 def tick_value(
-    clock_ms: int | None = None, *, flush: bool = False, topology: str | None = None
+    clock_ms: int | None = None,
+    *,
+    flush: bool = False,
+    newest_ms: int | None = None,
+    topology: str | None = None,
 ) -> bytes:
-    clock = pl.select(instant_text(pl.lit(clock_ms, pl.Int64))).item()
-    return msgspec.json.encode(TickRecord("tick", clock, flush, topology))
+    instants = pl.Series("ms", [clock_ms, newest_ms], pl.Int64).replace(BEGINNING_MS, None)
+    clock, newest = instants.to_frame().select(instant_text(pl.col("ms"))).to_series()
+    return msgspec.json.encode(TickRecord("tick", clock, flush, newest, topology))
 
 
 def _spelt(*names: str) -> Any:

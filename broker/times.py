@@ -1,6 +1,7 @@
 """Times as records spell them."""
 
 import re
+import time
 from datetime import date, datetime
 
 import numpy as np
@@ -49,3 +50,8 @@ def read_instants(texts: list[str], calendar: Calendar) -> tuple[Numbers, Number
             at_ms, problems[place] = BEGINNING_MS, REASONS.index(at_ms)
         instants_ms[place] = at_ms
     return instants_ms, problems
+
+
+def present_or_before(at_ms: int) -> int:
+    """For the newest reading: one that is dated tomorrow must not make all other meters silent."""
+    return min(at_ms, time.time_ns() // 1_000_000)

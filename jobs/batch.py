@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
+from meterstream.broker.times import present_or_before
 from meterstream.files.corrections import read_corrections
 from meterstream.files.intervals.placing import stated_length
 from meterstream.files.meters import read_meters
@@ -20,7 +21,7 @@ from meterstream.files.stash import Stash
 from meterstream.files.usage_check import trusting
 from meterstream.jobs.outcome import Outcome, Share
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.calendar import Calendar
+from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.evaluation import Method, Tally
 from meterstream.metering.facts import stated_in_order, unmatched_rulings
 from meterstream.metering.inputs import FACTS, Inputs
@@ -75,10 +76,11 @@ def batch(inputs: Inputs | InputShares, method: Method, watcher: Watcher | None 
     shares = InputShares.of(inputs) if isinstance(inputs, Inputs) else inputs
     stash, watcher = Stash(math.inf if len(shares) == 1 else 0), watcher or Watcher()
     loaders, tally, idle_corrections = list[Callable[[], Share]](), Tally(), 0
+    now_ms = present_or_before(shares.newest_ms or BEGINNING_MS)
     for share in shares:
         watcher.show("Computing", len(loaders), len(shares))
         some, facts = share.inputs, stated_in_order(share.inputs.facts)
-        results, counted = compute(some.readings, facts, some.set_aside, method)
+        results, counted = compute(some.readings, facts, some.set_aside, method, now_ms=now_ms)
         loaders.append(partial(_share, stash.put(results.tables() | {"facts": facts})))
         tally += counted
         idle_corrections += len(unmatched_rulings(some.facts, some.readings))

@@ -93,6 +93,7 @@ class Expectation:
             usable.set_aside,
             self._settings.method,
             status.published_ms,
+            status.now_ms,
         )
         for name, spill in self.spills.items():
             spill.add(getattr(results, name))

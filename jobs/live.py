@@ -112,10 +112,16 @@ async def current_progress(
         topics, partitions = await _readings_topic(connection, topics, progress)
         await wait_for_translation(connection, topics, has_workers, watcher)
         async with open_publisher(connection, topics, partitions) as publisher:
-            for _ in range(2):  # a record forwarded in the first round lands behind its tick
-                offsets = await publisher.tick(flush=flush)
+            # A record forwarded in the first round lands behind its tick, and only a round's
+            # report tells which reading is the newest of all.
+            for round_number in range(2 + flush):
+                offsets = await publisher.tick(
+                    flush=flush, newest_ms=progress.newest_ms if progress else None
+                )
                 progress = await wait_for_emit(connection, topics, offsets, has_workers, watcher)
-                if not (progress and any(s.counts.forwarded for s in progress.statuses.values())):
+                statuses = progress.statuses.values() if progress else ()
+                has_forwarded = not round_number and any(s.counts.forwarded for s in statuses)
+                if not (has_forwarded or (flush and progress and not progress.has_judged_silence)):
                     break
     if not await has_workers():
         if progress is None or flush:

@@ -83,10 +83,11 @@ class Topology:
         watermark_ms: int | None = None,
         *,
         flush: bool = False,
+        newest_ms: int | None = None,
         watcher: Watcher | None = None,
     ) -> Progress:
         """Send a tick, and wait until the figures hold all that came before it."""
-        offsets = await self.publisher.tick(watermark_ms, flush=flush)
+        offsets = await self.publisher.tick(watermark_ms, flush=flush, newest_ms=newest_ms)
         progress = await wait_for_emit(
             self.connection, self.topics, offsets, self.check_running, watcher or Watcher()
         )
@@ -96,6 +97,8 @@ class Topology:
     async def drain(self, watcher: Watcher | None = None) -> Snapshot:
         """Everything, open windows too."""
         progress = await self.emit(flush=True, watcher=watcher)
+        if not progress.has_judged_silence:
+            progress = await self.emit(flush=True, newest_ms=progress.newest_ms, watcher=watcher)
         return await read_snapshot(self.connection, self.topics, progress, watcher)
 
     async def check_running(self) -> bool:

@@ -98,8 +98,14 @@ class _Build:
         if _fails(findings):
             return self._report(admission, self._record(findings))
         facts, show = Statements(admission.facts, workspace.build), partial(self._show, "Computing")
-        with revised(workspace, admission.series, admission.news, facts, show) as revision:
+        now_ms = range(self._was.now_ms, self._judged_ms(admission))
+        with revised(workspace, admission.series, admission.news, facts, now_ms, show) as revision:
             return self._publish(admission, revision, facts)
+
+    def _judged_ms(self, admission: Admission) -> int:
+        """The newest reading, unless that is dated in the future."""
+        newest_ms = max(self._was.newest_ms, admission.newest_ms)
+        return max(self._was.now_ms, min(newest_ms, self._now_ms))
 
     def _report(self, admission: Admission, findings: Sequence[Finding]) -> Report:
         method = self._workspace.method
@@ -181,6 +187,7 @@ class _Build:
             tables=self._workspace.versions(),
             ingest=self._raw.last_ingest,
             newest_ms=max(was.newest_ms, admission.newest_ms),
+            now_ms=self._judged_ms(admission),
             admission=self._declaration.admission(),
             built=was.built | dict.fromkeys(published.changed, number),
             drafted=published.drafted,

@@ -35,6 +35,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     tables: dict[str, int] = {}  # the version of each that belongs to this build
     ingest: int = 0  # the last one that has been read
     newest_ms: int = BEGINNING_MS  # of the readings
+    now_ms: int = BEGINNING_MS  # the instant against which silence was judged
     admission: str = ""  # the repairs and the actions on rows
     built: dict[date, int] = {}  # the last build that changed each date
     drafted: frozenset[date] = frozenset()  # their newest figures are not published

@@ -10,6 +10,7 @@ from datetime import date
 import polars as pl
 from msgspec.structs import replace
 
+from meterstream.broker.times import present_or_before
 from meterstream.files.spill import in_shares
 from meterstream.lake.location import Location
 from meterstream.lake.locking import locked
@@ -72,7 +73,8 @@ def _migrate(
     new.series.replace(series)
     news = _refile_readings(old, new, renumbering)
     facts = Statements(new.facts.read(), new.build)
-    with revised(new, series, news, facts, on_progress) as revision:
+    now_ms = present_or_before(was.newest_ms)
+    with revised(new, series, news, facts, range(now_ms, now_ms), on_progress) as revision:
         publication = Publication(new, was, revision, facts, cause)
         published = publication.publish(was.built.keys() - was.drafted, _held_and_moved(new, was))
     register.commit(
@@ -81,6 +83,7 @@ def _migrate(
             computation=COMPUTATION,
             zone_rules=new.method.calendar.zone.fingerprint(),
             build=new.build,
+            now_ms=now_ms,
             tables=new.versions(),
             built=was.built | dict.fromkeys(published.changed, new.build),
             drafted=published.drafted,

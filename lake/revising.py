@@ -46,23 +46,27 @@ def revised(
     series: pl.DataFrame,
     news: pl.DataFrame,
     facts: Statements,
+    now_ms: range,
     on_progress: Progress,
 ) -> Iterator[Revised]:
     """Bring the series, their snapshots and the `FINDINGS` up to date.
 
     `news` sums up the new readings, as `NEWS`. A series that had none before starts from nothing.
+    `now_ms` reaches from the instant against which silence was last judged to the new one.
     """
     schema = workspace.consumption.schema | {"holds": pl.Boolean()}
     with closing(Spill[date](schema, "date")) as rows:
-        series = _with_news(series, news, facts.news)
+        series = _with_news(series, news, facts.news, now_ms)
         if series["news_ms"].is_not_null().any():
-            yield _Reviser(workspace, series, facts, rows).run(on_progress)
+            yield _Reviser(workspace, series, facts, now_ms, rows).run(on_progress)
         else:
             known = series.select(KNOWN_SERIES.names())
             yield Revised(rows, known, workspace.findings["silences"].read(), facts.news_ms)
 
 
-def _with_news(series: pl.DataFrame, news: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+def _with_news(
+    series: pl.DataFrame, news: pl.DataFrame, facts: pl.DataFrame, now_ms: range
+) -> pl.DataFrame:
     """Series that take their new readings in. `news_ms` is null where nothing can change."""
     added = news.group_by("series").agg(
         from_ms=pl.min("oldest_ms"), to_ms=pl.max("newest_ms"), added=pl.sum("count")
@@ -74,11 +78,16 @@ def _with_news(series: pl.DataFrame, news: pl.DataFrame, facts: pl.DataFrame) ->
         .agg(pl.min("valid_from_ms"))
     )
     reaches_readings = pl.col("valid_from_ms") <= pl.col("newest_ms")
+    falls_silent = pl.col("silent_ms").is_between(now_ms.start, now_ms.stop, closed="right")
     return (
         series.join(added, on="series", how="left")
         .join(stated, on="series", how="left")
         .with_columns(
-            news_ms=pl.min_horizontal("from_ms", pl.when(reaches_readings).then("valid_from_ms")),
+            news_ms=pl.min_horizontal(
+                "from_ms",
+                pl.when(reaches_readings).then("valid_from_ms"),
+                pl.when(falls_silent).then("newest_ms"),
+            ),
             known_until_ms="newest_ms",
             oldest_ms=pl.min_horizontal("oldest_ms", "from_ms"),
             newest_ms=pl.max_horizontal("newest_ms", "to_ms"),
@@ -90,18 +99,26 @@ def _with_news(series: pl.DataFrame, news: pl.DataFrame, facts: pl.DataFrame) ->
 
 class _Reviser:
     def __init__(
-        self, workspace: Workspace, series: pl.DataFrame, facts: Statements, rows: Spill[date]
+        self,
+        workspace: Workspace,
+        series: pl.DataFrame,
+        facts: Statements,
+        now_ms: range,
+        rows: Spill[date],
     ) -> None:
         self._workspace, self._series, self._facts, self._rows = workspace, series, facts, rows
         is_afresh = series["known_until_ms"].is_null().all()
         self._history = LakeHistory(workspace, series, 0 if is_afresh else workspace.build)
         self._due, texts = series.drop_nulls("news_ms"), self._history.texts
-        self._after = Known(series_facts(facts.after, self._due, texts))
-        before = Known(series_facts(facts.before, self._due, texts), workspace.build)
+        self._after = Known(series_facts(facts.after, self._due, texts), now_ms=now_ms.stop)
+        before = Known(
+            series_facts(facts.before, self._due, texts), workspace.build, now_ms=now_ms.start
+        )
         self._before = _NOTHING if is_afresh else before
         numbers = SeriesNumbers(series.select(SERIES_NAMES.names()).iter_rows())
         self._outputs = Outputs(numbers, texts, workspace.method.calendar)
         self._first_row_ms = series["first_row_ms"].fill_null(END_MS).to_numpy().copy()
+        self._silent_ms = series["silent_ms"].fill_null(END_MS).to_numpy().copy()
 
     def run(self, on_progress: Progress) -> Revised:
         old_findings, new_findings, lost_first, done = [], [], [], 0
@@ -112,6 +129,7 @@ class _Reviser:
             self._spill(revision.new_rows, holds=True)
             old_findings.append(self._frames(revision.old_findings))
             new_findings.append(self._frames(revision.new_findings))
+            self._silent_ms[revision.series] = revision.silent_ms
             lost_first += self._move_first_rows(revision)
             on_progress(done := done + len(revision.series), len(self._due))
         self._find_first_rows(lost_first)
@@ -120,7 +138,8 @@ class _Reviser:
         moved = self._series.with_columns(now_ms=first_row_ms).filter(
             pl.col("now_ms").ne_missing(pl.col("first_row_ms"))
         )
-        series = self._series.with_columns(first_row_ms=first_row_ms).select(KNOWN_SERIES.names())
+        series = self._series.with_columns(first_row_ms=first_row_ms, silent_ms=self._silent_ms)
+        series = series.select(KNOWN_SERIES.names())
         self._workspace.series.replace(series)
         instants_ms, kept = [moved["now_ms"], moved["first_row_ms"]], {}
         for name, table in self._workspace.findings.items():
@@ -136,7 +155,9 @@ class _Reviser:
         return Revised(self._rows, series, kept["silences"], from_ms, self._history.replayed)
 
     def _replay(self, series: pl.DataFrame, before: Known) -> Iterator[Revision]:
-        due = series.select(Stretch.dtype.names).cast(pl.Int64).to_numpy(order="c")
+        due = (
+            series.select(Stretch.dtype.names).cast(pl.Int64).fill_null(END_MS).to_numpy(order="c")
+        )
         stretches = np.ascontiguousarray(due).reshape(-1).view(Stretch.dtype)
         history, method = self._history, self._workspace.method
         return replay(history, stretches, before, self._after, history.cuts, history.texts, method)

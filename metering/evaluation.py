@@ -116,6 +116,7 @@ def work_on(
         method.calendar.boundaries_ms(from_ms, to_ms),
         *method.calendar.zone.offsets(from_ms, to_ms),
         texts.ranks(),
+        texts.waters(),
         method.judging,
         carries_gaps=method.gaps == "carry",
     )

@@ -1,5 +1,6 @@
 """The core knows series and texts only by number. These give the numbers, and take them back."""
 
+import re
 from array import array
 from collections.abc import Iterable, Sequence
 
@@ -12,6 +13,7 @@ from meterstream.metering.units import POWERS, units_of
 
 # A series is one register of one meter. Units that convert, such as l and m3, share a base.
 SERIES_NAMES = pl.Schema(dict.fromkeys(("meter", "register", "base_unit"), pl.String()))
+_WATER = re.compile(r"((cold|warm|hot|drinking|potable)[ _-]?)?water", re.IGNORECASE)
 
 
 class TextNumbers:
@@ -20,7 +22,7 @@ class TextNumbers:
     def __init__(self) -> None:
         self.texts: list[str | None] = [None]
         self._numbers: dict[str | None, int] = {None: 0}
-        self._ranks = np.zeros(1, np.int64)
+        self._ranks = self._waters = np.zeros(1, np.int64)
 
     def number(self, text: str | None) -> int:
         if (number := self._numbers.get(text)) is None:
@@ -43,6 +45,13 @@ class TextNumbers:
             ranks = pl.Series(self.texts, dtype=pl.String).rank("ordinal").fill_null(0)
             self._ranks = ranks.cast(pl.Int64).to_numpy()
         return self._ranks
+
+    def waters(self) -> Numbers:
+        """1 for each text that names water, as `Water` and `hot water` do, and 0 for the others."""
+        if news := self.texts[len(self._waters) :]:
+            are_water = [bool(_WATER.fullmatch(text or "")) for text in news]
+            self._waters = np.append(self._waters, are_water)
+        return self._waters
 
 
 class SeriesNumbers:

@@ -1,16 +1,16 @@
 """The core's rows and findings as the tables that users get: their columns, and their words."""
 
 from dataclasses import dataclass
-from decimal import Decimal
 
 import numpy as np
 import polars as pl
 
+from meterstream.metering.alert_details import detail
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.columns import Amounts, Column, Columns, Counts, Instants, Texts, as_frame
 from meterstream.metering.core.records import NO_NUMBER, Alert, Event, Quality, Table, Verdict
 from meterstream.metering.derived.totals import totals_of
-from meterstream.metering.native import Numbers, Records
+from meterstream.metering.native import Records
 from meterstream.metering.numbering import SeriesNumbers, TextNumbers
 from meterstream.metering.results import UNASSIGNED, Results, as_text, schemas
 
@@ -20,14 +20,6 @@ FINDING_TABLES = {table.name.lower(): table for table in Table if table is not T
 _VERDICTS, _ALERTS, _QUALITIES = ([m.name.lower() for m in e] for e in (Verdict, Alert, Quality))
 _EDGES = ("none", "start", "end", "both", "usage")
 _ROLES = ("", "inflow", "outflow")
-_DETAILS = {
-    Alert.SURGE: "the index rose by {amount}, far faster than this meter has run before",
-    Alert.SLIP: "the indexes are {number} times too high, and are not used",
-    Alert.BACKWARDS: "the register counts down. State its direction: both, or forward",
-    Alert.RESETTING: "the counter restarts from zero. State its direction: resetting, or forward",
-    Alert.CONFLICT: "{amount} was also given for this instant, and the lower index is used",
-    Alert.EXPIRED: "a step of {amount} has proved false, but is too old to be taken out",
-}
 
 
 @dataclass(frozen=True)
@@ -99,8 +91,16 @@ class Outputs:
                 columns.update(projected_per_hour=Amounts.of(found["other_micro"]))
             case Table.ALERTS:
                 columns.update(kind=Texts(kinds, _ALERTS), since=at, until=other_at)
-                columns.update(detail=_details(kinds, found["other_micro"]))
+                columns.update(detail=self._details(found, names["unit"]))
         return columns
+
+    def _details(self, alerts: Records, units: Texts) -> Texts:
+        fields = (alerts[name].tolist() for name in ("kind", "other_micro", "report_unit"))
+        details = [
+            detail(Alert(kind), number, self.texts.texts[report_unit] or str(units.values[unit]))
+            for kind, number, report_unit, unit in zip(*fields, units.codes.tolist(), strict=True)
+        ]
+        return Texts(np.arange(len(details)), details)
 
     def origins(self, found: Records) -> Texts:
         texts = self.texts.texts
@@ -110,11 +110,3 @@ class Outputs:
             for prefix, number in pairs
         ]
         return Texts(np.arange(len(found)), origins)
-
-
-def _details(kinds: Numbers, numbers: Numbers) -> Texts:
-    details = [
-        _DETAILS[kind].format(number=number, amount=f"{Decimal(number).scaleb(-6).normalize():f}")
-        for kind, number in zip(kinds.tolist(), numbers.tolist(), strict=True)
-    ]
-    return Texts(np.arange(len(details)), details)

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from meterstream.metering.calendar import END_MS
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.core.advance import Advanced, advance
+from meterstream.metering.core.records import SeriesFact
 from meterstream.metering.core.run import Known
 from meterstream.metering.core.snapshot import Snapshots
 from meterstream.metering.core.sorting import order_by
@@ -16,6 +17,7 @@ from meterstream.metering.derived.totals import totals_of
 from meterstream.metering.evaluation import Method, Tally, number_series, reading_records, work_on
 from meterstream.metering.facts import series_facts
 from meterstream.metering.inputs import SERIES
+from meterstream.metering.native import Numbers
 from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers, TextNumbers
 from meterstream.metering.outputs import Outputs
 from meterstream.metering.results import KEYS, Results
@@ -31,13 +33,18 @@ def compute(
     set_aside: pl.DataFrame,
     method: Method,
     until_ms: int = END_MS,
+    now_ms: int | None = None,
 ) -> tuple[Results, Tally]:
-    """The results of screened `READINGS` under `STATED_FACTS`, in order."""
+    """The results of screened `READINGS` under `STATED_FACTS`, in order.
+
+    Silence is judged against `now_ms`, or else against the newest of these readings.
+    """
     names, numbered = _numbered(readings)
+    known = Known(SeriesFact.none(), until_ms=until_ms, now_ms=_now_ms(readings, now_ms))
 
     def compute_share(share: tuple[pl.DataFrame, np.ndarray]) -> tuple[Results, Tally]:
         series, rows = share
-        advanced, outputs = _advance(series, numbered[rows], facts, method, until_ms, False)
+        advanced, outputs = _advance(series, numbered[rows], facts, method, known)
         counts = (advanced.outcomes[name].sum().item() for name in ("used", "repeated", "rejected"))
         return outputs.results(advanced.rows, advanced.findings), Tally(*counts)
 
@@ -49,9 +56,24 @@ def compute(
     return results.ordered(), sum((tally for _, tally in parts), Tally(rejected=len(set_aside)))
 
 
-def trace(readings: pl.DataFrame, facts: pl.DataFrame, method: Method) -> tuple[Advanced, Outputs]:
-    """The core's own result for a few series, whose findings also list each reading it kept."""
-    return _advance(*_numbered(readings), facts, method, END_MS, True)
+def trace(
+    readings: pl.DataFrame,
+    facts: pl.DataFrame,
+    method: Method,
+    boundaries_ms: Numbers | None = None,
+    lists_kept: bool = True,
+    now_ms: int | None = None,
+) -> tuple[Advanced, Outputs]:
+    """The core's own result, whose findings can also list each reading that it kept.
+
+    `boundaries_ms` take the place of the calendar's, and must reach beyond all readings.
+    """
+    known = Known(SeriesFact.none(), now_ms=_now_ms(readings, now_ms))
+    return _advance(*_numbered(readings), facts, method, known, boundaries_ms, lists_kept)
+
+
+def _now_ms(readings: pl.DataFrame, given_ms: int | None) -> int:
+    return given_ms or readings.select(pl.max("at_ms")).item() or BEGINNING_MS
 
 
 def _numbered(readings: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -84,14 +106,17 @@ def _advance(
     readings: pl.DataFrame,
     facts: pl.DataFrame,
     method: Method,
-    until_ms: int,
-    lists_kept: bool,
+    known: Known,
+    boundaries_ms: Numbers | None = None,
+    lists_kept: bool = False,
 ) -> tuple[Advanced, Outputs]:
     """The series' numbers must follow on each other. Here they are counted from 0."""
     from_zero, texts = pl.col("series") - (series["series"].first() or 0), TextNumbers()
     records = reading_records(readings.with_columns(from_zero), texts)
-    known = Known(series_facts(facts, series.with_columns(from_zero), texts), until_ms=until_ms)
+    known = replace(known, facts=series_facts(facts, series.with_columns(from_zero), texts))
     work = work_on(np.arange(len(series)), Snapshots(), records, texts, method)
+    if boundaries_ms is not None:
+        work = replace(work, boundaries_ms=boundaries_ms)
     numbers = SeriesNumbers(series.select(*SERIES_NAMES).iter_rows())
     advanced = advance(work, known, np.empty(0, np.int64), lists_kept=lists_kept)
     return advanced, Outputs(numbers, texts, method.calendar)

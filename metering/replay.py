@@ -27,6 +27,7 @@ class Stretch(Record):
     news_ms: int  # the earliest instant of a new reading or fact, or END_MS
     oldest_ms: int
     newest_ms: int
+    silent_ms: int  # as in its last `Outcome`
 
 
 @dataclass(frozen=True)

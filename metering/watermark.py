@@ -18,6 +18,7 @@ class Tick:
     offset: int
     watermark_ms: int | None = None  # None leaves the watermark alone
     flush: bool = False  # publish the open windows too
+    newest_ms: int = BEGINNING_MS  # the newest reading of any partition, if the sender knows it
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class EmitPoint:
     watermark_ms: int
     closed_ms: int
     flush: bool = False
+    newest_ms: int = BEGINNING_MS  # as in its tick
 
 
 class Steps(NamedTuple):
@@ -67,6 +69,17 @@ def horizon_ms(closed_ms: int, settings: Settings) -> int:
     if settings.retention is None or closed_ms == BEGINNING_MS:
         return BEGINNING_MS
     return segment_calendar(settings.calendar).floor(closed_ms - settings.retention.longest_ms)
+
+
+def now_ms(point: EmitPoint, newest_ms: int, settings: Settings) -> int:
+    """The instant against which an emit judges silence, given the newest reading that is known.
+
+    It never passes that reading, so the end of a feed makes nobody silent. Readings get their
+    grace to arrive, except at a flush, which gives what the batch would.
+    """
+    if point.flush:
+        return max(point.newest_ms, min(newest_ms, point.watermark_ms))
+    return min(newest_ms, point.watermark_ms - settings.grace.longest_ms)
 
 
 def next_close_ms(closed_ms: int, settings: Settings) -> int:
@@ -115,11 +128,11 @@ class Watermarks:
 
     def emit_points(self) -> list[EmitPoint]:
         """Each tick, and the last close. The stretch is committed whole, so no other would show."""
-        flushes = dict.fromkeys(self.closed.offsets[-1:].tolist(), False)
-        flushes |= {tick.offset: tick.flush for tick in self._ticks}
+        ticks = {offset: Tick(offset) for offset in self.closed.offsets[-1:].tolist()}
+        ticks |= {tick.offset: tick for tick in self._ticks}
         return [
-            EmitPoint(offset, self.watermark.at_one(offset), self.closed.at_one(offset), flush)
-            for offset, flush in sorted(flushes.items())
+            EmitPoint(at, self.watermark.at_one(at), self.closed.at_one(at), t.flush, t.newest_ms)
+            for at, t in sorted(ticks.items())
         ]
 
 

@@ -67,9 +67,12 @@ class Publisher:
         """Send records as they are, in this order, each to its meter's partition."""
         await self._send_counted(self._outputs(meters, values))
 
-    async def tick(self, watermark_ms: int | None = None, *, flush: bool = False) -> list[int]:
+    async def tick(
+        self, watermark_ms: int | None = None, *, flush: bool = False, newest_ms: int | None = None
+    ) -> list[int]:
         """Send a tick to every partition, and return their offsets."""
-        value = tick_value(watermark_ms, flush=flush, topology=self._topics.name)
+        name = self._topics.name
+        value = tick_value(watermark_ms, flush=flush, newest_ms=newest_ms, topology=name)
         outputs = [Outgoing.of(Role.READINGS, p, [None], [value]) for p in range(self._partitions)]
         return await self.deliver(outputs)
 

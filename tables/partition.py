@@ -24,6 +24,7 @@ class Head(msgspec.Struct, kw_only=True):
     counts: Counts = msgspec.field(default_factory=Counts)
     watermark_ms: int = BEGINNING_MS
     newest_ms: int = BEGINNING_MS  # the latest reading
+    newest_of_all_ms: int = BEGINNING_MS  # that of any partition, as far as ticks have told
     expired_ms: int = BEGINNING_MS  # the readings up to this cut live on only in snapshots
     lost_until_ms: int = BEGINNING_MS - 1  # after an accepted loss, nothing this old is taken
     unemitted_cuts_ms: list[int] = []  # where the readings since the last emit are filed

@@ -47,7 +47,7 @@ class SeriesStore:
         if (known := len(self._stretches)) < len(self.names):
             new = np.empty(len(self.names) - known, Stretch.dtype)
             new["series"], new["newest_ms"] = np.arange(known, len(self.names)), BEGINNING_MS
-            new["news_ms"] = new["oldest_ms"] = END_MS
+            new["news_ms"] = new["oldest_ms"] = new["silent_ms"] = END_MS
             self._stretches = join([self._stretches, new])
         return self._stretches
 

@@ -48,7 +48,7 @@ class Reading:
 @dataclass(frozen=True)
 class Fact:
     meter: str
-    name: str  # region, modulus, multiplier, direction or ruling
+    name: str  # region, modulus, multiplier, direction, commodity or ruling
     value: str
     since: int | None = None
     register: str | None = None  # None is every register of the meter
@@ -65,12 +65,17 @@ class Outcome:
 
 def compute(readings, facts, window, zone, *, judging=True, gaps="share"):
     outcome, by_series = Outcome(), defaultdict(list)
+    newest = max(reading.at for reading in readings)
     for reading in readings:
         by_series[reading.meter, reading.register, size_of(reading.unit)[0]].append(reading)
     for (meter, register, _), own in by_series.items():
         known = facts_about(meter, register, facts)
         ordered = put_in_order(in_one_unit(own, outcome), known, outcome)
-        spans = Judge(ordered, known, judging, outcome).run()
+        judge = Judge(ordered, known, judging, outcome)
+        spans = judge.run()
+        if judging:
+            found = [*silences(ordered, newest), *flow_alerts(judge.good, spans, known)]
+            outcome.alerts += [(meter, register, *alert) for alert in found]
         rows = allocate(spans, known, window, ZoneInfo(zone), gaps)
         assert not rows.keys() & outcome.rows.keys(), "a register has two kinds of unit at once"
         outcome.rows |= rows
@@ -659,6 +664,95 @@ class Judge:
             *(("surge", span.first.at, span.last.at) for span in self.spans if span.is_surge),
         ]
         self.outcome.alerts += [(self.good.meter, self.good.register, *alert) for alert in alerts]
+
+
+# Silent, stuck and leaking meters
+
+
+def silences(readings, newest):
+    contacts, dropouts, heard, last_dropout_at = [], [], None, 0
+
+    def usual_gap():
+        gaps = sorted(after - before for before, after in pairwise(contacts[-4:]))
+        return gaps[1] if len(gaps) == 3 else max(gaps, default=None)
+
+    def is_silence(length):
+        if usual_gap() is None:
+            return length > 400 * DAY
+        habit = sorted([0, 0, *dropouts])[-2]
+        return length > max(DAY, 3 * usual_gap(), min(3 * habit, 7 * DAY))
+
+    for before, this in pairwise([None, *readings]):
+        if before and this.at - before.at > LONGEST_SPAN:
+            contacts, heard = [], None
+        if this.estimated and not this.event:
+            continue
+        if heard and is_silence(this.at - heard):
+            yield "silent", heard, this.at
+        if heard and usual_gap() and this.at - heard > 3 * usual_gap():
+            dropouts, last_dropout_at = [*dropouts, this.at - heard], this.at
+        elif this.at - last_dropout_at > 14 * DAY:
+            dropouts = []
+        heard = None if this.event == "removed" else this.at
+        if not contacts or this.at - contacts[-1] >= HOUR:
+            contacts.append(this.at)
+    if heard and is_silence(newest - heard):
+        yield "silent", heard, None
+
+
+def flow_alerts(last_good, spans, facts):
+    """Each unbroken chain of spans is looked at alone."""
+    chains = []
+    for span in spans:
+        if not chains or chains[-1][-1].last is not span.first:
+            chains.append([])
+        chains[-1].append(span)
+    for chain in chains:
+        last = chain[-1].last
+        end = None if last is last_good and last.event != "removed" else last.at
+        yield from stuck_spells(chain, end)
+        yield from leaks(chain, end, facts)
+
+
+def stuck_spells(chain, end):
+    still = []
+    for span in [*chain, None]:
+        if span and not span.step:
+            still.append(span)
+            continue
+        if len(still) >= 2 and still[-1].last.at - still[0].first.at >= 7 * DAY:
+            yield "stuck", still[0].first.at, span.last.at if span else end
+        still = []
+
+
+def leaks(chain, end, facts):
+    certain, longest_hour = 48 * HOUR - 300, 90 * 60
+    hours, gathered = [], []  # of the flow so far: start, end, and the rate if it is proved
+
+    def proved():
+        return sum(stop - start for start, stop, rate in hours if rate)
+
+    for span in chain:
+        first, last = span.first, span.last
+        if fact_at(facts, "commodity", last.at - 1) == "water" and span.step >= 0:
+            gathered.append(span)
+            start, length = gathered[0].first.at, last.at - first.at
+            if 12 * (last.at - start) + length < 12 * HOUR:
+                continue
+            rate = share(sum(each.step for each in gathered), HOUR, last.at - start)
+            gathered, lowest = [], min((rate for *_, rate in hours if rate), default=None)
+            if rate and length <= longest_hour and not (first.estimated or last.estimated):
+                hours.append((start, last.at, rate))
+                continue
+            may_be_missed = proved() >= certain or length <= longest_hour + HOUR
+            if lowest and may_be_missed and rate > lowest // 2:
+                hours.append((start, last.at, None))
+                continue
+        if proved() >= certain:
+            yield "leak", hours[0][0], hours[-1][1]
+        hours, gathered = [], []
+    if proved() >= certain:
+        yield "leak", hours[0][0], end
 
 
 # Allocation

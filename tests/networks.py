@@ -116,6 +116,25 @@ class Meter:
         self.read([13, 14], lambda index: abs(index + error))
         self.read([1, 13, 15], lambda index: index * factor)
 
+    def leak(self):
+        """Two days or so of hourly readings that all rise, but for a few odd ones."""
+        self.state("commodity", "water")
+        for _ in range(self.random.choice([47, 50, 70])):
+            seconds = self.random.choice([HOUR] * 60 + [900, 2400, 4800, 2 * HOUR, 5 * HOUR])
+            self.at, self.index = self.at + seconds, self.index + Fraction(seconds // 900, 8)
+            self.index = self.index % DIAL if self.wraps else self.index
+            self.show(self.index)
+
+    def empty_home(self):
+        for _ in range(self.random.choice([1, 3, 4])):
+            self.at += 3 * DAY
+            self.show(self.index)
+
+    def dropouts(self):
+        for hours in self.random.sample([9, 13, 25, 30, 45], 3):
+            self.at += hours * HOUR
+            self.read([3])
+
     def day_counter(self):
         """A new register that starts again from zero every few readings."""
         self.at += self.cadence
@@ -254,6 +273,7 @@ EPISODES = [
     *("restart", "jump", "burst", "stuck", "count_down", "twins", "twins", "twins", "estimates"),
     *("exchange", "silence", "weeks_later", "years_later", "other_unit", "misdate", "habit"),
     *("resets", "slip", "other_unit", "habit", "slip_off_the_line", "day_counter"),
+    *("leak", "empty_home", "dropouts"),
 ]
 
 
@@ -263,6 +283,8 @@ def make_series(meter, register, episodes, random):
     for episode in episodes:
         getattr(made, episode)()
         made.read([0, 0, 1, 3])
+    if random.random() < 0.1:  # a slip that is still open at the end
+        made.read([2], lambda index: index * 1000)
     return made.finished()
 
 
@@ -274,6 +296,7 @@ def make_facts(readings, random):
         "modulus": [str(DIAL), "40100", "1000000000000"],
         "direction": ["forward", "both", "resetting"],
         "ruling": ["accept", "void", "baseline"],
+        "commodity": ["water", "gas"],
     }
     facts, pick = [], random.choice
     for _ in range(random.randint(0, 6)):

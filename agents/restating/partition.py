@@ -144,6 +144,7 @@ class Restatement:
         tick = tick_value(
             None if watermark_ms == BEGINNING_MS else watermark_ms,
             flush=any(status.published_ms > status.closed_ms for status in statuses),
+            newest_ms=max((status.now_ms for status in statuses), default=None),
             topology=self._routing.name,
         )
         async with open_producer(options.connection) as producer:

@@ -117,9 +117,10 @@ class Others:
                 raise _RefusalError(
                     Reason.WRONG_TYPE, f"only the rules can find a reading {reason}"
                 )
-            case TickRecord(clock=clock, flush=flush):
+            case TickRecord(clock=clock, flush=flush, newest=newest):
                 watermark_ms = min(self._instant(clock), record.timestamp) if clock else None
-                self.ticks.append(Tick(record.offset, watermark_ms, flush))
+                newest_ms = min(self._instant(newest), record.timestamp) if newest else BEGINNING_MS
+                self.ticks.append(Tick(record.offset, watermark_ms, flush, newest_ms))
             case SetAsideRecord():
                 row = msgspec.structs.asdict(parsed) | {
                     "record": parsed.text,

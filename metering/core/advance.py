@@ -13,11 +13,13 @@ from meterstream.metering.core.alerts import (
 from meterstream.metering.core.allocate import allocate, doubt_last_span, list_window
 from meterstream.metering.core.facts import find_facts, look_up_facts, place_of_fact
 from meterstream.metering.core.findings import keep, list_alert, list_silence, reject
+from meterstream.metering.core.flow import end_flow_alerts, watch_flow
 from meterstream.metering.core.intervals import resume_from_index, take_interval
 from meterstream.metering.core.memory import forget, remember
 from meterstream.metering.core.order import line_up
-from meterstream.metering.core.records import NO_INDEX, Alert, FactKind, Verdict
+from meterstream.metering.core.records import NO_INDEX, Alert, Event, FactKind, Verdict
 from meterstream.metering.core.run import UNLIMITED, Cut, Known, Run, Work, outcome_of, reading_of
+from meterstream.metering.core.silence import hear, list_open_silence
 from meterstream.metering.core.snapshot import Snapshots, State
 from meterstream.metering.core.validate import judge
 from meterstream.metering.core.witnesses import WITNESSES, list_actual_readings
@@ -73,7 +75,7 @@ def _advance_all(run: Run, series: Array[int], most_rows: int) -> None:
             run.state.append(run.states[state])
         run.state.resize(2)
         outcome = run.outcomes.add()
-        outcome.series, outcome.reaches_back_ms = run.series, END_MS
+        outcome.series, outcome.reaches_back_ms, outcome.silent_ms = run.series, END_MS, END_MS
         find_facts(run)
         line_up(run, run.state[0], first, end, pending)
         list_actual_readings(run)
@@ -108,6 +110,7 @@ def _pass(run: Run, s: State) -> None:
             cut += 1
         if number == len(run.entries):
             break
+        hear(run, s, run.entries[number])
         if run.entries[number].start_ms:
             take_interval(run, s, number)
         elif s.level_micro != NO_INDEX or resume_from_index(run, s, number):
@@ -117,7 +120,9 @@ def _pass(run: Run, s: State) -> None:
             s.last_ms, s.last_event = run.entries[number].at_ms, run.entries[number].event
     list_window(run, s)
     list_silence(run, s, END_MS)
+    list_open_silence(run, s)
     end_alerts(run, s, END_MS)
+    end_flow_alerts(run, s, s.good_ms if s.good_event == Event.REMOVED else END_MS)
 
 
 @kernel
@@ -141,9 +146,12 @@ def _take_in(run: Run, s: State, number: int) -> None:
     is_booked = verdict <= Verdict.RETURN and not entry.is_struck
     if is_booked:
         allocate(run, s, entry, verdict, s.good_contested or casts_doubt(s, entry))
+        watch_flow(run, s, entry)
         if run.is_surge:
             list_alert(run, s, Alert.SURGE, from_ms, entry.at_ms, run.step_micro)
         look_up_facts(run, entry.at_ms)
+    else:
+        end_flow_alerts(run, s, from_ms or s.booked_until_ms)
     end_slip(run, s, entry.at_ms)
     if entry.starts_afresh:
         forget(s)

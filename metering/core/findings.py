@@ -2,7 +2,15 @@
 
 from meterstream.metering.calendar import END_MS
 from meterstream.metering.core.profile import projected_speed
-from meterstream.metering.core.records import NO_INDEX, Finding, Reading, Table, Verdict
+from meterstream.metering.core.records import (
+    NO_INDEX,
+    NO_TEXT,
+    Alert,
+    Finding,
+    Reading,
+    Table,
+    Verdict,
+)
 from meterstream.metering.core.run import Entry, Run, outcome_of, reading_of
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.native import kernel
@@ -67,3 +75,14 @@ def list_alert(
     if since_ms and since_ms <= run.until_ms:
         finding = _add(run, s, Table.ALERTS, kind, since_ms)
         finding.other_ms, finding.other_micro = until_ms, amount_micro
+
+
+@kernel
+def list_field_alert(
+    run: Run, s: State, kind: int, since_ms: int, until_ms: int, amount: int
+) -> None:
+    """`silent`, `stuck` and `leak` do not wait for their window, which can be a month."""
+    if run.judging:
+        finding = _add(run, s, Table.ALERTS, kind, since_ms)
+        finding.other_ms, finding.other_micro = until_ms, amount
+        finding.report_unit = s.window_report_unit if kind == Alert.LEAK else NO_TEXT

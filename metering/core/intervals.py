@@ -3,6 +3,7 @@
 from meterstream.metering.core.alerts import end_alerts
 from meterstream.metering.core.allocate import allocate
 from meterstream.metering.core.findings import keep, list_alert, list_silence, reject
+from meterstream.metering.core.flow import watch_flow, watch_gap
 from meterstream.metering.core.memory import remember_labels
 from meterstream.metering.core.records import NO_INDEX, Alert, Verdict
 from meterstream.metering.core.run import Run, reading_of
@@ -23,12 +24,14 @@ def take_interval(run: Run, s: State, number: int) -> None:
         return
     if entry.start_ms > s.good_ms:
         list_silence(run, s, entry.start_ms)
+        watch_gap(run, s, entry.start_ms)
     end_alerts(run, s, entry.at_ms)  # those are about an index
     keep(run, s, entry, Verdict.GOOD, entry.index_micro)
     s.good_ms, s.level_micro, s.good_estimated = entry.start_ms, NO_INDEX, False
     s.good_contested = _has_rival(run, s, number)
     run.step_micro, run.is_surge = entry.index_micro, False
     allocate(run, s, entry, Verdict.GOOD, s.good_contested)
+    watch_flow(run, s, entry)
     s.good_ms = s.moved_ms = entry.at_ms
     s.good_event, s.mark_ms = entry.event, 0
     remember_labels(run, s, entry)

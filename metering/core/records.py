@@ -120,6 +120,9 @@ class Alert(IntEnum):
     RESETTING = 3
     CONFLICT = 4
     EXPIRED = 5
+    SILENT = 6
+    STUCK = 7
+    LEAK = 8
 
 
 class Quality(IntEnum):
@@ -174,6 +177,7 @@ class Finding(Record):
     origin_prefix: int
     origin_number: int
     commodity: int
+    report_unit: int  # that of a leak's flow
 
 
 class Outcome(Record):
@@ -185,3 +189,4 @@ class Outcome(Record):
     rejected: int
     # The snapshot was too new: a reading changes what was booked at this instant. Else END_MS.
     reaches_back_ms: int
+    silent_ms: int  # when it is silent unless another reading comes, or END_MS

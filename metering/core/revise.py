@@ -19,6 +19,7 @@ class Revision:
     """Rows and findings that no longer hold, and those that now do. What stays is in neither."""
 
     series: Numbers  # those that are done
+    silent_ms: Numbers  # for each of them, as in `Outcome`
     old_rows: Records
     new_rows: Records
     old_findings: Records
@@ -51,6 +52,7 @@ def revise(
     old_findings, new_findings = _of(is_done, old.findings), _of(is_done, new.findings)
     return Revision(
         series,
+        outcomes["silent_ms"][~reaches_back],
         old_rows,
         new_rows,
         _without(old_findings, new_findings),

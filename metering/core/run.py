@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from meterstream.metering.calendar import END_MS
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.core.records import Finding, Outcome, Reading, Row, SeriesFact
 from meterstream.metering.core.snapshot import Snapshots, State
 from meterstream.metering.native import Array, Numbers, Record, Records, compiled, kernel
@@ -23,6 +23,7 @@ class Work:
     zone_starts_ms: Numbers  # from each of these instants on, local time is ahead by ...
     zone_offsets_ms: Numbers  # ... this much
     text_ranks: Numbers  # each numbered text's place in alphabetical order
+    water_texts: Numbers  # and 1 for each that names water as a commodity
     judging: bool
     carries_gaps: bool  # a span goes whole into the window in which it ends
 
@@ -34,6 +35,7 @@ class Known:
     facts: Records  # in order of series
     below_offset: int = UNLIMITED  # readings from this offset on are left out
     until_ms: int = END_MS  # and so are windows and findings after this instant
+    now_ms: int = BEGINNING_MS  # the newest reading of any meter. Silence is judged against it
 
 
 class Entry(Record):
@@ -79,12 +81,14 @@ class Run:
     zone_starts_ms: Array[int]
     zone_offsets_ms: Array[int]
     text_ranks: Array[int]
+    water_texts: Array[int]
     cuts_ms: Array[int]
     judging: bool
     carries_gaps: bool
     lists_kept: bool
     below_offset: int
     until_ms: int
+    now_ms: int
 
     # The series in hand.
     series: int
@@ -133,7 +137,8 @@ class Run:
         self.text_ranks, self.cuts_ms = Array(int, work.text_ranks), Array(int, cuts_ms)
         self.judging, self.carries_gaps = work.judging, work.carries_gaps
         self.below_offset, self.until_ms = known.below_offset, known.until_ms
-        self.lists_kept = lists_kept
+        self.lists_kept, self.now_ms = lists_kept, known.now_ms
+        self.water_texts = Array(int, work.water_texts)
         self.order, self.sorting = Array(int), Array(int)
         self.entries, self.witnesses, self.cuts = Array(Entry), Array(Witness), Array(Cut)
         self.state, self.rows, self.findings = Array(State), Array(Row), Array(Finding)

@@ -95,6 +95,30 @@ class State(Record):
     window_numerator: int
     window_denominator: int
 
+    # The last sign of life, unless the meter was removed then.
+    heard_ms: int
+    # The last contact, and the gaps between the last four.
+    contact_ms: int
+    gap_ms: int
+    gap_before_ms: int
+    third_gap_ms: int
+    # The two longest of the recent gaps that were far over the usual, and when the last one ended.
+    longest_dropout_ms: int
+    second_dropout_ms: int
+    dropout_end_ms: int
+
+    # The newest booked spans in which the register has not moved.
+    still_from_ms: int
+    still_until_ms: int
+    still_spans: int
+
+    # The newest hours in which water has flowed, and how much of that time the readings prove.
+    flow_from_ms: int
+    flow_until_ms: int
+    flow_ms: int
+    lowest_micro_per_hour: int
+    hour_micro: int  # what has flowed since, in less than an hour
+
 
 # The fields that hold a text's number, which means nothing to another process.
 STATE_TEXTS = ("region", "window_region", "commodity", "window_commodity", "window_report_unit")

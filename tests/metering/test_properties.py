@@ -41,8 +41,8 @@ def test_the_networks_set_off_every_rule():
     expected = {
         "rejected": "superseded conflict voided too_low too_high too_large slip",
         "break": "restart jump return gap ruled",
-        "open": "slip backwards resetting",
-        "ended": "slip backwards resetting surge conflict",
+        "open": "slip backwards resetting silent stuck leak",
+        "ended": "slip backwards resetting surge conflict silent stuck leak",
         "quality": "measured estimated partial doubtful",
     }
     assert seen == {(kind, word) for kind, words in expected.items() for word in words.split()}

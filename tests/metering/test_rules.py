@@ -312,7 +312,7 @@ def test_a_rule(compute, case):
     assert sum(column(outcome, "consumption")) == Fraction(case.total)
     assert [reason for *_, reason in outcome.rejected] == case.rejected.split()
     assert [found[2] for found in sorted(outcome.breaks, key=lambda b: b[3])] == case.breaks.split()
-    assert [alert[2:] for alert in outcome.alerts] == [
+    assert [alert[2:] for alert in outcome.alerts if alert[2] != "silent"] == [
         (kind, hour(since), None if until is None else hour(until))
         for kind, since, until in case.alerts
     ]
