@@ -1,4 +1,4 @@
-"""Compiles the modules that run for each reading. Everything else is in pyproject.toml."""
+"""Lays out the package, and compiles what runs for each reading. The rest is in pyproject.toml."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 sys.path.insert(0, str(Path(__file__).parent))
 from compiler.translation import translate
@@ -60,4 +61,27 @@ class Compile(build_ext):
         shutil.copy(library, target)
 
 
-setup(ext_modules=[Extension(name, []) for name in COMPILED], cmdclass={"build_ext": Compile})
+class CopyModules(build_py):
+    def find_package_modules(self, package, package_dir):
+        """Of the files at the root, only `__init__.py` belongs to the package."""
+        found = super().find_package_modules(package, package_dir)
+        return [module for module in found if package != "meterstream" or module[1] == "__init__"]
+
+
+# The root installs as meterstream, and each of its folders that has a py.typed as meterstream.*.
+_FOLDERS = [marker.parent for marker in sorted(Path().glob("*/py.typed"))]
+_PACKAGES = [
+    ".".join(("meterstream", *module.parent.parts))
+    for folder in _FOLDERS
+    for module in sorted(folder.rglob("__init__.py"))
+]
+
+setup(
+    package_dir={"meterstream": "."},
+    packages=["meterstream", *_PACKAGES],
+    package_data={"meterstream": ["py.typed"]} | {package: ["**/*"] for package in _PACKAGES},
+    exclude_package_data={"": ["*.pyc", "*.so"]},
+    include_package_data=False,
+    ext_modules=[Extension(name, []) for name in COMPILED],
+    cmdclass={"build_ext": Compile, "build_py": CopyModules},
+)

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+import meterstream
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
     Choices,
+    destination_arguments,
     destination_options,
     fact_files_options,
+    method_arguments,
     partitions_option,
     settings_options,
 )
@@ -45,15 +48,17 @@ def batch(
     It takes the options of `run`. Those about lateness have no effect, since nothing is late.
     """
     from meterstream.cli.summary import echo_summary
-    from meterstream.jobs import batch as job
-    from meterstream.jobs.delivery import deliver
-    from meterstream.jobs.reporting import report
+    from meterstream.cli.terminal import Notes
 
-    method = choices.settings().method
-    destination.check(method.calendar)
-    outcome = job.batch(job.read_shares(files, fact_files, read_options, method.calendar), method)
-    outcome = job.with_sources(outcome, [*files, *fact_files.paths])
-    echo_summary(deliver(outcome, destination, report), destination)
+    result = meterstream.batch(
+        files,
+        **method_arguments(choices.settings().method),
+        **vars(fact_files),
+        **destination_arguments(destination),
+        **read_options.keywords(),
+        watcher=Notes(),
+    )
+    echo_summary(result.delivery, destination)
 
 
 @click.command()

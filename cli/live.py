@@ -18,6 +18,7 @@ from meterstream.cli.options import (
     FOLDER,
     Choices,
     calendar_options,
+    destination_arguments,
     destination_options,
     partitions_option,
     settings_options,
@@ -185,24 +186,20 @@ def export(
     A --window that is coarser than the topology's adds its rows up.
     """
     from meterstream.cli.summary import echo_summary
-    from meterstream.cli.terminal import watched, watching
-    from meterstream.jobs.delivery import deliver
-    from meterstream.jobs.live import current_snapshot
-    from meterstream.jobs.outcome import Outcome
-    from meterstream.jobs.reporting import report
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs.api.topology import Topology
 
-    destination.check()
     expected = dict(choices.given)
-    window: Any = expected.pop("window", None)
-    snapshot = watched(
-        lambda watcher: current_snapshot(
-            connection, topics, watcher, expected, flush=with_open_windows
+    wanted: dict[str, Any] = {
+        "window": expected.pop("window", None),
+        **destination_arguments(destination),
+    }
+    result = watched(
+        lambda watcher: Topology(connection, topics, watcher, expected).results(
+            **wanted, open_windows=with_open_windows
         )
     )
-    outcome = Outcome.of_stream(snapshot, with_open_windows=with_open_windows, window=window)
-    with watching() as watcher:
-        delivery = deliver(outcome, destination, report, watcher)
-    echo_summary(delivery, destination)
+    echo_summary(result.delivery, destination)
 
 
 @click.command()
@@ -213,15 +210,9 @@ def verify(choices: Choices, topics: Topics, connection: Connection) -> int:
     """Hold a topology's figures against the batch, cell by cell. Exits 1 if any differ."""
     from meterstream.cli.summary import echo_differences
     from meterstream.cli.terminal import watched
-    from meterstream.jobs import verify as job
-    from meterstream.jobs.live import current_snapshot
-    from meterstream.jobs.watcher import Watcher
+    from meterstream.jobs.api.topology import Topology
 
-    async def check(watcher: Watcher) -> job.Verification:
-        snapshot = await current_snapshot(connection, topics, watcher, choices.given)
-        return await job.verify(connection, topics, snapshot, watcher)
-
-    found = watched(check)
+    found = watched(lambda watcher: Topology(connection, topics, watcher, choices.given).verify())
     if differing := found.differing:
         echo_differences(found.differences, differing)
     click.echo(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, time
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from meterstream.files.options import FactFiles
+from meterstream.files.options import FactFiles, parse_day_start
 from meterstream.metering.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -70,15 +70,13 @@ def _choices(**values: str | bool | None) -> Choices:
     if "judging" in given:
         given["judging"] = "on" if given["judging"] else "off"
     if "day-start" in given:
-        try:
-            given["day-start"] = (
-                time.fromisoformat(str(given["day-start"]).zfill(5)).isoformat().removesuffix(":00")
-            )
-        except ValueError:
-            raise BadInputError(
-                f"--day-start takes a time such as 06:00, not {given['day-start']!r}"
-            ) from None
+        given["day-start"] = str(parse_day_start(str(given["day-start"]))).removesuffix(":00")
     return Choices({name: str(value) for name, value in given.items()})
+
+
+def method_arguments(method: Method) -> dict[str, Any]:
+    """As the Python interface takes them."""
+    return {**vars(method.calendar), "gaps": method.gaps, "judging": method.judging}
 
 
 _ZONE: dict[str, Decorator] = {
@@ -194,6 +192,17 @@ def _destination(
     return Destination(
         out, out_format, first.date() if first else None, end.date() if end else None, since
     )
+
+
+def destination_arguments(destination: Destination) -> dict[str, Any]:
+    """As the Python interface takes them."""
+    return {
+        "start": destination.from_day,
+        "end": destination.to_day,
+        "since": destination.since,
+        "out": destination.folder,
+        "out_format": destination.out_format,
+    }
 
 
 DATE = click.DateTime(["%Y-%m-%d"])

@@ -18,6 +18,13 @@ from meterstream.metering.errors import MeterstreamError
 T = TypeVar("T")
 
 
+class Notes(Watcher):
+    """Shows warnings, and no progress."""
+
+    def note(self, event: str) -> None:
+        click.echo(printable(event), err=True)
+
+
 class _Bars(Watcher):
     def __init__(self, bars: progress.Progress) -> None:
         self._bars, self._stage = bars, ""

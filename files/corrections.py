@@ -12,7 +12,7 @@ from meterstream.files.numbers import decimal_convention, learn_decimal, plain_n
 from meterstream.files.options import ReadOptions
 from meterstream.files.rows import joined_cell, name_text
 from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
-from meterstream.files.sources import find_sources
+from meterstream.files.sources import Source, find_sources
 from meterstream.metering.calendar import END_MS, Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import fact_problem, ruling_value
@@ -23,7 +23,7 @@ _OPTIONAL = ("register", "index")
 _VOCABULARY = Vocabulary((*_REQUIRED, *_OPTIONAL), {}, (("meter",), ("ruling",)))
 
 
-def read_corrections(path: Path, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
+def read_corrections(path: Path | Source, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
     """Rows of `FACTS` in the file's order, so that a later one replaces an earlier one."""
     options = ReadOptions(
         date_order=options.date_order, decimal=options.decimal, encoding=options.encoding

@@ -118,7 +118,7 @@ def _columns(sheet: Sheet) -> Iterator[_Column]:
     for position, heading in enumerate(sheet.headings[:_COLUMNS]):
         name = heading.strip()
         if 0 < len(name) <= 200 and name.isprintable() and str(position) in sheet.cells:
-            text = sheet.cells.select(trimmed(pl.col(str(position)))).to_series()
+            text = sheet.cells.select(trimmed(joined_cell(sheet, [position]))).to_series()
             if text.count():
                 yield _Column(name, position, text)
 

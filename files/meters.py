@@ -18,7 +18,7 @@ from meterstream.files.numbers import decimal_convention, learn_decimal, plain_n
 from meterstream.files.options import METER_KEYS, ReadOptions
 from meterstream.files.rows import joined_cell, name_text
 from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
-from meterstream.files.sources import find_sources
+from meterstream.files.sources import Source, find_sources
 from meterstream.metering.amounts import amount_text
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.facts import SUBJECT, fact_problem, scope_problem
@@ -50,7 +50,7 @@ _LOOKALIKES = {
 _LIMITS = ("valid_from", "valid_to")
 
 
-def read_meters(path: Path, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
+def read_meters(path: Path | Source, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
     """Rows of `FACTS`. One bad or contradictory row refuses the file: it would skew a bill."""
     options = replace(
         options, format=None, sheets=(), no_headings=False

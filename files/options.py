@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import time
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from meterstream.metering.errors import BadInputError
+
+if TYPE_CHECKING:
+    from meterstream.files.sources import Source
 
 Format = Literal[
     "csv", "jsonl", "parquet", "xlsx", "nem", "green-button", "influx", "wmbusmeters", "rtlamr"
@@ -31,6 +35,7 @@ READING_KEYS = (
     "replaces",
 )
 AMOUNT_KEYS = ("index", "usage")
+TIME_KEYS = ("at", "start", "end", "received_at")
 INTERVAL_KEYS = ("usage", "start", "end")
 METER_KEYS = (
     "meter",
@@ -82,6 +87,10 @@ class ReadOptions:
             if any("\ud800" <= letter <= "\udfff" for letter in text):
                 raise BadInputError(f"{text!r} is not valid text in this terminal's encoding")
 
+    def keywords(self) -> dict[str, Any]:
+        """The arguments of the Python interface that give these options."""
+        return {name: value for name, value in vars(self).items() if name != "directed"}
+
     def arguments(self) -> list[str]:
         """The command-line arguments that give these options."""
         pairs = [
@@ -103,11 +112,11 @@ class ReadOptions:
 class FactFiles:
     """The files that say things about meters, beside their readings."""
 
-    meters: Path | None = None
-    corrections: Path | None = None
+    meters: "Path | Source | None" = None
+    corrections: "Path | Source | None" = None
 
     def __bool__(self) -> bool:
-        return bool(self.paths)
+        return bool(self.meters or self.corrections)
 
     def arguments(self) -> list[str]:
         """The command-line arguments that name these files."""
@@ -116,7 +125,14 @@ class FactFiles:
 
     @property
     def paths(self) -> list[Path]:
-        return [path for path in (self.meters, self.corrections) if path]
+        return [path for path in (self.meters, self.corrections) if isinstance(path, Path)]
+
+
+def parse_day_start(text: str) -> time:
+    try:
+        return time.fromisoformat(text.zfill(5))
+    except ValueError:
+        raise BadInputError(f"--day-start takes a time such as 06:00, not {text!r}") from None
 
 
 def parse_columns(pairs: Iterable[str]) -> dict[str, str]:

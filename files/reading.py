@@ -37,7 +37,7 @@ class Table:
 
 
 def read_readings(
-    paths: Sequence[Path], options: ReadOptions, calendar: Calendar, now_ms: int
+    paths: Sequence[Path | Source], options: ReadOptions, calendar: Calendar, now_ms: int
 ) -> Inputs:
     """Files, folders, or `-` for standard input. A bad row is set aside; a bad file is refused.
 

@@ -12,7 +12,7 @@ from meterstream.files.intervals.times import TIMES, UNPLACED, interval_times
 from meterstream.files.layouts import amount_key
 from meterstream.files.local_times import UNDECIDED, instants
 from meterstream.files.numbers import micros
-from meterstream.files.options import READING_KEYS, ReadOptions
+from meterstream.files.options import READING_KEYS, TIME_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, excerpt, trimmed
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, amount_from_micro, amount_text
 from meterstream.metering.calendar import Calendar, moment_text
@@ -70,6 +70,9 @@ def keyed_cells(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFr
     """
     amount = amount_key(layout)
     columns = {key: joined_cell(sheet, at) for key, at in layout.items() if key != amount}
+    for key in TIME_KEYS:  # a column of typed times need not be spelt and read again
+        if len(at := layout.get(key, ())) == 1 and str(at[0]) in sheet.cells:
+            columns[key] = pl.col(str(at[0]))
     indexes = {str(position): sheet.headings[position].strip() for position in layout[amount]}
     units = {name: unit_at(sheet, int(name), amount) or options.unit for name in indexes}
     if "meter" not in layout and options.meter:
@@ -99,7 +102,7 @@ def keyed_cells(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFr
 def joined_cell(sheet: Sheet, positions: Sequence[int]) -> pl.Expr:
     """The text of one column, or of several with spaces between. Null if a part is empty."""
     cells = [
-        pl.col(name) if (name := str(position)) in sheet.cells else pl.lit(None, pl.String)
+        (pl.col(name) if (name := str(position)) in sheet.cells else pl.lit(None)).cast(pl.String)
         for position in positions
     ]
     if len(cells) == 1:
@@ -137,7 +140,7 @@ def screened_rows(
             rows = rows.with_columns(found["at_ms"].alias(name))
             rows = rows.with_columns(found["repeat_ms"]) if key == "at" else rows
     if "period" in layout:
-        undated = trimmed(pl.col("at")).is_null() if "at" in layout else pl.lit(True)
+        undated = _time_text("at").is_null() if "at" in layout else pl.lit(True)
         named = pl.when(undated).then(periods(cells["period"], date_order))
         rows = rows.with_columns(period_text="period", period=named)
     absent = {key: pl.String() for key in (*READING_KEYS, "period_text")} | {

@@ -33,6 +33,7 @@ class Sheet:
     name: str
     headings: Sequence[str]
     # `LINE`, and a column of text named by each heading's position. Unwanted ones may be absent.
+    # A column of times may be typed, and `rows.joined_cell` then spells it.
     cells: pl.DataFrame
     flaws: Sequence[Flaw] = ()
     traits: Mapping[str, str] = field(default_factory=dict)  # how it was read, for `inspect`

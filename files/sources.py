@@ -17,6 +17,7 @@ from typing import BinaryIO, NamedTuple, cast
 import chardet
 
 from meterstream.files import limits
+from meterstream.files.frames import Frame
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.results import KEYS
 
@@ -49,6 +50,7 @@ class Block(NamedTuple):
 class Source:
     name: str
     content: Path | bytes
+    frame: Frame | None = None  # a table in memory, which has no bytes
 
     @contextmanager
     def opened(self) -> Iterator[BinaryIO]:
@@ -104,21 +106,23 @@ class Source:
             start = end + 1
 
 
-def find_sources(paths: Sequence[Path]) -> list[Source]:
+def find_sources(given: Sequence[Path | Source]) -> list[Source]:
     """Each file once, named without its folders unless another has the same name."""
+    paths = [path for path in given if not isinstance(path, Source)]
     try:
         found = [file for path in paths for file in _files_at(path)]
         files = list({os.path.realpath(file): file for file in found}.values())
         uses = Counter(file.name for file in files)
-        return [_source(file, file.name if uses[file.name] == 1 else str(file)) for file in files]
+        named = [_source(file, file.name if uses[file.name] == 1 else str(file)) for file in files]
+        return named + [source for source in given if isinstance(source, Source)]
     except OSError as error:
         raise BadInputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def digests(paths: Sequence[Path]) -> dict[str, str | None]:
+def digests(paths: Sequence[Path | Source]) -> dict[str, str | None]:
     """The SHA-256 of each file as it is on disk. A pipe has none, since it cannot be read again."""
-    found: dict[str, str | None] = {}
-    for file in (file for path in paths for file in _files_at(path)):
+    found: dict[str, str | None] = {path.name: None for path in paths if isinstance(path, Source)}
+    for file in (file for path in paths if isinstance(path, Path) for file in _files_at(path)):
         found[str(file)] = None
         if file != STDIN and file.is_file():
             with file.open("rb") as content:

@@ -48,9 +48,10 @@ class Spill(Generic[K]):
         self, schema: Mapping[str, pl.DataType], key: str | pl.Expr, run_rows: int | None = None
     ) -> None:
         self.run_rows = run_rows or RUN_ROWS
-        self._empty = pl.DataFrame(schema=schema)
+        self._empty = pl.Schema(schema).to_frame()
         self._key = (pl.col(key) if isinstance(key, str) else key).alias("key")
-        if self._keys(self._empty).dtype == pl.String:
+        self._key_type = schema[key] if isinstance(key, str) else self._keys(self._empty).dtype
+        if self._key_type == pl.String:
             self._key = self._key.fill_null("")
         self._waiting: list[pl.DataFrame] = []
         self._is_sorted = False  # if so, one frame is waiting
@@ -58,10 +59,11 @@ class Spill(Generic[K]):
         self._file = FrameFile()
         # The first row written. A run leaves out the columns in which it only repeats this row.
         self._usual = self._empty
-        self._blocks = self._empty.select(first=self._key, last=self._key).with_columns(
-            start=pl.lit(0, pl.Int64), size=pl.lit(0, pl.Int64)
-        )
-        self._written = self._counted(self._empty)
+        keys, place = self._key_type, pl.Int64()
+        self._blocks = pl.Schema(
+            {"first": keys, "last": keys, "start": place, "size": place}
+        ).to_frame()
+        self._written = pl.Schema({"key": keys, "len": pl.Int64()}).to_frame()
 
     def __len__(self) -> int:
         return self._length
@@ -83,6 +85,8 @@ class Spill(Generic[K]):
 
     def counts(self) -> pl.DataFrame:
         """Each `key` with the `len` of its rows."""
+        if not self._waiting:
+            return self._written
         return _summed([self._written, *map(self._counted, self._waiting)])
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -90,12 +94,12 @@ class Spill(Generic[K]):
             return
         if self._waiting_rows + len(rows) > self.run_rows:
             self._write()
-        self._waiting.append(rows.select(self._empty.columns))
+        self._waiting.append(rows[self._empty.columns])
         self._waiting_rows += len(rows)
         self._length, self._is_sorted = self._length + len(rows), False
 
     def read(self, keys: Iterable[K]) -> pl.DataFrame:
-        wanted = pl.Series(list(keys), dtype=self._blocks["first"].dtype).sort()
+        wanted = pl.Series(list(keys), dtype=self._key_type).sort()
         if wanted.is_empty() or not self._length:
             return self._empty
         is_wanted = self._key.is_in(wanted.implode())

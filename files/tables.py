@@ -79,7 +79,7 @@ class TableReader:
         dotted = [
             learn_date_order(self._dates, cells.select(LINE, text=key), sheet.origin_prefix)
             for key in ("at", "start", "end", "period", "received_at")
-            if key in layout
+            if key in layout and cells[key].dtype == pl.String
         ]
         learn_decimal(self._decimal, cells.select(LINE, text="index"), sheet, any(dotted))
 

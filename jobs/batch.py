@@ -16,7 +16,7 @@ from meterstream.files.meters import read_meters
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings, read_rows
 from meterstream.files.shares import InputShares, RowsByMeter
-from meterstream.files.sources import digests, find_sources
+from meterstream.files.sources import Source, digests, find_sources
 from meterstream.files.stash import Stash
 from meterstream.files.usage_check import trusting
 from meterstream.jobs.outcome import Outcome, Share
@@ -31,7 +31,10 @@ from meterstream.metering.results import Results
 
 
 def read_inputs(
-    files: Sequence[Path], fact_files: FactFiles | None, options: ReadOptions, calendar: Calendar
+    files: Sequence[Path | Source],
+    fact_files: FactFiles | None,
+    options: ReadOptions,
+    calendar: Calendar,
 ) -> Inputs:
     facts = read_facts(fact_files or FactFiles(), options, calendar)
     now_ms, options = time.time_ns() // 1_000_000, trusting(options, facts)
@@ -41,7 +44,7 @@ def read_inputs(
 
 
 def read_shares(
-    files: Sequence[Path],
+    files: Sequence[Path | Source],
     fact_files: FactFiles | None,
     options: ReadOptions,
     calendar: Calendar,
@@ -66,7 +69,7 @@ def read_facts(fact_files: FactFiles, options: ReadOptions, calendar: Calendar) 
     return pl.concat(facts)
 
 
-def with_sources(outcome: Outcome, paths: Sequence[Path]) -> Outcome:
+def with_sources(outcome: Outcome, paths: Sequence[Path | Source]) -> Outcome:
     """An outcome that says which files it came from."""
     return replace(outcome, provenance={**outcome.provenance, "sha256": digests(paths)})
 

@@ -50,6 +50,8 @@ def deliver(
 ) -> Delivery:
     watcher = watcher or Watcher()
     delivery = prepare(outcome, destination, watcher)
+    if destination.folder is None:
+        return delivery
     manifest = {
         "format_version": FOLDER_VERSION,
         "meterstream": version("meterstream"),
@@ -83,7 +85,7 @@ def prepare(outcome: Outcome, destination: Destination, watcher: Watcher) -> Del
     calendar = outcome.method.calendar
     limits_ms = destination.limits_ms(calendar)
     gathered = _Gathered(calendar, limits_ms)
-    totals = outcome.hand_over(gathered.take, watcher).filter(_is_inside(limits_ms))
+    totals = outcome.hand_over(gathered.take, watcher).filter(is_inside(limits_ms))
     extents, spills = pl.concat(gathered.extents), gathered.spills
     span_ms = span_of(extents, limits_ms)
     judged_ms = range(span_ms.start, max(span_ms.start, min(span_ms.stop, outcome.complete_ms)))
@@ -142,7 +144,7 @@ class _Gathered:
         self.spills[name].add(rows)
 
 
-def _is_inside(limits_ms: range) -> pl.Expr:
+def is_inside(limits_ms: range) -> pl.Expr:
     return (limits_ms.start <= _START_MS) & (limits_ms.stop >= _END_MS)
 
 
@@ -160,7 +162,7 @@ def _within(results: Results, limits_ms: range) -> Results:
     )
     return replace(
         results,
-        consumption=results.consumption.filter(_is_inside(limits_ms)),
+        consumption=results.consumption.filter(is_inside(limits_ms)),
         rejected=results.rejected.filter(rejected),
         breaks=results.breaks.filter(before_ms < limits_ms.stop, after_ms > limits_ms.start),
         alerts=results.alerts.filter(since_ms < limits_ms.stop, until_ms >= limits_ms.start),

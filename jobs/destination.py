@@ -18,7 +18,7 @@ MANIFEST = "manifest.json"
 
 @dataclass(frozen=True)
 class Destination:
-    folder: Path
+    folder: Path | None  # with None, no file is written
     out_format: OutFormat = "csv"
     from_day: date | None = None
     to_day: date | None = None  # exclusive
@@ -26,7 +26,8 @@ class Destination:
 
     def check(self, calendar: Calendar | None = None) -> None:
         """Fail before the work, not after it."""
-        check_writable(self.folder)
+        if self.folder:
+            check_writable(self.folder)
         if self.from_day and self.to_day and self.from_day >= self.to_day:
             raise BadInputError(
                 f"--from {self.from_day} --to {self.to_day} is empty: --to is exclusive"

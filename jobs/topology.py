@@ -118,11 +118,12 @@ async def open_topology(
     partitions: int | None = None,
     brokers: int = 1,
     ticks: bool = False,
+    name: str | None = None,
     watcher: Watcher | None = None,
 ) -> AsyncIterator[Topology]:
-    """Without a connection, Kafka is started too. Nothing is left behind."""
+    """Without a connection, Kafka is started too. Nothing is left behind, under any `name`."""
     async with AsyncExitStack() as stack:
-        kafka, topics = None, Topics(f"meterstream-{uuid.uuid4().hex[:12]}")
+        kafka, topics = None, Topics(name or f"meterstream-{uuid.uuid4().hex[:12]}")
         if connection is None:
             kafka = stack.enter_context(start_kafka(watcher or Watcher(), brokers=brokers))
             connection = Connection(kafka.address)

@@ -16,6 +16,7 @@ from meterstream.files.formats import (
     xlsx,
 )
 from meterstream.files.formats.content import Content
+from meterstream.files.frames import reading_frame
 from meterstream.files.headings import Vocabulary
 from meterstream.files.options import Format, ReadOptions
 from meterstream.files.sheets import Sheet
@@ -46,6 +47,10 @@ _WHOLE_FILES = (parquet, xlsx, green_button, nem)
 
 
 def sheets_of(source: Source, vocabulary: Vocabulary, options: ReadOptions) -> Iterator[Sheet]:
+    if source.frame:
+        with reading_frame(source.name, "a table"):
+            yield from source.frame.sheets(source.name, vocabulary)
+        return
     for member in members(source):
         content = Content(member, vocabulary, options)
         yield from reader_of(content).sheets(content)

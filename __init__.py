@@ -1,0 +1,55 @@
+"""Meter readings to consumption per meter and region, exactly.
+
+`batch` and `bill` compute from files or tables. `connect` reaches a running topology, and
+`embedded` starts one for a test. See docs/python.md.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from meterstream.metering.errors import BadInputError, MeterstreamError, UnavailableError
+
+if TYPE_CHECKING:
+    from meterstream.jobs.api.arguments import Data, ReadingOptions
+    from meterstream.jobs.api.computing import batch
+    from meterstream.jobs.api.connecting import connect, embedded
+    from meterstream.jobs.api.results import Result
+    from meterstream.jobs.api.topology import Topology
+    from meterstream.jobs.verify import Verification
+    from meterstream.jobs.watcher import Watcher
+else:
+    # These are imported on first use: polars is slow to load, and a worker must configure it first.
+    _NAMES = {
+        "api.arguments": ("Data", "ReadingOptions"),
+        "api.computing": ("batch",),
+        "api.connecting": ("connect", "embedded"),
+        "api.results": ("Result",),
+        "api.topology": ("Topology",),
+        "verify": ("Verification",),
+        "watcher": ("Watcher",),
+    }
+
+    def __getattr__(name):
+        for module, names in _NAMES.items():
+            if name in names:
+                return getattr(import_module(f"meterstream.jobs.{module}"), name)
+        raise AttributeError(f"module 'meterstream' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "BadInputError",
+    "Data",
+    "MeterstreamError",
+    "ReadingOptions",
+    "Result",
+    "Topology",
+    "UnavailableError",
+    "Verification",
+    "Watcher",
+    "batch",
+    "connect",
+    "embedded",
+]

@@ -1,0 +1,1 @@
+"""The Python interface, whose names the package offers at its top."""

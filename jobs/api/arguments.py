@@ -1,0 +1,169 @@
+"""What a caller passes, checked and turned into what the jobs take."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, time
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, TypedDict, get_args
+
+import polars as pl
+
+from meterstream.broker.topics import Role
+from meterstream.files.foreign_frames import arrow_frame, pandas_frame
+from meterstream.files.frames import Frame, reading_frame
+from meterstream.files.options import (
+    DateOrder,
+    DecimalMark,
+    FactFiles,
+    Format,
+    ReadOptions,
+    parse_day_start,
+)
+from meterstream.files.sources import Source
+from meterstream.files.writing import OutFormat
+from meterstream.jobs.destination import Destination
+from meterstream.metering.calendar import Calendar, Window
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Gaps, Method
+
+
+class ArrowTable(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+class PandasTable(Protocol):
+    @property
+    def iloc(self) -> Any: ...
+
+
+Place: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = Place | pl.DataFrame | pl.LazyFrame | PandasTable | ArrowTable
+
+
+class ReadingOptions(TypedDict, total=False):
+    """How to read the input, as the command's options of the same names say it."""
+
+    columns: Mapping[str, str]  # key to heading, as in {"at": "Date+Time", "usage": "kWh"}
+    meter: str | None  # for input with no meter column
+    unit: str | None  # for input that states none
+    interval: str | None  # the length of usage that has only one of its times, as in "15min"
+    date_order: DateOrder | None
+    decimal: DecimalMark | None
+    format: Format | None
+    encoding: str | None
+    sheets: Sequence[str]
+    no_headings: bool
+    trust_index: bool
+
+
+def read_options(given: ReadingOptions) -> ReadOptions:
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    for name in given.keys() - ReadingOptions.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument {name!r}")
+    for name, choices in (("date_order", DateOrder), ("decimal", DecimalMark), ("format", Format)):
+        if name in options:
+            require_choice(name, options[name], choices)
+    columns, sheets = options.get("columns", {}), options.get("sheets", ())
+    if not isinstance(columns, Mapping):
+        raise BadInputError(f"columns takes a dict such as {{'at': 'Date'}}, not {columns!r}")
+    options["columns"] = {key: str(heading) for key, heading in columns.items()}
+    options["sheets"] = (sheets,) if isinstance(sheets, str) else tuple(sheets)
+    for name in options.keys() & {"meter", "unit", "interval"}:
+        options[name] = str(options[name])
+    return ReadOptions(**options)
+
+
+def method_of(
+    window: Window, timezone: str, day_start: str | time, gaps: Gaps, judging: bool
+) -> Method:
+    require_choice("window", window, Window)
+    require_choice("gaps", gaps, Gaps)
+    if judging not in (True, False):  # "off" would count as true
+        raise BadInputError(f"judging must be True or False, not {judging!r}")
+    return Method(Calendar(window, str(timezone), parse_day_start(str(day_start))), judging, gaps)
+
+
+def destination_of(
+    start: date | str | None,
+    end: date | str | None,
+    since: Place | None = None,
+    out: Place | None = None,
+    out_format: OutFormat = "csv",
+) -> Destination:
+    require_choice("out_format", out_format, OutFormat)
+    days = _day("start", start), _day("end", end)
+    return Destination(path_of(out), out_format, *days, path_of(since))
+
+
+def require_choice(name: str, value: object, choices: object) -> None:
+    """`choices` is a `Literal` type."""
+    if value not in get_args(choices):
+        listed = ", ".join(map(repr, get_args(choices)))
+        raise BadInputError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def role_of(name: str) -> Role:
+    if name not in set(Role):
+        raise BadInputError(f"no topic has the role {name!r}; the roles are {', '.join(Role)}")
+    return Role(name)
+
+
+def is_meter(meters: str | Iterable[str] | None) -> pl.Expr:
+    """An id that is a number is spelt as it is when a table is read."""
+    if meters is None:
+        return pl.lit(True)
+    several = meters if isinstance(meters, Iterable) and not isinstance(meters, str) else [meters]
+    return pl.col("meter").is_in(pl.Series(map(str, several), dtype=pl.String).implode())
+
+
+def path_of(place: Place | None) -> Path | None:
+    return None if place is None else Path(place).expanduser()
+
+
+def fact_files(meters: Data | None, corrections: Data | None) -> FactFiles:
+    return FactFiles(optional_source("meters", meters), optional_source("corrections", corrections))
+
+
+def sources_of(name: str, given: Data | Iterable[Data]) -> list[Path | Source]:
+    if isinstance(given, list | tuple | Iterator) and not _is_arrow(given):
+        sources = [source_of(f"{name}[{place}]", data) for place, data in enumerate(given)]
+        if not sources:  # as from a pattern that matched no file
+            raise BadInputError(f"{name} is an empty list")
+        return sources
+    return [source_of(name, given)]
+
+
+def optional_source(name: str, data: Data | None) -> Path | Source | None:
+    return None if data is None else source_of(name, data)
+
+
+def source_of(name: str, data: Any) -> Path | Source:
+    """A table is named after its argument, so its third row has the origin `readings:3`."""
+    if isinstance(data, str | os.PathLike):
+        if not os.fspath(data):  # it would mean every file in the current folder
+            raise BadInputError(f"{name} is an empty path")
+        return Path(data).expanduser()
+    pandas = sys.modules.get("pandas")
+    with reading_frame(name, "a table"):
+        if pandas and isinstance(data, pandas.DataFrame | pandas.Series):
+            return Source(name, b"", pandas_frame(data))
+        if isinstance(data, pl.DataFrame | pl.LazyFrame):
+            # A query is run once, since it need not give its rows in the same order twice.
+            return Source(name, b"", Frame.of(data.lazy().collect().lazy()))
+        if _is_arrow(data):
+            return Source(name, b"", arrow_frame(data))
+    raise BadInputError(
+        f"{name} must be a path, or a polars, pandas or Arrow table, not {type(data).__name__}"
+    )
+
+
+def _is_arrow(data: object) -> bool:
+    return hasattr(data, "__arrow_c_stream__") and not isinstance(data, pl.Series)
+
+
+def _day(name: str, value: date | str | None) -> date | None:
+    try:
+        return None if value is None else date.fromisoformat(str(value).removesuffix(" 00:00:00"))
+    except ValueError:
+        raise BadInputError(f"{name} takes a date such as 2026-07-01, not {value!r}") from None
