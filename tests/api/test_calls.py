@@ -11,19 +11,12 @@ import pytest
 import meterstream
 from meterstream.files import shares, spill
 
+INDEXES = {"a": [5, 6, 0, 8, 9, 10], "b": [70, 71, 1, 2, 3], "c": [1, 2]}
 READINGS = pl.DataFrame(
-    [
-        (meter, f"2026-03-{day:02}", index)
-        for meter, indexes in {
-            "a": [5, 6, 0, 8, 9, 10],
-            "b": [70, 71, 1, 2, 3],
-            "c": [1, 2],
-        }.items()
-        for day, index in enumerate(indexes, 1)
-    ],
-    ["meter", "at", "index"],
-    orient="row",
-).with_columns(unit=pl.lit("m3"))
+    {"meter": meter, "at": f"2026-03-{day:02}", "index": index, "unit": "m3"}
+    for meter, indexes in INDEXES.items()
+    for day, index in enumerate(indexes, 1)
+)
 METERS = pl.DataFrame({"meter": ["a", "b"], "region": "north", "role": ["inflow", None]})
 
 

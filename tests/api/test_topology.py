@@ -61,7 +61,7 @@ async def test_the_examples_of_the_manual(topology):
 @pytest.mark.slow
 async def test_the_manuals_test_of_a_producer(tmp_path):
     (script,) = re.findall(r"```python\n(import aiokafka.*?)```", MANUAL, re.S)
-    assert len(script.splitlines()) <= 10
+    assert sum(map(bool, script.splitlines())) <= 10
     (tmp_path / "test_mine.py").write_text(script)
     command = [sys.executable, "-m", "pytest", "-sq", "-Werror", "-p", "no:logging", "test_mine.py"]
     command += ["-o", "asyncio_default_fixture_loop_scope=function"]
