@@ -1,4 +1,5 @@
-# `docker compose up`, then open http://127.0.0.1:8050. docs/compose.md explains the rest.
+# `docker compose up`, then open http://127.0.0.1:8050. The password is what
+# `docker compose exec dashboard cat /data/token` prints. docs/compose.md explains the rest.
 name: meterstream
 
 x-settings: &settings
@@ -77,7 +78,9 @@ services:
 
   dashboard:
     <<: *meterstream
-    command: meterstream dashboard --host 0.0.0.0 --port 8050
+    command: >-
+      meterstream dashboard --host 0.0.0.0 --port 8050 --token-file /data/token --cache /data/cache
+    volumes: ["dashboard:/data"]
     ports: ["127.0.0.1:8050:8050"]
     healthcheck:
       <<: *checked
@@ -121,6 +124,7 @@ services:
       postgres: { condition: service_healthy }
 
 volumes:
+  dashboard:
   kafka:
   lake:
   postgres:

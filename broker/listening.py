@@ -35,20 +35,31 @@ class Listener:
         first, tries = (usual_port, _TRIES) if port is None else (port, 1)
         return cls(first, host, tries, tuple(names))
 
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine can reach it."""
+        bound = _address(LOOPBACK if self.host == "localhost" else self.host)
+        return bool(bound and bound.is_loopback)
+
     def answers_to(self, host: str) -> bool:
         """Any other name may be a web page's, which has had it resolve to this server."""
         if address := _address(host):
-            bound = _address(LOOPBACK if self.host == "localhost" else self.host)
-            return address.is_loopback or not (bound and bound.is_loopback) or host in self.names
+            return address.is_loopback or not self.is_local or host in self.names
         return host.lower() in {name.lower() for name in ("localhost", self.host, *self.names)}
 
 
 @asynccontextmanager
 async def listening(
-    listener: Listener, routes: Iterable[web.RouteDef], *, any_name: bool = False
+    listener: Listener,
+    routes: Iterable[web.RouteDef],
+    middlewares: Iterable[Middleware] = (),
+    *,
+    any_name: bool = False,
 ) -> AsyncIterator[str]:
     """Serve the routes, and yield the server's URL."""
-    app = web.Application(middlewares=[] if any_name else [_name_check(listener)])
+    app = web.Application(
+        middlewares=[*middlewares, *([] if any_name else [_name_check(listener)])]
+    )
     app.add_routes(routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_S)
     await runner.setup()

@@ -1,16 +1,18 @@
-"""The command that shows a topology in a browser."""
+"""The command that serves a topology over HTTP."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from meterstream.broker.connection import Connection
+from meterstream.broker.connection import Connection, variable
 from meterstream.broker.ports import LOOPBACK
-from meterstream.cli.connecting import connection_options
-from meterstream.cli.options import topics_options
+from meterstream.cli.connecting import connection_options, secret
+from meterstream.cli.correct import correct
+from meterstream.cli.options import FILE, FOLDER, topics_options
 
 if TYPE_CHECKING:
     from meterstream.broker.topics import Topics
@@ -24,7 +26,7 @@ _USUAL_PORT = 8050
     default=LOOPBACK,
     show_default=True,
     metavar="ADDRESS",
-    help="Where to listen. There is no login.",
+    help="Where to listen. Off loopback it needs a token, or --behind-proxy.",
 )
 @click.option(
     "--port",
@@ -39,10 +41,18 @@ _USUAL_PORT = 8050
     help="A name by which browsers reach it, besides localhost.",
 )
 @click.option(
-    "--held-rows",
-    type=click.IntRange(1),
-    metavar="N",
-    help="Of consumption, kept in memory for the meters' pages.  [default: 3000000]",
+    "--token-file",
+    type=FILE,
+    help="Holds the token that every request must give, and is created with a random one if it "
+    f"does not exist. Or set {variable('token')}.",
+)
+@click.option(
+    "--behind-proxy", is_flag=True, help="A proxy in front does the login, so no token is needed."
+)
+@click.option(
+    "--cache",
+    type=FOLDER,
+    help="Where it keeps its copy of the figures.  [default: in the user's cache folder]",
 )
 @topics_options
 @connection_options(required=True)
@@ -50,20 +60,43 @@ def dashboard(
     host: str,
     port: int | None,
     allow_host: tuple[str, ...],
-    held_rows: int | None,
+    token_file: Path | None,
+    behind_proxy: bool,
+    cache: Path | None,
     topics: Topics,
     connection: Connection,
 ) -> None:
-    """Show a topology's figures as they arrive, until interrupted."""
+    """Serve a topology's figures, as pages and to programs, until interrupted."""
     from meterstream.broker.listening import Listener
     from meterstream.cli.terminal import watched
-    from meterstream.jobs.dashboard import serve_dashboard
-    from meterstream.report.board import Limits
+    from meterstream.jobs.dashboard.cache import usual_cache
+    from meterstream.jobs.dashboard.login import create_token_file
+    from meterstream.jobs.dashboard.server import serve_dashboard
 
-    listener = Listener.near(_USUAL_PORT, port, host, allow_host)
-    limits = Limits(held_rows) if held_rows else Limits()
+    if token_file and create_token_file(token_file):
+        click.echo(f"A new token is in {token_file}. A browser asks for it as the password.")
+    listener, token = (
+        Listener.near(_USUAL_PORT, port, host, allow_host),
+        secret("token", token_file),
+    )
+    folder = cache or usual_cache()
+
+    def announce(url: str) -> None:
+        _announce(url)
+        print(f"It keeps a copy of the figures under {folder}", flush=True)
+
     with suppress(KeyboardInterrupt):
-        watched(lambda _: serve_dashboard(connection, topics, listener, _announce, limits))
+        watched(
+            lambda _: serve_dashboard(
+                connection,
+                topics,
+                listener,
+                announce,
+                cache=folder,
+                token=token,
+                is_behind_proxy=behind_proxy,
+            )
+        )
 
 
 def show_live_demo(connection: Connection | None) -> int:
@@ -81,4 +114,4 @@ def _announce(url: str) -> None:
     print(f"The dashboard is at {url}", flush=True)  # a progress bar makes room for `print`
 
 
-COMMANDS = (dashboard,)
+COMMANDS = (dashboard, correct)

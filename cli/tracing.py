@@ -1,4 +1,4 @@
-"""The commands that answer questions about figures, and the one that overrules a verdict."""
+"""The commands that answer questions about figures."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from meterstream.cli.options import (
     fact_files_options,
     settings_options,
     topics_options,
-    zone_options,
 )
 from meterstream.cli.reading import reading_options
 from meterstream.files.options import FactFiles, ReadOptions
@@ -120,53 +119,4 @@ def advise(
     echo_advice(found, best(found, revised / 100), calendar)
 
 
-@click.command()
-@click.argument("meter_id", metavar="METER")
-@click.argument("ruling", type=click.Choice(("accept", "void", "baseline")))
-@click.option("--at", required=True, metavar="TIME", help="The time of the reading.")
-@click.option("--by", required=True, metavar="WHO", help="Who rules so.")
-@click.option("--why", required=True, metavar="TEXT", help="On what grounds.")
-@click.option(
-    "--index", metavar="NUMBER", help="Of several for that time, the one to keep or void."
-)
-@click.option("--register", metavar="NAME", help="[default: all of the meter's]")
-@zone_options
-@topics_options
-@connection_options(required=True)
-def correct(
-    meter_id: str,
-    ruling: str,
-    at: str,
-    by: str,
-    why: str,
-    index: str | None,
-    register: str | None,
-    choices: Choices,
-    topics: Topics,
-    connection: Connection,
-) -> None:
-    """Overrule the verdict on a reading. A later correction replaces an earlier one.
-
-    accept books the reading as it stands, void takes it out, and baseline starts afresh from it.
-    For many at once, or without a broker, give --corrections FILE to publish, batch or run.
-    """
-    from meterstream.cli.terminal import watched
-    from meterstream.jobs import correct as job
-    from meterstream.jobs.live import options_in_force
-    from meterstream.jobs.watcher import Watcher
-
-    async def publish(watcher: Watcher) -> bool:
-        settings = choices.over(await options_in_force(connection, topics)).settings()
-        stated = job.ruling_of(meter_id, register, at, ruling, by, why, settings.calendar, index)
-        return await job.correct(connection, topics, stated, settings, watcher)
-
-    if watched(publish):
-        click.echo("The correction is in the log. The workers revise the figures within seconds.")
-    else:
-        click.echo(
-            "The correction is in the log, but the reading is older than the retention. "
-            "The stream lists it as late, and the lake applies it in its next build."
-        )
-
-
-COMMANDS = (explain, advise, correct)
+COMMANDS = (explain, advise)

@@ -1,16 +1,20 @@
 """The topology of `docker-compose.yaml` on this machine, with no Docker."""
 
 import asyncio
+import math
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from meterstream.broker.admin import administer
 from meterstream.broker.children import Child
 from meterstream.broker.connection import Connection
 from meterstream.broker.listening import Listener
-from meterstream.jobs.dashboard import serve_dashboard
+from meterstream.jobs.dashboard.server import serve_dashboard
 from meterstream.jobs.topology import Topology, open_topology
+from meterstream.jobs.waiting import until_one_fails
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.evaluation import Method
@@ -24,6 +28,7 @@ PRODUCER = (
 WORKERS = ("worker-1", "worker-2")
 
 _WATCH_S = 0.5
+_AWAY_S = 8  # long enough to see one worker carry all the partitions
 
 
 async def demonstrate_live(
@@ -43,17 +48,16 @@ async def demonstrate_live(
         watcher.note(
             f"Other commands reach it with --broker {connection.address} --name {topics.name}"
         )
-        tasks = [
-            asyncio.create_task(serve_dashboard(connection, topics, listener, on_listening)),
-            asyncio.create_task(_watch(topology)),
-        ]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-    raise AssertionError("neither task ends without an error")
+        dashboard = serve_dashboard(
+            connection,
+            topics,
+            listener,
+            on_listening,
+            cache=topology.disk("dashboard"),
+            hint=lambda: _hint(topology),
+        )
+        watcher.note(_hint(topology))
+        await until_one_fails(dashboard, _keep_running(topology, watcher))
 
 
 def _start_producer(topology: Topology) -> Child:
@@ -67,6 +71,41 @@ def _start_producer(topology: Topology) -> Child:
     )
 
 
-async def _watch(topology: Topology) -> None:
-    while await topology.check_running():
+def _hint(topology: Topology) -> str:
+    if absent := [name for name in WORKERS if name not in topology.workers]:
+        return f"Down now: {' and '.join(absent)}. It comes back once its partitions have moved."
+    return (
+        f"Try it: run `kill -9 {topology.workers[WORKERS[0]].pid}` in another terminal. That "
+        "worker's partitions move to the other, the figures go on, and it comes back."
+    )
+
+
+async def _keep_running(topology: Topology, watcher: Watcher) -> NoReturn:
+    """Start a worker again that the user has ended. One that fails by itself ends the demo."""
+    returns_s: dict[str, float] = {}
+    while True:
+        for name, worker in list(topology.workers.items()):
+            if name in WORKERS and (status := worker.exit_status) is not None and status <= 0:
+                topology.kill_worker(name)
+                watcher.note(f"{name} (process {worker.pid}) has ended. Kafka will notice soon.")
+        await topology.check_running()
+        for name in (name for name in WORKERS if name not in topology.workers):
+            if name not in returns_s and await _have_moved(topology):
+                returns_s[name] = time.monotonic() + _AWAY_S
+                watcher.note(f"{name} has lost its partitions. It comes back in {_AWAY_S} s.")
+            elif time.monotonic() >= returns_s.get(name, math.inf):
+                del returns_s[name]
+                topology.start_worker(name)
+                watcher.note(f"{name} is back. {_hint(topology)}")
         await asyncio.sleep(_WATCH_S)
+
+
+async def _have_moved(topology: Topology) -> bool:
+    """Whether only running workers have partitions, or none is running."""
+    endings = tuple(
+        f"-{topology.workers[name].pid}" for name in WORKERS if name in topology.workers
+    )
+    owners = await administer(
+        topology.connection, "look at the group", lambda admin: admin.owners(topology.topics.name)
+    )
+    return not endings or (bool(owners) and all(o.endswith(endings) for o in owners.values()))

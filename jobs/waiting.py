@@ -1,7 +1,8 @@
 """Waits for the workers to catch up."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import NoReturn
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
@@ -31,3 +32,15 @@ async def wait_for_emit(
             if (is_done and not is_restating) or not await is_worth_waiting():
                 return progress
             await asyncio.sleep(_POLL_S)
+
+
+async def until_one_fails(*jobs: Coroutine[object, object, NoReturn]) -> NoReturn:
+    """Run endless jobs side by side. A `TaskGroup` would wrap the error that the user must see."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    raise AssertionError("no job ends without an error")

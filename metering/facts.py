@@ -38,12 +38,15 @@ STATED_FACTS = pl.Schema(
 )
 # A later statement on a subject replaces both the value and the end of an earlier one.
 SUBJECT = ("meter", "register", "fact", "valid_from_ms")
+WIDER_SUBJECT = ("meter", "fact", "valid_from_ms")  # whatever the register
 
+_IS_WITHDRAWAL = (pl.col("fact") == Fact.RULING) & (pl.col("value") == Ruling.WITHDRAW)
 _NO_LIMIT_MS = {"valid_from": BEGINNING_MS, "valid_to": END_MS}
 _MULTIPLIER_LIMIT = 10**6
 _REASON_LIMIT = 2_000
 _KINDS = {kind.name.lower(): kind.value for kind in FactKind}
 _CODES = {code.name.lower(): code.value for code in (*DirectionCode, *RulingCode, *RoleCode)}
+_CODES[Ruling.WITHDRAW.value] = RulingCode.NONE.value
 _TEXT_FACTS = [Fact.REGION.value, Fact.COMMODITY.value, Fact.REPORT_UNIT.value]
 _CONVERSIONS = pl.Schema(
     dict.fromkeys(("base_unit", "report_unit"), pl.String())
@@ -94,7 +97,9 @@ def fact_problem() -> pl.Expr:
         .when(
             (fact == Fact.RULING) & ~ruling_word(value).is_in([ruling.value for ruling in Ruling])
         )
-        .then(pl.lit("a ruling is accept, void or baseline"))
+        .then(pl.lit("a ruling is accept, void, baseline or withdraw"))
+        .when((fact == Fact.RULING) & (ruling_word(value) == Ruling.WITHDRAW) & index.is_not_null())
+        .then(pl.lit("withdraw takes no index, since an instant has only one correction"))
         .when((fact == Fact.RULING) & index.is_not_null() & ~index_fits.fill_null(False))
         .then(pl.lit("the index that a ruling names is a number under 10^12"))
         .when((fact == Fact.RULING) & ~(signed & explained).fill_null(False))
@@ -144,7 +149,13 @@ def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
         return facts
     said = pl.struct("value", "valid_to_ms").rle_id()
     is_news = (pl.int_range(pl.len()) == 0) | (said > 0)
-    return facts.sort("offset").filter(is_news.over(SUBJECT))
+    facts, is_news = facts.sort("offset"), is_news.over(SUBJECT)
+    if facts.select(_IS_WITHDRAWAL.any()).item():
+        # A withdrawal for all registers also ends a ruling for one, which can then be made again.
+        is_news |= _IS_WITHDRAWAL.shift(fill_value=False).cum_max().over(WIDER_SUBJECT) & (
+            pl.struct("register", "value").rle_id().is_first_distinct().over(WIDER_SUBJECT)
+        )
+    return facts.filter(is_news)
 
 
 def series_facts(facts: pl.DataFrame, series: pl.DataFrame, texts: TextNumbers) -> Records:
@@ -186,6 +197,7 @@ def _with_conversions(rows: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
 def timeline(facts: pl.DataFrame, fact: Fact, series: pl.DataFrame) -> pl.DataFrame:
     """When one fact changes: `series`, `from_ms` and `value`, which is null where none holds."""
     rows = _ranked(facts.filter(pl.col("fact") == fact), series)
+    rows = rows.with_columns(value=pl.when(~_IS_WITHDRAWAL).then("value"))
     changes = pl.concat(rows.select("series", at_ms=edge) for edge in ("from_ms", "until_ms"))
     holds = pl.col("at_ms").is_between("from_ms", "until_ms", closed="left")
     return (

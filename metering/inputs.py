@@ -73,6 +73,7 @@ class Ruling(StrEnum):
     ACCEPT = "accept"
     VOID = "void"
     BASELINE = "baseline"
+    WITHDRAW = "withdraw"  # the rules decide again
 
 
 # One row for each thing stated, so that a statement leaves the meter's other facts alone.

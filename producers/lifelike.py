@@ -1,11 +1,14 @@
-"""Gives the seeded network a daily rhythm, and some of its meters the troubles of real ones."""
+"""Gives the seeded network a daily rhythm, and some of its meters the troubles of real ones.
+
+Each region also gets a meter for its inflow, which counts what its pipes lose too.
+"""
 
 from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from meterstream.metering.calendar import HOUR_MS, MINUTE_MS, Calendar
-from meterstream.metering.inputs import READINGS, Inputs
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, HOUR_MS, MINUTE_MS, Calendar
+from meterstream.metering.inputs import FACTS, READINGS, Fact, Inputs, MeterRole, conform
 from meterstream.producers.draws import WORD, advanced, below, mixed
 
 # For each local hour, its use in tenths of the plain network's. A sound home rests at night.
@@ -17,29 +20,62 @@ _LEAKING, _STUCK, _SILENT, _REPLACED = range(0, 20), range(20, 35), range(35, 55
 _FALSE_ZERO, _MISREAD = range(0, 40), range(40, 60)
 _METER_LOTS, _READING_LOTS = 1_000, 100_000
 _MISREAD_BY_MICRO = 900_000_000
+_LOSS_PERCENTS = (4, 7, 26, 5, 11)  # of what a region's homes use. One has a burst main
+_FIRST_INFLOW_MICRO = 500_000_000_000
 
 
 def made_lifelike(periods: Iterable[Inputs], seed: int, calendar: Calendar) -> Iterator[Inputs]:
     """`periods` are a `Network`'s, from its first. The same ones always give the same readings."""
-    before: pl.DataFrame | None = None
+    before: tuple[pl.DataFrame, pl.DataFrame] | None = None  # the homes and the inflows
     for inputs in periods:
-        rows = inputs.readings.with_columns(plain_micro="index_micro")
+        homes, facts = inputs.readings.with_columns(plain_micro="index_micro"), FACTS.to_frame()
         if before is None:
-            before = rows
+            received, inflows = homes, _inflows(homes, pl.lit(_FIRST_INFLOW_MICRO))
+            facts = _roles(inflows)
         else:
-            before = rows.with_columns(index_micro=_counted_on(before, rows, seed, calendar))
-            rows = _as_received(before, seed)
-        yield Inputs(rows.select(READINGS.names()))
+            homes = _counted_on(before[0], homes, seed, calendar)
+            received = _as_received(homes, seed)
+            inflows = _inflows(homes, before[1]["index_micro"] + _supplied_micro(homes))
+        before = homes, inflows
+        yield Inputs(
+            pl.concat(rows.select(READINGS.names()) for rows in (received, inflows)), facts
+        )
 
 
-def _counted_on(before: pl.DataFrame, rows: pl.DataFrame, seed: int, calendar: Calendar) -> pl.Expr:
+def _counted_on(
+    before: pl.DataFrame, rows: pl.DataFrame, seed: int, calendar: Calendar
+) -> pl.DataFrame:
+    """With the new index, and with `used_micro`, which a stuck meter does not count."""
     start_ms, end_ms = before["at_ms"][0], rows["at_ms"][0]
     usual = _TENTHS[calendar.local(start_ms).hour] if end_ms - start_ms <= HOUR_MS else 10
     lot = _meters_lot(rows, seed, end_ms)
-    tenths = usual * ~_among(lot, _STUCK) + _LEAK_TENTHS * _among(lot, _LEAKING)
-    step_micro = (pl.col("plain_micro") - before["plain_micro"]) * tenths // 10_000 * 1_000
+    tenths = usual + _LEAK_TENTHS * _among(lot, _LEAKING)
+    used_micro = (pl.col("plain_micro") - before["plain_micro"]) * tenths // 10_000 * 1_000
     is_replaced = _among(lot, _REPLACED) & ~_among(_meters_lot(rows, seed, start_ms), _REPLACED)
-    return pl.when(is_replaced).then(0).otherwise(before["index_micro"]) + step_micro
+    start_micro = pl.when(is_replaced).then(0).otherwise(before["index_micro"])
+    return rows.with_columns(
+        used_micro=used_micro, index_micro=start_micro + used_micro * ~_among(lot, _STUCK)
+    )
+
+
+def _inflows(homes: pl.DataFrame, index_micro: pl.Expr | pl.Series) -> pl.DataFrame:
+    """A reading for each region, in order of its name."""
+    firsts = homes.unique("region", keep="first").sort("region")
+    return firsts.with_columns(
+        meter="inflow-" + pl.col("region"), index_micro=index_micro.cast(pl.Int64)
+    )
+
+
+def _supplied_micro(homes: pl.DataFrame) -> pl.Series:
+    used_micro = homes.group_by("region").agg(pl.sum("used_micro")).sort("region")["used_micro"]
+    percents = 100 + pl.Series(_LOSS_PERCENTS[: len(used_micro)])
+    return used_micro * percents // 100_000 * 1_000
+
+
+def _roles(inflows: pl.DataFrame) -> pl.DataFrame:
+    stated = {"fact": pl.lit(Fact.ROLE.value), "value": pl.lit(MeterRole.INFLOW.value)}
+    always = {"valid_from_ms": pl.lit(BEGINNING_MS), "valid_to_ms": pl.lit(END_MS)}
+    return conform(inflows.select("meter", **stated, **always), FACTS)
 
 
 def _as_received(rows: pl.DataFrame, seed: int) -> pl.DataFrame:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from meterstream.broker.progress import Progress
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.lateness import bin_edges, summed
 from meterstream.metering.settings import Settings
-from meterstream.report.timelines import View
+
+View = dict[str, Any]
 
 
 def fates_view(progress: Progress) -> View:
@@ -31,10 +33,11 @@ def partitions_view(
     calendar = Settings.from_options(progress.options).calendar
     rows: list[View] = []
     for partition in range(progress.partitions):
+        status = progress.statuses.get(partition)
         row = {"partition": partition, "owner": owners.get(partition), "lag": lags.get(partition)}
-        if status := progress.statuses.get(partition):
-            row["records"] = status.counts.records
-            for name, at_ms in (("clock", status.watermark_ms), ("closed", status.closed_ms)):
-                row[name] = None if at_ms == BEGINNING_MS else calendar.local(at_ms).isoformat()
+        row["records"] = status.counts.records if status else None
+        for name in ("watermark", "closed"):
+            at_ms = getattr(status, f"{name}_ms", BEGINNING_MS)
+            row[name] = None if at_ms == BEGINNING_MS else calendar.local(at_ms).isoformat()
         rows.append(row)
     return rows

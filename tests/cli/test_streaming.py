@@ -127,7 +127,7 @@ def test_no_child_outlives_the_demo(shell, number):
 
 
 def meters_shown(url):
-    with suppress(HTTPError), urlopen(urljoin(url, "api/search?text=0")) as answer:
+    with suppress(HTTPError), urlopen(urljoin(url, "v1/meters?q=0")) as answer:
         return answer.read().decode()
     return ""
 

@@ -155,21 +155,25 @@ def stack(image, tmp_path, connection, topics):
         child.kill()
 
 
-async def overview(url):
-    async with aiohttp.request("GET", f"{url}/api/overview") as response:
+async def status_at(url, token=""):
+    headers = {"Authorization": f"Bearer {token}"}
+    async with aiohttp.request("GET", f"{url}/v1/status", headers=headers) as response:
         return await response.json()
 
 
-def shows_figures_of_two_workers(view):
-    owners = {row["owner"] for row in view.get("partitions", [])} - {None}
-    return len(owners) == 2 and view["totals"]["measures"] and view
+def owners_in(status):
+    """The workers' process ids, once there are figures."""
+    owners = {row["owner"] for row in status["partitions"] if status["meter_count"]}
+    return {owner.rpartition("-")[2] for owner in owners - {None}}
 
 
 @pytest.mark.slow
 async def test_the_services_reach_a_verified_result_through_restarts(stack, connection, topics):
     async def is_shown():
-        view = await overview(f"http://127.0.0.1:{stack.ports['dashboard']}")
-        return shows_figures_of_two_workers(view)
+        url = f"http://127.0.0.1:{stack.ports['dashboard']}"
+        assert (await status_at(url))["error"]["code"] == "unauthorized"
+        token = stack.execute("dashboard", "cat", "/data/token").stdout.decode().strip()
+        return len(owners_in(await status_at(url, token))) == 2
 
     for name in OURS:
         stack.start(name)
@@ -217,18 +221,31 @@ async def test_the_lake_profile_fills_postgresql(stack, connection, topics, data
 
 
 @pytest.mark.slow
-async def test_the_live_demo_shows_figures_and_ends_on_ctrl_c(connection, topics, tmp_path):
+async def test_the_live_demo_outlives_a_worker_and_ends_on_ctrl_c(connection, topics, tmp_path):
     # A user's own topic must not get the demo's made-up readings.
     environment = connection.environment() | {"METERSTREAM_TOPIC": f"readings={topics.name}"}
     command = [sys.executable, "-m", "meterstream.cli.main", "demo", "--live"]
     demo = Child(command, log=tmp_path / "log", env=environment, cwd=tmp_path)
+
+    async def once(holds):
+        while not (urls := re.findall(r"(http://\S+)\n", demo.log_tail(None))) or not holds(
+            status := await status_at(urls[0])
+        ):
+            assert demo.exit_status is None, demo.log_tail()
+            await asyncio.sleep(0.3)
+        return status
+
     try:
         async with asyncio.timeout(400):
-            while not (urls := re.findall(r"(http://\S+)\n", demo.log_tail(None))) or not (
-                shows_figures_of_two_workers(await overview(urls[0]))
-            ):
-                assert demo.exit_status is None, demo.log_tail()
-                await asyncio.sleep(0.5)
+            before = await once(lambda status: len(owners_in(status)) == 2 and status["ready"])
+            (victim,) = re.findall(r"kill -9 (\d+)", before["hint"])
+            assert victim in owners_in(before)
+            os.kill(int(victim), signal.SIGKILL)
+            alone = await once(lambda status: owners_in(status) == owners_in(before) - {victim})
+            assert any(f"{row['previous_owner']}".endswith(victim) for row in alone["partitions"])
+            complete = alone["as_of"]["complete_until"] or ""
+            await once(lambda status: (status["as_of"]["complete_until"] or "") > complete)
+            await once(lambda status: len(owners_in(status) - {victim}) == 2)
             demo.signal(signal.SIGINT)
             while demo.exit_status is None:
                 await asyncio.sleep(0.1)

@@ -36,3 +36,21 @@ async def test_a_restart_goes_on_from_the_partition_that_is_furthest_behind(conn
 
     again = arriving_from(hours, await sent_until_ms(connection, topics, Calendar()))
     assert Inputs.joined(again).readings.equals(Inputs.joined(hours[1:]).readings)
+
+
+def test_each_region_has_an_inflow_that_exceeds_what_its_homes_count():
+    hours = first_hours(9)
+    assert set(hours[0].facts["value"]) == {"inflow"}
+    steps = (
+        hours[8]
+        .readings.join(hours[7].readings, on=("meter", "region"))
+        .select(
+            "region",
+            is_inflow=pl.col("meter").is_in(hours[0].facts["meter"].implode()),
+            step=pl.col("index_micro") - pl.col("index_micro_right"),
+        )
+    )
+    sound = steps.filter(pl.col("step").is_between(0, 100_000_000))
+    sums = sound.pivot("is_inflow", index="region", aggregate_function="sum")
+    assert len(sums) == 5
+    assert (sums["true"] / sums["false"]).is_between(1.03, 1.4).all()

@@ -1,0 +1,115 @@
+"""Stored rows as `export` would write them: with doubts, rolled up, and without open windows."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import polars as pl
+
+from meterstream.broker.row_records import output_schemas, stated_facts
+from meterstream.broker.sending import partition_of
+from meterstream.broker.topics import Role
+from meterstream.jobs.dashboard.conditions import Where, among, searched, windows_in
+from meterstream.jobs.dashboard.interim import as_exported
+from meterstream.jobs.dashboard.query import Query
+from meterstream.jobs.dashboard.store import Reader
+from meterstream.jobs.dashboard.tables import select
+from meterstream.jobs.snapshot import Published
+from meterstream.metering.amounts import AMOUNT
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, LONGEST_MS
+from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.facts import standing, validity_moments
+from meterstream.metering.results import KEYS, Results, schemas
+
+METERS_AT_A_TIME = 10_000
+
+# The findings that bear on a row: by a doubt, or by the quality of a coarser row.
+DOUBTS = {Role.FACTS: "applies_from_ms IS NOT NULL", Role.ALERTS: "kind = 'expired'"}
+BEARING = DOUBTS | {Role.BREAKS: "kind = 'return'"}
+
+_partition_of = lru_cache(1 << 18)(partition_of)
+
+
+def stored(reader: Reader, role: Role, where: Where, *, with_was: bool = False) -> pl.DataFrame:
+    schema = output_schemas(reader.progress.options["timezone"])[role]
+    schema = pl.Schema(schema | {"was": AMOUNT}) if with_was else schema
+    return select(reader.db, schema, f"main.{role} WHERE {where.text}", where.values)
+
+
+def published(reader: Reader, rows: pl.DataFrame) -> Published:
+    """Some consumption rows, with what bears on them."""
+    meters, tables = rows["meter"].unique(), schemas(reader.progress.options["timezone"])
+    theirs = among({"meter": meters.to_list()})
+    found = {role.value: stored(reader, role, theirs & Where(on)) for role, on in BEARING.items()}
+    found["consumption"] = rows.select(tables["consumption"].names())
+    found["totals"] = totals_of(found["consumption"])
+    results = Results(**{name: found.get(name, s.to_frame()) for name, s in tables.items()})
+    homes = [_partition_of(meter, reader.progress.partitions) for meter in meters]
+    homes_frame = pl.DataFrame([meters, pl.Series("partition", homes, pl.Int64)])
+    return Published(results, stated_facts(found["facts"]), homes_frame)
+
+
+def consumption(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
+    """Of the meters that the query names."""
+    if not (meters := query.filters.get("meter")):
+        raise BadInputError("name a meter, as in meter=007. `meterstream export` writes them all")
+    for meter in dict.fromkeys(meters):
+        theirs = among({"meter": [meter]})
+        span_ms = span_in(reader, query, Role.CONSUMPTION, theirs)
+        rows = stored(reader, Role.CONSUMPTION, theirs & windows_in(span_ms), with_was=True)
+        share = as_exported(published(reader, rows), reader.progress, query.calendar, query["open"])
+        revised = rows.filter(
+            query.calendar == query.own_calendar, pl.col("was") != pl.col("consumption")
+        )
+        keys = KEYS["consumption"]
+        yield share.results.consumption.join(revised.select(*keys, "was"), keys, "left")
+
+
+def facts(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
+    """The last word on each subject."""
+    named = among({name: values for name, values in query.filters.items() if name == "meter"})
+    where = named & searched(query["q"])
+    meters = reader.db.execute(f"SELECT DISTINCT meter FROM facts WHERE {where.text}", where.values)
+    while some := [meter for (meter,) in meters.fetchmany(METERS_AT_A_TIME)]:
+        stated = stated_facts(stored(reader, Role.FACTS, among({"meter": some})))
+        yield standing(stated).with_columns(validity_moments(query.calendar))
+
+
+def balance(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
+    yield from ()
+
+
+def span_in(reader: Reader, query: Query, role: Role, where: Where) -> range:
+    """The whole windows that the query asks for, less those at either end that have no rows."""
+    calendar, asked_ms = query.calendar, query.span_ms
+    start_ms = (
+        asked_ms.start if asked_ms.start == BEGINNING_MS else calendar.ceiling(asked_ms.start)
+    )
+    stop_ms = asked_ms.stop if asked_ms.stop == END_MS else calendar.floor(asked_ms.stop)
+    if not query["open"]:
+        closed_ms = max(closed_until_ms(reader), default=BEGINNING_MS)
+        stop_ms = min(
+            stop_ms, closed_ms if closed_ms == BEGINNING_MS else calendar.floor(closed_ms)
+        )
+
+    def edge_ms(order: str) -> int | None:
+        inside = where & windows_in(range(start_ms, stop_ms))
+        statement = (
+            f"SELECT window_start_ms FROM main.{role} WHERE {inside.text} ORDER BY 1 {order}"
+        )
+        found = reader.db.execute(f"{statement} LIMIT 1", inside.values).fetchone()
+        return found[0] if found else None
+
+    if (last_ms := edge_ms("DESC")) is None:
+        return range(0)
+    stop_ms = calendar.ceiling(last_ms + 1)
+    if count := query["last"]:
+        from_ms = max(stop_ms - count * LONGEST_MS[calendar.window], edge_ms("ASC") or 0)
+        boundaries_ms = calendar.boundaries_ms(calendar.floor(from_ms), stop_ms)[1:-1]
+        start_ms = max(start_ms, int(boundaries_ms[-count - 1 :][0]))
+    return range(calendar.floor(edge_ms("ASC") or last_ms), stop_ms)
+
+
+def closed_until_ms(reader: Reader) -> Sequence[int]:
+    """For each partition that has reported."""
+    return [status.closed_ms for _, status in sorted(reader.progress.statuses.items())]

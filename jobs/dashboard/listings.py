@@ -1,0 +1,165 @@
+"""The lists that the server offers: their columns, their parameters and their usual order."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from meterstream.broker.topics import Role
+from meterstream.jobs.dashboard import figures
+from meterstream.jobs.dashboard.query import PAGING, Query
+from meterstream.jobs.dashboard.store import Reader
+from meterstream.jobs.dashboard.tables import SCHEMAS
+from meterstream.jobs.dashboard.totals import totals
+from meterstream.metering.amounts import AMOUNT
+from meterstream.metering.calendar import END_MS
+from meterstream.metering.results import KEYS, schemas
+
+_TABLES, _MOMENT, _COUNT = schemas("UTC"), SCHEMAS[Role.TOTALS]["window_start"], pl.Int64()
+_SERIES, _SPAN = ("meter", "register", "unit"), ("from", "to")
+_WINDOWS = (*_SPAN, "last", "window")
+_FACT_COLUMNS = ("meter", "register", "fact", "value", "valid_from", "by", "why", "valid_to")
+_EDGE_WINDOW = (
+    f"SELECT {{0}} FROM consumption WHERE meter_id = m.id AND m.first_ms < {END_MS} "
+    "AND window_start_ms >= m.first_ms ORDER BY window_start_ms {1} LIMIT 1"
+)
+_METERS = f"""(SELECT meter, folded,
+    ({_EDGE_WINDOW.format("window_start", "ASC")}) AS first_window, first_ms AS first_window_ms,
+    ({_EDGE_WINDOW.format("window_start", "DESC")}) AS last_window,
+    ({_EDGE_WINDOW.format("window_start_ms", "DESC")}) AS last_window_ms,
+    (SELECT count(*) FROM alerts WHERE meter = m.meter AND until_ms IS NULL) AS open_alerts,
+    (SELECT count(*) FROM rejected WHERE meter = m.meter) AS rejected,
+    (SELECT count(*) FROM breaks WHERE meter = m.meter) AS breaks
+FROM meters AS m)"""
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    summary: str
+    columns: pl.Schema  # those of its CSV
+    filters: tuple[str, ...]
+    parameters: tuple[str, ...]
+    keys: tuple[str, ...]  # they break ties, so that pages do not overlap
+    order: str = ""  # in SQL
+    # A table or a SELECT of the store, or else a function that computes the rows.
+    source: str | Callable[[Reader, Query], Iterator[pl.DataFrame]] = ""
+    in_span: str = ""  # in SQL, with the start and the end as its values. It matches `export`
+    counted_by: str | None = None
+    added: Mapping[str, pl.DataType] = field(default_factory=dict)  # columns of the JSON only
+    is_explained: bool = False  # a row has `why`, and a route of its own
+    has_rulings: bool = False
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return (*self.parameters, *PAGING)
+
+    @property
+    def json_columns(self) -> pl.Schema:
+        return pl.Schema({**self.columns, **self.added})
+
+
+_ALL = (
+    Listing(
+        "meters",
+        "Every meter that the topology knows of",
+        pl.Schema(
+            {"meter": pl.String(), "first_window": _MOMENT, "last_window": _MOMENT}
+            | dict.fromkeys(("open_alerts", "rejected", "breaks"), _COUNT)
+        ),
+        filters=("meter",),
+        parameters=("q",),
+        keys=("meter",),
+        source=_METERS,
+    ),
+    Listing(
+        "consumption",
+        "A meter's consumption in each window",
+        _TABLES["consumption"],
+        filters=(*_SERIES, "quality"),
+        parameters=(*_WINDOWS, "open"),
+        keys=KEYS["consumption"],
+        order="window_start_ms",
+        source=figures.consumption,
+        added={"was": AMOUNT},
+    ),
+    Listing(
+        "totals",
+        "The consumption of each region in each window",
+        pl.Schema(_TABLES["totals"] | {"reported": _COUNT, "expected": _COUNT}),
+        filters=("region", "register", "unit", "commodity"),
+        parameters=(*_WINDOWS, "open", "sum"),
+        keys=KEYS["totals"],
+        order="window_start_ms",
+        source=totals,
+        added={"complete": pl.Boolean(), "was": AMOUNT},
+    ),
+    Listing(
+        "balance",
+        "What flowed into each district, against what its meters counted",
+        pl.Schema(
+            dict.fromkeys(("region", "commodity", "unit"), pl.String())
+            | dict.fromkeys(("window_start", "window_end"), _MOMENT)
+            | dict.fromkeys(("inflow", "outflow", "consumption", "loss", "loss_percent"), AMOUNT)
+            | {"missing": _COUNT}
+        ),
+        filters=("region", "commodity", "unit"),
+        parameters=_WINDOWS,
+        keys=("region", "commodity", "unit", "window_start"),
+        order="window_start_ms",
+        source=figures.balance,
+    ),
+    Listing(
+        "alerts",
+        "What is worth a look",
+        _TABLES["alerts"],
+        filters=(*_SERIES, "kind"),
+        parameters=(*_SPAN, "open", "q"),
+        keys=KEYS["alerts"],
+        order="until_ms IS NULL DESC, since_ms DESC",
+        source="alerts",
+        in_span=f"coalesce(until_ms, {END_MS}) >= ? AND since_ms < ?",
+        counted_by="kind",
+        has_rulings=True,
+    ),
+    Listing(
+        "rejected",
+        "The readings and records that were not used",
+        _TABLES["rejected"],
+        filters=(*_SERIES, "reason"),
+        parameters=(*_SPAN, "q"),
+        keys=KEYS["rejected"],
+        order="at_ms DESC",
+        source="rejected",
+        in_span="(at_ms IS NULL OR at_ms BETWEEN ? AND ?)",
+        counted_by="reason",
+        added={"id": pl.String()},
+        is_explained=True,
+    ),
+    Listing(
+        "breaks",
+        "The spans that were not booked",
+        _TABLES["breaks"],
+        filters=(*_SERIES, "kind"),
+        parameters=(*_SPAN, "q"),
+        keys=KEYS["breaks"],
+        order="at_after_ms DESC",
+        source="breaks",
+        in_span="at_after_ms > ? AND at_before_ms < ?",
+        counted_by="kind",
+        added={"id": pl.String()},
+        is_explained=True,
+        has_rulings=True,
+    ),
+    Listing(
+        "facts",
+        "The facts and corrections behind the figures",
+        pl.Schema({name: SCHEMAS[Role.FACTS][name] for name in _FACT_COLUMNS}),
+        filters=("meter", "register", "fact"),
+        parameters=("q",),
+        keys=("meter", "fact", "valid_from", "register"),
+        source=figures.facts,
+        has_rulings=True,
+    ),
+)
+LISTINGS = {listing.name: listing for listing in _ALL}
