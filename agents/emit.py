@@ -62,6 +62,7 @@ class Emitter:
         falls_silent = (head.status.now_ms < silent_ms) & (silent_ms <= self._now_ms(point))
         last_ms = np.maximum(stretches["newest_ms"][falls_silent], head.expired_ms + 1)
         news_ms[falls_silent] = np.minimum(news_ms[falls_silent], last_ms)
+        news_ms[stretches["siblings"] != self._state.series.siblings()] = head.expired_ms + 1
         if len(facts := self._state.facts.stated[self._emitted_facts() :]):
             since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms", head.expired_ms + 1)
             meters = facts.group_by("meter").agg(since_ms=since_ms.min())
@@ -96,8 +97,20 @@ class Emitter:
         history = _History(self._state)
         state, status, cuts = self._state, self._head.status, self._cuts(point.closed_ms)
         old_facts, new_facts = self._series_facts()
-        was = Known(old_facts, status.emitted_offset, status.published_ms, status.now_ms)
-        now = Known(new_facts, point.offset, self._published_ms(point), self._now_ms(point))
+        was = Known(
+            old_facts,
+            status.emitted_offset,
+            status.published_ms,
+            status.now_ms,
+            state.series.stretches["siblings"].copy(),
+        )
+        now = Known(
+            new_facts,
+            point.offset,
+            self._published_ms(point),
+            self._now_ms(point),
+            state.series.siblings(),
+        )
         for bucket in state.series.buckets:
             self._thin_snapshots(bucket, cuts)
             stretches = state.series.in_bucket(bucket)
@@ -110,8 +123,9 @@ class Emitter:
 
     def _store(self, revision: Revision, offset: int) -> None:
         self._state.snapshots.add(revision.snapshots, offset)
-        self._state.series.stretches["news_ms"][revision.series] = END_MS
-        self._state.series.stretches["silent_ms"][revision.series] = revision.silent_ms
+        stretches, series = self._state.series.stretches, revision.series
+        stretches["news_ms"][series], stretches["silent_ms"][series] = END_MS, revision.silent_ms
+        stretches["siblings"][series] = self._state.series.siblings()[series]
         growth = revision.growth
         self._head.counts.readings += Tally(growth["used"], growth["repeated"], growth["rejected"])
 

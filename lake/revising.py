@@ -20,7 +20,7 @@ from meterstream.metering.core.revise import Revision
 from meterstream.metering.core.run import Known
 from meterstream.metering.facts import series_facts
 from meterstream.metering.native import Records
-from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers
+from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers, siblings_of
 from meterstream.metering.outputs import Outputs
 from meterstream.metering.replay import Stretch, replay
 from meterstream.metering.results import schemas
@@ -80,13 +80,15 @@ def _with_news(
     reaches_readings = pl.col("valid_from_ms") <= pl.col("newest_ms")
     falls_silent = pl.col("silent_ms").is_between(now_ms.start, now_ms.stop, closed="right")
     return (
-        series.join(added, on="series", how="left")
+        series.with_columns(siblings_of(series), known_siblings=pl.col("siblings").fill_null(0))
+        .join(added, on="series", how="left")
         .join(stated, on="series", how="left")
         .with_columns(
             news_ms=pl.min_horizontal(
                 "from_ms",
                 pl.when(reaches_readings).then("valid_from_ms"),
                 pl.when(falls_silent).then("newest_ms"),
+                pl.when(pl.col("siblings") != pl.col("known_siblings")).then("oldest_ms"),
             ),
             known_until_ms="newest_ms",
             oldest_ms=pl.min_horizontal("oldest_ms", "from_ms"),
@@ -110,9 +112,16 @@ class _Reviser:
         is_afresh = series["known_until_ms"].is_null().all()
         self._history = LakeHistory(workspace, series, 0 if is_afresh else workspace.build)
         self._due, texts = series.drop_nulls("news_ms"), self._history.texts
-        self._after = Known(series_facts(facts.after, self._due, texts), now_ms=now_ms.stop)
+        self._after = Known(
+            series_facts(facts.after, self._due, texts),
+            now_ms=now_ms.stop,
+            siblings=series["siblings"].to_numpy(),
+        )
         before = Known(
-            series_facts(facts.before, self._due, texts), workspace.build, now_ms=now_ms.start
+            series_facts(facts.before, self._due, texts),
+            workspace.build,
+            now_ms=now_ms.start,
+            siblings=series["known_siblings"].to_numpy(),
         )
         self._before = _NOTHING if is_afresh else before
         numbers = SeriesNumbers(series.select(SERIES_NAMES.names()).iter_rows())

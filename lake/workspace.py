@@ -47,7 +47,9 @@ SNAPSHOT = pl.Schema(
 NEWS = pl.Schema(
     {"series": pl.UInt32()} | dict.fromkeys(("oldest_ms", "newest_ms", "count"), _COUNT)
 )
-KNOWN_SERIES = pl.Schema(NEWS | SERIES_NAMES | {"first_row_ms": _COUNT, "silent_ms": _COUNT})
+KNOWN_SERIES = pl.Schema(
+    NEWS | SERIES_NAMES | dict.fromkeys(("first_row_ms", "silent_ms", "siblings"), _COUNT)
+)
 QUARANTINE = pl.Schema(
     {"build": _COUNT} | dict.fromkeys(("check", "reason", "detail", "meter", "origin"), _TEXT) | RAW
 )

@@ -8,12 +8,29 @@ import numpy as np
 import polars as pl
 
 from meterstream.metering.columns import Texts
+from meterstream.metering.core.records import Siblings
 from meterstream.metering.native import Numbers
-from meterstream.metering.units import POWERS, units_of
+from meterstream.metering.units import POWERS, family, units_of
 
 # A series is one register of one meter. Units that convert, such as l and m3, share a base.
 SERIES_NAMES = pl.Schema(dict.fromkeys(("meter", "register", "base_unit"), pl.String()))
 _WATER = re.compile(r"((cold|warm|hot|drinking|potable)[ _-]?)?water", re.IGNORECASE)
+
+
+def siblings_of(series: pl.DataFrame) -> pl.Series:
+    """The `Siblings` of each of some distinct `SERIES_NAMES`, among those."""
+    bases = series["base_unit"].unique()
+    if len(bases) < 2:
+        return pl.zeros(len(series), pl.Int64, eager=True).alias("siblings")
+    kin = pl.col("base_unit").replace_strict(bases, [family(base) for base in bases])
+    return series.select(
+        siblings=pl.when(pl.len().over("meter", "register", kin.alias("family")) > 1)
+        .then(Siblings.CONVERTIBLE.value)
+        .when(pl.len().over("meter", "register") > 1)
+        .then(Siblings.UNRELATED.value)
+        .otherwise(Siblings.NONE.value)
+        .cast(pl.Int64)
+    ).to_series()
 
 
 class TextNumbers:

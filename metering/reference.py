@@ -18,7 +18,7 @@ from meterstream.metering.evaluation import Method, Tally, number_series, readin
 from meterstream.metering.facts import series_facts
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.native import Numbers
-from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers, TextNumbers
+from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers, TextNumbers, siblings_of
 from meterstream.metering.outputs import Outputs
 from meterstream.metering.results import KEYS, Results
 
@@ -86,7 +86,9 @@ def _numbered(readings: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         for some in slices
     )
     series = names.group_by("series", *SERIES_NAMES, maintain_order=True).agg(pl.sum("len"))
-    return series, readings.drop(*SERIES, "period").hstack(numbers)
+    return series.with_columns(siblings_of(series)), readings.drop(*SERIES, "period").hstack(
+        numbers
+    )
 
 
 def _shares(
@@ -113,7 +115,11 @@ def _advance(
     """The series' numbers must follow on each other. Here they are counted from 0."""
     from_zero, texts = pl.col("series") - (series["series"].first() or 0), TextNumbers()
     records = reading_records(readings.with_columns(from_zero), texts)
-    known = replace(known, facts=series_facts(facts, series.with_columns(from_zero), texts))
+    known = replace(
+        known,
+        facts=series_facts(facts, series.with_columns(from_zero), texts),
+        siblings=series["siblings"].to_numpy(),
+    )
     work = work_on(np.arange(len(series)), Snapshots(), records, texts, method)
     if boundaries_ms is not None:
         work = replace(work, boundaries_ms=boundaries_ms)

@@ -28,6 +28,7 @@ class Stretch(Record):
     oldest_ms: int
     newest_ms: int
     silent_ms: int  # as in its last `Outcome`
+    siblings: int  # its `Siblings` when it was last revised
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,11 @@ _LITRES = {
 _JOULES = {"mWh": "3.6", "Wh": "3.6e3", "kWh": "3.6e6", "MWh": "3.6e9", "MJ": "1e6", "GJ": "1e9"}
 
 
+def family(unit: str) -> str:
+    """The same for all units that convert into each other: l for m3 and ccf, and gal for gal."""
+    return "l" if unit in _LITRES else "Wh" if unit in _JOULES else unit
+
+
 def conversion(unit: str, into: str) -> Fraction | None:
     """What one of a unit is in another: 1/1000 for l into m3. None if they do not convert."""
     for sizes in (_LITRES, _JOULES):

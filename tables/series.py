@@ -8,8 +8,8 @@ import polars as pl
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.core.snapshot import join
 from meterstream.metering.core.transposed import Transposed
-from meterstream.metering.native import Records
-from meterstream.metering.numbering import SeriesNumbers, TextNumbers
+from meterstream.metering.native import Numbers, Records
+from meterstream.metering.numbering import SeriesNumbers, TextNumbers, siblings_of
 from meterstream.metering.replay import Stretch
 from meterstream.tables import codec
 from meterstream.tables.filing import Filing, Packed, in_parts
@@ -36,6 +36,7 @@ class SeriesStore:
         unpacked = [codec.unpack(each, Stretch.dtype, TextNumbers()).records() for each in stored]
         self._stretches = join([Stretch.none(), *unpacked])
         self._stored = self._stretches.copy()
+        self._siblings, self._read_series = np.empty(0, np.int64), 0
 
     @property
     def buckets(self) -> range:
@@ -45,7 +46,7 @@ class SeriesStore:
     def stretches(self) -> Records:
         """One for each series, to be changed in place."""
         if (known := len(self._stretches)) < len(self.names):
-            new = np.empty(len(self.names) - known, Stretch.dtype)
+            new = np.zeros(len(self.names) - known, Stretch.dtype)
             new["series"], new["newest_ms"] = np.arange(known, len(self.names)), BEGINNING_MS
             new["news_ms"] = new["oldest_ms"] = new["silent_ms"] = END_MS
             self._stretches = join([self._stretches, new])
@@ -59,6 +60,14 @@ class SeriesStore:
         if len(self._frame) < len(self.names):
             self._frame = pl.concat([self._frame, self.names.frame(len(self._frame))], rechunk=True)
         return self._frame
+
+    def siblings(self) -> Numbers:
+        """The `Siblings` of each series, among those that have readings."""
+        is_read = self.stretches["oldest_ms"] != END_MS
+        if (len(is_read), is_read.sum()) != (len(self._siblings), self._read_series):
+            self._siblings, self._read_series = np.zeros(len(is_read), np.int64), int(is_read.sum())
+            self._siblings[is_read] = siblings_of(self.frame().filter(is_read)).to_numpy()
+        return self._siblings
 
     def number(self, meter: str, register: str, base_unit: str) -> int:
         """A series that is not known yet gets the next number."""

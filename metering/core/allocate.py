@@ -75,7 +75,7 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
 def _is_of_another_kind(run: Run, s: State, entry: Entry) -> bool:
     """It names another commodity than its row, or its multiplier may be meant for another unit."""
     reading = reading_of(run, entry)
-    if run.has_whole_factor and reading.unit != s.unit:
+    if run.has_unusable_factor or (run.has_whole_factor and reading.unit != s.unit):
         return True
     if run.commodity or not reading.commodity or not s.window_commodity:
         return False

@@ -8,6 +8,7 @@ from meterstream.metering.core.records import (
     DirectionCode,
     FactKind,
     RoleCode,
+    Siblings,
 )
 from meterstream.metering.core.run import Run
 from meterstream.metering.native import kernel
@@ -70,10 +71,14 @@ def _choose_factor(run: Run, multiplier_nano: int, report_unit: int) -> None:
     """
     run.report_unit, run.numerator, run.denominator = NO_TEXT, multiplier_nano or NANO, NANO
     run.has_whole_factor = report_unit >= 0 and multiplier_nano > 0
+    run.has_unusable_factor = False
     if report_unit < 0:
         return
     fact, power = run.facts[report_unit], run.state[0].unit
-    if fact.power != power and (multiplier_nano or fact.numerator):
+    siblings = run.siblings[run.series] if run.series < len(run.siblings) else Siblings.NONE
+    if (siblings and multiplier_nano) or (siblings == Siblings.CONVERTIBLE and fact.numerator):
+        run.numerator, run.has_unusable_factor = NANO, True
+    elif fact.power != power and (multiplier_nano or fact.numerator):
         run.report_unit = fact.value
         if not multiplier_nano:
             run.numerator, run.denominator = fact.numerator * unit_size(power), fact.denominator

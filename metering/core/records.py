@@ -76,6 +76,14 @@ class RoleCode(IntEnum):
     OUTFLOW = 2
 
 
+class Siblings(IntEnum):
+    """The other series of a series' register. Each is in a unit of its own."""
+
+    NONE = 0
+    UNRELATED = 1  # m3 beside kWh
+    CONVERTIBLE = 2  # GJ beside kWh
+
+
 class DirectionCode(IntEnum):
     UNDECLARED = 0
     FORWARD = 1

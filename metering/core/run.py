@@ -1,6 +1,8 @@
 """The arrays that one call of `advance` reads, works in and fills."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.core.records import Finding, Outcome, Reading, Row, SeriesFact
@@ -36,6 +38,7 @@ class Known:
     below_offset: int = UNLIMITED  # readings from this offset on are left out
     until_ms: int = END_MS  # and so are windows and findings after this instant
     now_ms: int = BEGINNING_MS  # the newest reading of any meter. Silence is judged against it
+    siblings: Numbers = field(default_factory=lambda: np.empty(0, np.int64))  # by series
 
 
 class Entry(Record):
@@ -82,6 +85,7 @@ class Run:
     zone_offsets_ms: Array[int]
     text_ranks: Array[int]
     water_texts: Array[int]
+    siblings: Array[int]
     cuts_ms: Array[int]
     judging: bool
     carries_gaps: bool
@@ -116,6 +120,7 @@ class Run:
     numerator: int  # of the factor from the index to the figures
     denominator: int
     has_whole_factor: bool  # a multiplier that is for one unit of the index
+    has_unusable_factor: bool  # it would give two series the same rows
     # Where the last search ended. The next one usually ends at the same place, or just after.
     boundary: int
     zone_change: int
@@ -138,7 +143,7 @@ class Run:
         self.judging, self.carries_gaps = work.judging, work.carries_gaps
         self.below_offset, self.until_ms = known.below_offset, known.until_ms
         self.lists_kept, self.now_ms = lists_kept, known.now_ms
-        self.water_texts = Array(int, work.water_texts)
+        self.water_texts, self.siblings = Array(int, work.water_texts), Array(int, known.siblings)
         self.order, self.sorting = Array(int), Array(int)
         self.entries, self.witnesses, self.cuts = Array(Entry), Array(Witness), Array(Cut)
         self.state, self.rows, self.findings = Array(State), Array(Row), Array(Finding)

@@ -13,6 +13,7 @@ from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
 from tests.agents.partition import Partition, at
+from tests.lake.lakes import Lake
 
 FLUSH = tick_value(flush=True)
 
@@ -155,3 +156,30 @@ def test_a_row_whose_readings_name_two_commodities_is_doubtful(start):
         ("gas", "doubtful"),
         ("water", "measured"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("fact", "second_unit", "expected"),
+    [
+        ({}, "GJ", [("GJ", "doubtful"), ("kWh", "doubtful")]),
+        ({"multiplier": 11.2}, "m3", [("kWh", "doubtful"), ("m3", "doubtful")]),
+        ({}, "m3", [("MJ", "measured"), ("m3", "measured")]),
+    ],
+)
+def test_two_series_never_share_a_row(tmp_path, fact, second_unit, expected):
+    def a_day_in(unit):
+        return [reading("m", hours, 100 + hours, unit) for hours in range(25)]
+
+    partition, lake = Partition(tmp_path, Settings.of(Method())), Lake(tmp_path / "lake")
+    first = stated("m", report_unit="MJ", **fact)
+    for news in ([first, *a_day_in("kWh")], a_day_in(second_unit)):
+        partition.reload()
+        partition.feed(*news, FLUSH)
+        assert partition.differences_from_batch() == []
+        lake.ingest(news)
+        lake.build()
+        lake.assert_equals_batch()
+
+    rows = partition.snapshot().results().consumption
+    assert rows.select("unit", "quality").rows() == expected
+    assert rows["consumption"][-1] == 24
