@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
-from typing import BinaryIO, Literal, get_args
+from typing import IO, BinaryIO, Literal, get_args
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -128,7 +128,12 @@ def _write(file: BinaryIO, content: Iterable[pl.DataFrame] | str, out_format: Ou
     else:
         blank.write_csv(file)
         for rows in chain.from_iterable(part.iter_slices(_ROWS_AT_ONCE) for part in parts):
-            as_text(_guarded(rows)).write_csv(file, include_header=False)
+            append_csv(file, rows)
+
+
+def append_csv(file: IO[bytes], rows: pl.DataFrame) -> None:
+    """Rows with no heading, spelt as in the result files and safe to open in a spreadsheet."""
+    as_text(_guarded(rows)).write_csv(file, include_header=False)
 
 
 def _row_groups(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import LATE
-from meterstream.jobs.snapshot import Snapshot
+from meterstream.jobs.snapshot import Published, Snapshot
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar, Window
 from meterstream.metering.derived.rollup import is_coarser, roll_up
@@ -47,14 +47,7 @@ class Outcome:
         cls, snapshot: Snapshot, *, with_open_windows: bool, window: Window | None = None
     ) -> Self:
         """The figures in the topology's windows, or rolled up to a coarser `window`."""
-        progress, method = snapshot.progress, snapshot.settings.method
-        if window and window != method.calendar.window:
-            if not is_coarser(window, method.calendar.window) or method.gaps == "carry":
-                raise BadInputError(
-                    f"rows by {method.calendar.window} with --gaps {method.gaps} "
-                    f"cannot be rolled up to rows by {window}"
-                )
-            method = replace(method, calendar=replace(method.calendar, window=window))
+        progress, method = snapshot.progress, rolled_up(snapshot.settings.method, window)
         load = partial(_share_of, snapshot, method.calendar, with_open_windows)
         tally, statuses = Tally(), sorted(progress.statuses.items())
         for _, status in statuses:
@@ -93,18 +86,36 @@ class Outcome:
         return Results.of_shares(parts, totals)
 
 
+def rolled_up(method: Method, window: Window | None) -> Method:
+    """The method with a coarser window, if its rows can be added up to that."""
+    if not window or window == method.calendar.window:
+        return method
+    if not is_coarser(window, method.calendar.window) or method.gaps == "carry":
+        raise BadInputError(
+            f"rows by {method.calendar.window} with --gaps {method.gaps} "
+            f"cannot be rolled up to rows by {window}"
+        )
+    return replace(method, calendar=replace(method.calendar, window=window))
+
+
 def _share_of(
     snapshot: Snapshot, calendar: Calendar, with_open_windows: bool, meters: Sequence[str]
 ) -> Share:
-    published = snapshot.published(meters)
+    return as_exported(snapshot.published(meters), snapshot.progress, calendar, with_open_windows)
+
+
+def as_exported(
+    published: Published, progress: Progress, calendar: Calendar, with_open_windows: bool
+) -> Share:
+    """With the doubts that the topics cannot show, and in the calendar's windows."""
     results = published.results
     doubted = with_doubts(results.consumption, published.facts, results.alerts)
     if doubted is not results.consumption:
         results = _with_rows(results, doubted)
-    if calendar != snapshot.settings.calendar:
+    if calendar != Method.from_options(progress.options).calendar:
         results = roll_up(results, calendar)
     if not with_open_windows:
-        results = _closed(results, published.homes, snapshot.progress)
+        results = _closed(results, published.homes, progress)
     return Share(results, published.facts, results is published.results)
 
 

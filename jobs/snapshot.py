@@ -56,14 +56,7 @@ class Snapshot:
 
     def take(self, role: Role, history: pl.DataFrame) -> None:
         """The next records of `read_output`. Those that came after the report are left out."""
-        statuses, revision = self.progress.statuses, pl.col("revision")
-        emitted = {
-            p: self.routing.revision(status.emitted_offset) for p, status in statuses.items()
-        }
-        bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
-        # An emit comes before its own record is admitted, and so before that is found too late.
-        included = {Role.TOTALS: revision <= self.progress.revision, Role.LATE: revision < bound}
-        history = history.filter(included.get(role, revision <= bound))
+        history = history.filter(is_reported(role, self.progress, self.routing))
         if history["withdrawn"].any():
             history = history.with_columns(_named_by_key(role, self._schemas[role]))
         # Eight bytes are enough to tell apart the keys of one share.
@@ -109,6 +102,16 @@ class Snapshot:
         """Whether the totals are those of the rows."""
         sums = reduced(map(totals_of, self.parts(Role.CONSUMPTION)), added_up)
         return sums.equals(self.totals())
+
+
+def is_reported(role: Role, progress: Progress, routing: Routing) -> pl.Expr:
+    """Whether the report covers a record of `output_history`."""
+    revision = pl.col("revision")
+    emitted = {p: routing.revision(each.emitted_offset) for p, each in progress.statuses.items()}
+    bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
+    # An emit comes before its own record is admitted, and so before that is found too late.
+    included = {Role.TOTALS: revision <= progress.revision, Role.LATE: revision < bound}
+    return included.get(role, revision <= bound)
 
 
 def _named_by_key(role: Role, schema: pl.Schema) -> pl.Expr:

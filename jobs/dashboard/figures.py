@@ -9,10 +9,10 @@ from meterstream.broker.row_records import output_schemas, stated_facts
 from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role
 from meterstream.jobs.dashboard.conditions import Where, among, searched, windows_in
-from meterstream.jobs.dashboard.interim import as_exported
 from meterstream.jobs.dashboard.query import Query
 from meterstream.jobs.dashboard.store import Reader
 from meterstream.jobs.dashboard.tables import select
+from meterstream.jobs.outcome import as_exported
 from meterstream.jobs.snapshot import Published
 from meterstream.metering.amounts import AMOUNT
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, LONGEST_MS

@@ -15,10 +15,10 @@ from meterstream.broker.log import Log, open_log
 from meterstream.broker.progress import Progress
 from meterstream.broker.row_records import read_history
 from meterstream.broker.topics import Role, tombstone_life_ms
-from meterstream.jobs.dashboard.interim import is_reported
 from meterstream.jobs.dashboard.monitor import Monitor, keep_trying
 from meterstream.jobs.dashboard.store import Place, Store
 from meterstream.jobs.dashboard.tables import SCHEMAS, text_schema
+from meterstream.jobs.snapshot import is_reported
 from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.errors import MeterstreamError
 

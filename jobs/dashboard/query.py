@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
-from meterstream.jobs.dashboard.interim import rolled_up
 from meterstream.jobs.explain import instant_of
+from meterstream.jobs.outcome import rolled_up
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar, Window
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method

@@ -16,10 +16,10 @@ import polars as pl
 from meterstream.broker.topics import Role
 from meterstream.jobs.dashboard.conditions import Where, among, windows_in
 from meterstream.jobs.dashboard.figures import BEARING, closed_until_ms, published, stored
-from meterstream.jobs.dashboard.interim import as_exported
 from meterstream.jobs.dashboard.query import Query
 from meterstream.jobs.dashboard.store import METERS_A_SHARE, Reader
 from meterstream.jobs.dashboard.tables import as_frame
+from meterstream.jobs.outcome import as_exported
 from meterstream.metering.derived.counting import reduced
 from meterstream.metering.derived.totals import added_up
 from meterstream.metering.results import as_text, from_text, schemas

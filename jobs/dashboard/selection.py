@@ -4,8 +4,8 @@ from typing import IO, Any
 
 import polars as pl
 
+from meterstream.files.writing import append_csv
 from meterstream.jobs.dashboard.conditions import Where, among, searched
-from meterstream.jobs.dashboard.interim import csv_bytes
 from meterstream.jobs.dashboard.listings import Listing
 from meterstream.jobs.dashboard.query import Query
 from meterstream.jobs.dashboard.store import Reader
@@ -60,9 +60,9 @@ class Selection:
         found = self._db.execute(
             self._select(columns), (*self._where().values, *self._order.values)
         )
-        file.write(csv_bytes(as_frame([], columns), heading=True))
+        columns.to_frame().write_csv(file)
         while rows := found.fetchmany(_ROWS_AT_A_TIME):
-            file.write(csv_bytes(as_frame(rows, columns), heading=False))
+            append_csv(file, as_frame(rows, columns))
 
     def _select(self, columns: pl.Schema) -> str:
         where, order = self._where().text, self._order.text

@@ -8,8 +8,8 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.progress import Progress
 from meterstream.broker.topics import Topics
 from meterstream.jobs.dashboard.follower import Follower
-from meterstream.jobs.dashboard.interim import rolled_up
 from meterstream.jobs.dashboard.monitor import Monitor
+from meterstream.jobs.outcome import rolled_up
 from meterstream.metering.calendar import BEGINNING_MS, Window
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method

@@ -8,10 +8,10 @@ from meterstream.broker.row_records import stated_facts
 from meterstream.broker.topics import Role
 from meterstream.jobs.dashboard.conditions import Where, among, windows_in
 from meterstream.jobs.dashboard.figures import DOUBTS, METERS_AT_A_TIME, published, span_in, stored
-from meterstream.jobs.dashboard.interim import as_exported
 from meterstream.jobs.dashboard.query import Query
 from meterstream.jobs.dashboard.rollups import summed_totals
 from meterstream.jobs.dashboard.store import Reader
+from meterstream.jobs.outcome import as_exported
 from meterstream.metering.amounts import AMOUNT
 from meterstream.metering.calendar import END_MS
 from meterstream.metering.derived.completeness import completeness_of
