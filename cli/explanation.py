@@ -8,6 +8,7 @@ import click
 import polars as pl
 
 from meterstream.cli.terminal import echo_table, printable
+from meterstream.jobs.bills.explain import BillTrace
 from meterstream.jobs.explain import Trace
 from meterstream.metering.advice import Prospect
 from meterstream.metering.amounts import amount_from_micro, amount_text
@@ -77,6 +78,28 @@ def echo_trace(trace: Trace) -> None:
     _section("Revisions", _revisions(trace))
     if trace.published is not None:
         _section("In the consumption topic", as_text(trace.published).select("revision", *_FIGURES))
+
+
+def echo_bill_trace(found: BillTrace) -> None:
+    (account, cycle), workings = found.billed.select("account", "cycle").row(0), found.workings
+    click.echo(printable(f"{f'Account {account}' if account else 'No account'}, cycle {cycle}"))
+    figures = ("register", "band", "consumption", "projected", "unit", "quality")
+    billed, now = (as_text(rows).sort(figures) for rows in (found.billed, workings.lines))
+    _section("As billed", billed.select(*figures, "review"))
+    if not billed.select(figures).equals(now.select(figures)):
+        _section("From the readings as they are now", now.select(*figures, "review"))
+    formula = pl.format(
+        "{} an hour, from the last good reading at {}", "projected_per_hour", "last_at"
+    )
+    _section(
+        "Projection", as_text(workings.projections).select("register", "projected", speed=formula)
+    )
+    if workings.windows["band"].n_unique() > 1:
+        windows = as_text(workings.windows).rename({"window_start": "from", "window_end": "to"})
+        shown = ("index_start", "index_end", "consumption", "quality")
+        _section("Bands", windows.select("register", "band", "from", "to", *shown))
+    click.echo()
+    echo_trace(found.trace)
 
 
 def echo_advice(found: Sequence[Prospect], chosen: Prospect, calendar: Calendar) -> None:

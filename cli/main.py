@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from meterstream.cli import dashboard, files, harness, lake, live, load, publishing, tracing
+from meterstream.cli.bill import bill
 from meterstream.cli.configuration import apply_configuration
 from meterstream.cli.inspect import inspect
 from meterstream.metering.errors import MeterstreamError
@@ -35,6 +36,7 @@ def meterstream(context: click.Context, config: Path | None) -> None:
 for _command in (
     *harness.COMMANDS,
     *files.COMMANDS,
+    bill,
     *live.COMMANDS,
     *dashboard.COMMANDS,
     *publishing.COMMANDS,

@@ -10,6 +10,7 @@ import click
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
+    FOLDER,
     Choices,
     calendar_options,
     fact_files_options,
@@ -30,6 +31,9 @@ _NO_SOURCE = "Name files, or give --broker."
 @click.argument("meter_id", metavar="METER")
 @click.argument("when", metavar="WINDOW")
 @_files
+@click.option(
+    "--bill", type=FOLDER, help="A folder of bills. Traces its line for that meter and time."
+)
 @settings_options
 @fact_files_options
 @reading_options
@@ -39,6 +43,7 @@ def explain(
     meter_id: str,
     when: str,
     files: tuple[Path, ...],
+    bill: Path | None,
     choices: Choices,
     fact_files: FactFiles,
     read_options: ReadOptions,
@@ -47,19 +52,26 @@ def explain(
 ) -> None:
     """Trace one figure, in files or in a live topology.
 
-    WINDOW is any time within it: 2026-07, 2026-07-14 or 2026-07-14T09:00.
+    WINDOW is any time within it: 2026-07, 2026-07-14 or 2026-07-14T09:00. With --bill, it is any
+    time in the billing period, and METER can also be an account.
     """
     from meterstream.cli.explanation import echo_trace
     from meterstream.cli.terminal import watched
     from meterstream.jobs import explain as job
-    from meterstream.jobs.batch import read_inputs
+    from meterstream.jobs.batch import read_shares
     from meterstream.jobs.live import current_progress
     from meterstream.jobs.watcher import Watcher
 
+    if bill:
+        return _explain_bill(
+            bill, meter_id, when, files, fact_files, read_options, topics, connection
+        )
     if files:
         settings = choices.settings()
-        inputs = read_inputs(files, fact_files, read_options, settings.calendar)
-        return echo_trace(job.trace_in_files(inputs, meter_id, when, settings))
+        shares = read_shares(files, fact_files, read_options, settings.calendar)
+        return echo_trace(
+            job.trace_in_files(job.inputs_of(meter_id, shares), meter_id, when, settings)
+        )
     if connection is None:
         raise click.UsageError(_NO_SOURCE)
 
@@ -68,6 +80,40 @@ def explain(
         return await job.trace_in_topology(connection, topics, progress, meter_id, when, watcher)
 
     return echo_trace(watched(trace))
+
+
+def _explain_bill(
+    folder: Path,
+    name: str,
+    when: str,
+    files: tuple[Path, ...],
+    fact_files: FactFiles,
+    read_options: ReadOptions,
+    topics: Topics,
+    connection: Connection | None,
+) -> None:
+    """The settings are those of the bills."""
+    from meterstream.cli.explanation import echo_bill_trace
+    from meterstream.cli.terminal import watched
+    from meterstream.jobs.batch import read_shares
+    from meterstream.jobs.bills import explain as job
+    from meterstream.jobs.bills.manifest import billing_settings
+    from meterstream.jobs.live import current_progress
+    from meterstream.jobs.watcher import Watcher
+
+    period = job.BilledPeriod.find(folder, name, when)
+    if files:
+        shares = read_shares(files, fact_files, read_options, period.method.calendar)
+        return echo_bill_trace(job.trace_bill_in_files(shares, period))
+    if connection is None:
+        raise click.UsageError(_NO_SOURCE)
+
+    async def trace(watcher: Watcher) -> job.BillTrace:
+        settings = billing_settings(period.method)
+        progress = await current_progress(connection, topics, watcher, settings)
+        return await job.trace_bill_in_topology(connection, topics, progress, period, watcher)
+
+    return echo_bill_trace(watched(trace))
 
 
 @click.command()

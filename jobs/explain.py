@@ -1,5 +1,6 @@
 """Finds what there is to know about one meter, in files or in a live topology."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -14,6 +15,7 @@ from meterstream.broker.row_records import stated_facts
 from meterstream.broker.sending import partition_of
 from meterstream.broker.times import read_instant
 from meterstream.broker.topics import Role, Topics, located
+from meterstream.files.shares import InputShares
 from meterstream.jobs.snapshot import read_output
 from meterstream.jobs.source import Logged, decoded_source, in_partition, watermarks_of
 from meterstream.jobs.watcher import Watcher
@@ -23,6 +25,7 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import standing, stated_in_order
 from meterstream.metering.inputs import Inputs, Reason
+from meterstream.metering.report_units import require_distinct_units
 from meterstream.metering.settings import Settings
 
 
@@ -53,11 +56,20 @@ def instant_of(text: str, calendar: Calendar) -> int:
     return at_ms
 
 
+def inputs_of(meter: str, shares: InputShares) -> Inputs:
+    """Only the share that holds the meter is loaded."""
+    inputs = shares.loaders[bisect_right(shares.first_meters, meter)]()
+    tables = inputs.readings, shares.facts, inputs.set_aside
+    theirs = Inputs(*(rows.filter(meter=meter) for rows in tables))
+    require_distinct_units(theirs.facts, theirs.readings)
+    return theirs
+
+
 def trace_in_files(inputs: Inputs, meter: str, window: str, settings: Settings) -> Trace:
     """The revisions are those of a stream that gets each reading at its `received_at`."""
     calendar, is_ours = settings.calendar, pl.col("meter") == meter
     readings, set_aside = inputs.readings.filter(is_ours), inputs.set_aside.filter(is_ours)
-    _require_known(meter, readings, set_aside)
+    require_known(meter, readings, set_aside)
     facts = stated_in_order(inputs.facts.filter(is_ours)).with_columns(arrival=pl.lit(BEGINNING_MS))
     readings = readings.with_columns(arrival=pl.col("received_ms").fill_null(pl.col("at_ms")))
     at_ms = instant_of(window, calendar)
@@ -92,7 +104,7 @@ async def trace_in_topology(
         status.emitted_offset if status else 0,
         end_ms,
     )
-    _require_known(meter, logged.readings, logged.set_aside)
+    require_known(meter, logged.readings, logged.set_aside)
     late = (await read_output(connection, topics, progress, Role.LATE, partition)).filter(is_ours)
     stated = await read_output(
         connection, topics, progress, Role.FACTS, partition, is_ours | pl.col("withdrawn")
@@ -163,6 +175,6 @@ async def read_meter(
     return in_partition(parts, 0, source.partition, partitions), closed_at
 
 
-def _require_known(meter: str, readings: pl.DataFrame, set_aside: pl.DataFrame) -> None:
+def require_known(meter: str, readings: pl.DataFrame, set_aside: pl.DataFrame) -> None:
     if readings.is_empty() and set_aside.is_empty():
         raise BadInputError(f"there is no reading of a meter {meter!r}")

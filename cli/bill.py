@@ -1,0 +1,105 @@
+"""`meterstream bill`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from meterstream.broker.connection import Connection
+from meterstream.cli.connecting import connection_options
+from meterstream.cli.options import (
+    FILE,
+    FOLDER,
+    Choices,
+    fact_files_options,
+    method_options,
+    topics_options,
+)
+from meterstream.cli.reading import reading_options
+from meterstream.files.options import FactFiles, ReadOptions
+
+if TYPE_CHECKING:
+    from meterstream.broker.topics import Topics
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
+@click.option(
+    "--accounts",
+    type=FILE,
+    required=True,
+    help="Who has which meter: account, meter, from, to, and optionally cycle_day.",
+)
+@click.option("--out", type=FOLDER, required=True, help="The folder for the bills.")
+@click.option(
+    "--cycle",
+    metavar="YYYY-MM",
+    help="Bill each account's cycle that ends in this month.  [default: each row from and to]",
+)
+@click.option(
+    "--tariff", type=FILE, help="Time-of-use bands: band, days, from, to, and optionally months."
+)
+@click.option("--since", type=FOLDER, help="The last folder of bills. Adds the adjustments.")
+@click.option(
+    "--out-format", type=click.Choice(("csv", "parquet")), default="csv", show_default=True
+)
+@method_options
+@fact_files_options
+@reading_options
+@topics_options
+@connection_options(required=False, otherwise="It is used if no files are named.")
+def bill(
+    files: tuple[Path, ...],
+    accounts: Path,
+    out: Path,
+    cycle: str | None,
+    tariff: Path | None,
+    since: Path | None,
+    out_format: Any,
+    choices: Choices,
+    fact_files: FactFiles,
+    read_options: ReadOptions,
+    topics: Topics,
+    connection: Connection | None,
+) -> None:
+    """Give each account's quantities to bill, from files or from a live topology.
+
+    A period can start at any instant, so --window has no effect.
+    """
+    from meterstream.cli.bill_summary import echo_billing
+    from meterstream.cli.terminal import watched, watching
+    from meterstream.files.sources import digests
+    from meterstream.jobs.bills.billing import Billing
+    from meterstream.jobs.bills.folder import check_folder, write_billing
+    from meterstream.jobs.bills.sources import bill_files, bill_topology
+    from meterstream.jobs.bills.terms import read_terms
+    from meterstream.jobs.live import current_progress
+    from meterstream.jobs.watcher import Watcher
+    from meterstream.metering.evaluation import Method
+
+    async def from_topology(connection: Connection, watcher: Watcher) -> Billing:
+        expected = {name: value for name, value in choices.given.items() if name != "window"}
+        progress = await current_progress(connection, topics, watcher, expected)
+        method = Method.from_options(progress.options)
+        terms = read_terms(accounts, tariff, cycle, since, read_options, method)
+        return await bill_topology(connection, topics, progress, terms, watcher)
+
+    check_folder(out, since)
+    if files:
+        terms = read_terms(accounts, tariff, cycle, since, read_options, choices.method())
+        with watching() as watcher:
+            billing = bill_files(files, fact_files, read_options, terms, watcher)
+    elif connection is None:
+        raise click.UsageError("Name files, or give --broker.")
+    elif fact_files:
+        raise click.UsageError(
+            "A topology has its own facts. Send it --meters and --corrections with publish."
+        )
+    else:
+        billing = watched(lambda watcher: from_topology(connection, watcher))
+    read = [*files, *fact_files.paths, accounts, *filter(None, [tariff])]
+    billing.provenance = {**billing.provenance, "sha256": digests(read)}
+    write_billing(billing, out, out_format)
+    echo_billing(billing, out)

@@ -1,0 +1,1 @@
+"""`meterstream bill`: its terms, its sources of readings, the run itself, and its folder."""

@@ -1,0 +1,152 @@
+"""Bills all meters, a few at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+
+import polars as pl
+
+from meterstream.files.spill import Spill, in_shares
+from meterstream.jobs.bills.manifest import LEDGER_TABLE, read_ledger
+from meterstream.jobs.bills.terms import Terms
+from meterstream.metering.calendar import END_MS
+from meterstream.metering.derived.bills.adjustments import LEDGER
+from meterstream.metering.derived.bills.compute import (
+    FINDINGS,
+    Billed,
+    Plan,
+    compute_bills,
+    extents_of,
+)
+from meterstream.metering.derived.bills.periods import ACCOUNTS
+from meterstream.metering.derived.bills.tables import ORDER, bills_of, unassigned_of
+from meterstream.metering.derived.bills.tariff import Bands
+from meterstream.metering.derived.projection import LONGEST_PROJECTED_MS
+from meterstream.metering.evaluation import Method, Tally
+from meterstream.metering.facts import STATED_FACTS, unmatched_rulings
+from meterstream.metering.inputs import READINGS
+from meterstream.metering.results import KEYS
+
+# Of readings and of the core's rows together. A year of monthly readings in bands has 1,500 rows.
+ROWS_AT_A_TIME = 500_000
+_LEAST_ROWS = 10  # what a meter's periods and lines cost
+
+
+@dataclass(frozen=True)
+class Metered:
+    """All that there is for some meters."""
+
+    readings: pl.DataFrame
+    facts: pl.DataFrame  # STATED_FACTS
+    set_aside: pl.DataFrame
+    now_ms: int  # against which a meter is silent
+
+
+@dataclass
+class Billing:
+    plan: Plan
+    since: Path | None
+    tables: dict[str, Spill[str]] = field(default_factory=dict)  # in no order: see `parts`
+    tally: Tally = field(default_factory=Tally)
+    idle_corrections: int = 0
+    # Lines that stand as billed, since the readings do not reach back to them.
+    unchecked: int = 0
+    unchecked_projections: int = 0
+    provenance: Mapping[str, object] = field(default_factory=dict)  # for the manifest
+
+    @property
+    def method(self) -> Method:
+        return self.plan.method
+
+    @property
+    def cycle(self) -> str:
+        """`2026-12`, or without cycles the date on which the last period ends."""
+        return self.plan.schedule.cycle
+
+    def parts(self, name: str) -> Iterator[pl.DataFrame]:
+        """A table in order. Of `bills`, each part holds whole accounts."""
+        for rows in self.tables[name]:
+            if name == "rejected":  # the same record can be set aside on two partitions
+                rows = rows.unique(KEYS[name], keep="last")
+            yield rows.sort(ORDER[name])
+
+    def frame(self, name: str) -> pl.DataFrame:
+        """`bills`, `unassigned`, `rejected`, `breaks` or `alerts`, in memory."""
+        return pl.concat(self.parts(name))
+
+
+class Biller:
+    """Give `take` each meter's readings once, in any order of meters, and then call `finish`."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._plan, self._billing, self._lock = terms.plan, Billing(terms.plan, terms.since), Lock()
+        self._accounts, self._ledger = Spill[str](ACCOUNTS, "meter"), Spill[str](LEDGER, "meter")
+        self._accounts.add(terms.accounts)
+        for rows in read_ledger(terms.since) if terms.since else ():
+            self._ledger.add(rows)
+        self._heard_of = [pl.Series(dtype=pl.String)]
+
+    def take(self, share: Metered) -> None:
+        readings, extents = share.readings, extents_of(share.readings)
+        self._heard_of.append(extents["meter"])
+        self._add("rejected", share.set_aside)
+        self._billing.tally += Tally(rejected=len(share.set_aside))
+        self._billing.idle_corrections += len(unmatched_rulings(share.facts, readings))
+        if extents.is_empty():
+            return
+        sizes = pl.col("len").cast(pl.Int64) + self._most_rows(extents)
+        groups = extents.with_columns(group=sizes.cum_sum() // ROWS_AT_A_TIME)
+        numbers = readings["meter"].replace_strict(groups["meter"], groups["group"])
+
+        def bill_group(group: pl.DataFrame) -> None:
+            theirs = readings.filter(numbers == group["group"][0])
+            facts = share.facts.join(group, on="meter", how="semi")
+            self._bill(group["meter"].to_list(), theirs, facts, share.now_ms)
+
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            list(pool.map(bill_group, groups.partition_by("group")))
+
+    def finish(self) -> Billing:
+        """Accounts whose meters have no readings get their lines too."""
+        sizes = pl.concat([self._accounts.counts(), self._ledger.counts()]).group_by("key").sum()
+        rest = sizes.filter(~pl.col("key").is_in(pl.concat(self._heard_of).implode())).sort("key")
+        shares = in_shares(dict(rest.iter_rows()), ROWS_AT_A_TIME // _LEAST_ROWS)
+        for meters in shares or [[]]:
+            self._bill(meters, READINGS.to_frame(), STATED_FACTS.to_frame(), END_MS)
+        return self._billing
+
+    def _most_rows(self, extents: pl.DataFrame) -> int:
+        """How many windows one register can have."""
+        from_ms, to_ms = extents.select(pl.min("first_ms"), pl.max("last_ms")).row(0)
+        zone, to_ms = self._plan.method.calendar.zone, to_ms + LONGEST_PROJECTED_MS
+        every = (Bands.of(each, zone, from_ms, to_ms) for each in set(self._plan.tariffs.values()))
+        return max(len(bands.edges_ms) for bands in every) + _LEAST_ROWS * len(self._plan.tariffs)
+
+    def _bill(
+        self, meters: Sequence[str], readings: pl.DataFrame, facts: pl.DataFrame, now_ms: int
+    ) -> None:
+        with self._lock:
+            accounts, ledger = self._accounts.read(meters), self._ledger.read(meters)
+        billed = compute_bills(readings, facts, accounts, ledger, self._plan, now_ms)
+        with self._lock:
+            self._keep(billed)
+
+    def _keep(self, billed: Billed) -> None:
+        billing, calendar = self._billing, self._plan.method.calendar
+        is_adjusted = billing.since is not None
+        self._add("bills", bills_of(billed.lines, calendar, is_adjusted))
+        self._add("unassigned", unassigned_of(billed.lines, calendar, is_adjusted))
+        self._add(LEDGER_TABLE, billed.ledger)
+        for name in FINDINGS:
+            self._add(name, billed.findings[name])
+        unchecked = billed.frozen.drop_nulls("account")
+        billing.tally += billed.tally
+        billing.unchecked += len(unchecked)
+        billing.unchecked_projections += unchecked["projected"].count()
+
+    def _add(self, name: str, rows: pl.DataFrame) -> None:
+        if name not in self._billing.tables:
+            self._billing.tables[name] = Spill(rows.schema, ORDER[name][0])
+        self._billing.tables[name].add(rows)

@@ -1,0 +1,98 @@
+"""Finds a line in a folder of bills, and traces it to the readings in files or in a topology."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.progress import Progress
+from meterstream.broker.sending import partition_of
+from meterstream.broker.topics import Topics
+from meterstream.files.shares import InputShares
+from meterstream.jobs.bills.manifest import read_ledger, read_manifest
+from meterstream.jobs.explain import Trace, inputs_of, instant_of, read_meter, require_known
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.derived.bills.explain import Workings, workings_of
+from meterstream.metering.derived.bills.periods import PERIODS
+from meterstream.metering.derived.bills.tariff import Tariff
+from meterstream.metering.derived.bills.windows import with_windows
+from meterstream.metering.derived.explain import explain
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Method
+from meterstream.metering.facts import standing, stated_in_order
+from meterstream.metering.settings import Settings
+
+
+@dataclass(frozen=True)
+class BilledPeriod:
+    meter: str
+    lines: pl.DataFrame  # of the ledger
+    tariff: Tariff
+    method: Method
+
+    @classmethod
+    def find(cls, folder: Path, name: str, when: str) -> Self:
+        """The period that holds a time, of a meter, or of an account that then has one meter."""
+        manifest = read_manifest(folder)
+        method = Method.from_options(Method().options() | manifest.settings)
+        at_ms = pl.lit(instant_of(when, method.calendar))
+        is_named = (pl.col("meter") == name) | (pl.col("account") == name)
+        theirs = pl.concat(rows.filter(is_named) for rows in read_ledger(folder))
+        if theirs.is_empty():
+            raise BadInputError(f"{folder} has no meter and no account {name!r}")
+        if (theirs["meter"] == name).any():
+            theirs = theirs.filter(meter=name)
+        lines = theirs.filter(at_ms.is_between("from_ms", "to_ms", closed="left"))
+        if lines.is_empty():
+            edges_ms = theirs.select(pl.min("from_ms"), pl.max("to_ms")).row(0)
+            first, last = method.calendar.zone.texts(edges_ms)
+            raise BadInputError(
+                f"{folder} has no line of {name!r} at {when}. Its lines lie from {first} to {last}"
+            )
+        if len(meters := lines["meter"].unique().sort()) > 1:
+            raise BadInputError(f"name one of the meters of {name!r}: {', '.join(meters.head(20))}")
+        tariff = manifest.tariffs[lines["cycle"][0]] if lines["account"][0] else ()
+        return cls(meters[0], lines, tariff, method)
+
+
+@dataclass(frozen=True)
+class BillTrace:
+    billed: pl.DataFrame
+    workings: Workings
+    trace: Trace  # of the whole period, as one window
+
+
+def trace_bill_in_files(shares: InputShares, period: BilledPeriod) -> BillTrace:
+    inputs = inputs_of(period.meter, shares)
+    return _trace(period, inputs.readings, stated_in_order(inputs.facts), inputs.set_aside)
+
+
+async def trace_bill_in_topology(
+    connection: Connection,
+    topics: Topics,
+    progress: Progress,
+    period: BilledPeriod,
+    watcher: Watcher,
+) -> BillTrace:
+    status = progress.statuses.get(partition_of(period.meter, progress.partitions))
+    settings, end = Settings.from_options(progress.options), status.emitted_offset if status else 0
+    logged, _ = await read_meter(
+        connection, topics, progress.partitions, period.meter, settings, watcher, end
+    )
+    return _trace(period, logged.readings, logged.facts, logged.set_aside)
+
+
+def _trace(
+    billed: BilledPeriod, readings: pl.DataFrame, facts: pl.DataFrame, set_aside: pl.DataFrame
+) -> BillTrace:
+    require_known(billed.meter, readings, set_aside)
+    period = billed.lines.select(PERIODS.names()).head(1)
+    from_ms, to_ms = period.select("from_ms", "to_ms").row(0)
+    whole = explain(readings, facts, with_windows(billed.method, [from_ms, to_ms]), from_ms, None)
+    return BillTrace(
+        billed.lines,
+        workings_of(readings, facts, period, billed.tariff, billed.method),
+        Trace(billed.meter, billed.method, whole, standing(facts), set_aside),
+    )

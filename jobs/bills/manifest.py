@@ -1,0 +1,67 @@
+"""What a folder of bills tells the next cycle: its manifest, and the ledger that this names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from meterstream.files.sources import digests
+from meterstream.files.writing import read_table
+from meterstream.jobs.destination import MANIFEST
+from meterstream.metering.derived.bills.adjustments import LEDGER
+from meterstream.metering.derived.bills.tariff import Tariff
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Method
+
+KIND, BILLS_VERSION = "bills", 1
+# Always Parquet: a spreadsheet that saved it again could turn meter 007 into 7.
+LEDGER_TABLE = "ledger"
+
+
+class _Versioned(msgspec.Struct):
+    kind: str = ""
+    format_version: int = 0
+
+
+class Manifest(msgspec.Struct):
+    """The part of `manifest.json` that is read again."""
+
+    settings: dict[str, str]
+    cycle: str
+    ledger_sha256: str
+    tariffs: dict[str, Tariff]  # for each cycle so far, the oldest first
+
+
+def billing_settings(method: Method) -> dict[str, str]:
+    """A bill does not depend on the size of windows."""
+    return {name: value for name, value in method.options().items() if name != "window"}
+
+
+def ledger_digest(folder: Path) -> str:
+    (digest,) = digests([folder / f"{LEDGER_TABLE}.parquet"]).values()
+    return digest or ""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        content = (folder / MANIFEST).read_bytes()
+        found = msgspec.json.decode(content, type=_Versioned)
+        if found.kind != KIND:
+            raise BadInputError(f"{folder} is not a folder that `meterstream bill` wrote")
+        if found.format_version > BILLS_VERSION:
+            raise BadInputError(f"{folder} was written by a newer meterstream")
+        manifest = msgspec.json.decode(content, type=Manifest)
+        is_whole = ledger_digest(folder) == manifest.ledger_sha256
+    except (OSError, msgspec.DecodeError) as error:
+        raise BadInputError(f"{folder} cannot be read as a folder of bills: {error}") from None
+    if not is_whole:
+        raise BadInputError(
+            f"{LEDGER_TABLE}.parquet of {folder} is missing, or is not the one that was written "
+            "with its bills. Restore the folder, or bill that cycle again"
+        )
+    return manifest
+
+
+def read_ledger(folder: Path) -> Iterator[pl.DataFrame]:
+    return read_table(folder, LEDGER_TABLE, LEDGER)

@@ -1,0 +1,72 @@
+"""Where the readings for bills come from: files, or a topology's log."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from aiokafka import TopicPartition
+
+from meterstream.broker.connection import Connection
+from meterstream.broker.log import open_log
+from meterstream.broker.progress import Progress
+from meterstream.broker.topics import Role, Topics, located
+from meterstream.files.options import FactFiles, ReadOptions
+from meterstream.jobs.batch import read_shares
+from meterstream.jobs.bills.billing import Biller, Billing, Metered
+from meterstream.jobs.bills.terms import Terms
+from meterstream.jobs.expectation import PartitionLog
+from meterstream.jobs.forwarding import Forwarding
+from meterstream.jobs.source import Homes, decoded_source
+from meterstream.jobs.watcher import Watcher
+from meterstream.metering.facts import stated_in_order
+from meterstream.metering.settings import Settings
+
+_STAGE = "Billing"
+
+
+def bill_files(
+    files: Sequence[Path],
+    fact_files: FactFiles | None,
+    options: ReadOptions,
+    terms: Terms,
+    watcher: Watcher,
+) -> Billing:
+    shares = read_shares(files, fact_files, options, terms.plan.method.calendar, watcher)
+    biller, done, now_ms = Biller(terms), 0, shares.newest_ms or 0
+    for share in shares:
+        watcher.show(_STAGE, done, len(shares))
+        some, done = share.inputs, done + 1
+        biller.take(Metered(some.readings, stated_in_order(some.facts), some.set_aside, now_ms))
+        del share, some  # or two shares would be held while the next is loaded
+    return biller.finish()
+
+
+async def bill_topology(
+    connection: Connection, topics: Topics, progress: Progress, terms: Terms, watcher: Watcher
+) -> Billing:
+    """From the log as far as `progress` reaches, with whatever came too late for the stream."""
+    settings, homes = Settings.from_options(progress.options), Homes(progress.partitions)
+    routing, statuses = progress.routing(topics.name), sorted(progress.statuses.items())
+    topic = (await located(connection, topics))[Role.READINGS]
+    biller, forwarding = Biller(terms), Forwarding(homes, settings.calendar)
+    # Each record is read, and then billed.
+    done, total = 0, 2 * sum(status.emitted_offset for _, status in statuses)
+    for partition, status in statuses:
+        records, end = PartitionLog(status, settings, homes), status.emitted_offset
+        source = TopicPartition(topic, partition)
+        async with open_log(connection) as log:
+            fetches = decoded_source(log, source, routing, end, settings.calendar, Watcher())
+            async for decoded, count in fetches:
+                watcher.show(_STAGE, done + records.records, total)
+                await asyncio.to_thread(records.take, decoded, count, forwarding)
+        shares = records.shares()
+        for number, meters in enumerate(shares):
+            watcher.show(_STAGE, done + end + end * number // len(shares), total)
+            some = await asyncio.to_thread(records.logged, meters)
+            share = Metered(some.readings, some.facts, some.set_aside, 0)
+            await asyncio.to_thread(biller.take, share)
+        done += 2 * end
+    billing = await asyncio.to_thread(biller.finish)
+    offsets = {str(partition): status.emitted_offset for partition, status in statuses}
+    billing.provenance = {"topology": progress.options, "end_offsets": offsets}
+    return billing

@@ -1,0 +1,69 @@
+"""What a run of `bill` is asked for: the accounts, the tariff, the cycle, and what went before."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from meterstream.files.accounts import read_accounts
+from meterstream.files.options import ReadOptions
+from meterstream.files.tariff import read_tariff
+from meterstream.jobs.bills.manifest import Manifest, billing_settings, read_manifest
+from meterstream.metering.derived.bills.compute import Plan
+from meterstream.metering.derived.bills.cycles import is_cycle, require_cycle, shifted
+from meterstream.metering.derived.bills.periods import Schedule
+from meterstream.metering.errors import BadInputError
+from meterstream.metering.evaluation import Method
+from meterstream.metering.screening import EARLIEST_MS
+
+
+@dataclass(frozen=True)
+class Terms:
+    accounts: pl.DataFrame  # ACCOUNTS
+    plan: Plan
+    since: Path | None
+
+
+def read_terms(
+    accounts: Path,
+    tariff: Path | None,
+    cycle: str | None,
+    since: Path | None,
+    options: ReadOptions,
+    method: Method,
+) -> Terms:
+    """Whatever is wrong with these shows before a reading is read."""
+    calendar, tariffs = method.calendar, {}
+    if cycle is not None:
+        require_cycle(cycle)
+    if since:
+        earlier = read_manifest(since)
+        _require_sequel(earlier, since, cycle, method)
+        if earlier.tariffs[earlier.cycle] and not tariff:
+            raise BadInputError(
+                f"{since} was billed in bands, so give --tariff. "
+                "To end them, give a tariff with the one row standard,all,00:00,24:00"
+            )
+        tariffs = earlier.tariffs
+    rows = read_accounts(accounts, options, calendar, has_cycle=cycle is not None)
+    name = cycle or str(calendar.day_of(rows.select(pl.max("to_ms")).item() or EARLIEST_MS))
+    is_rerun = name in tariffs
+    tariffs = tariffs | {name: read_tariff(tariff, options) if tariff else ()}
+    first_cycle = min(filter(is_cycle, tariffs), default=name)
+    usual_day = rows.select(pl.col("cycle_day").mode().min()).item()
+    schedule = Schedule(calendar, name, first_cycle, usual_day)
+    return Terms(rows, Plan(method, schedule, tariffs, is_rerun), since)
+
+
+def _require_sequel(earlier: Manifest, folder: Path, cycle: str | None, method: Method) -> None:
+    """Starting from an older folder would charge the adjustments in between a second time."""
+    if earlier.settings != billing_settings(method):
+        theirs = " ".join(f"{name}={value}" for name, value in earlier.settings.items())
+        raise BadInputError(f"{folder} cannot be continued: it was billed with {theirs}")
+    last = max(filter(is_cycle, earlier.tariffs), default=None)
+    if cycle and last and cycle not in (last, shifted(last, 1)):
+        raise BadInputError(
+            f"{folder} has billed up to the cycle {last}, so only {last} again or "
+            f"{shifted(last, 1)} can follow it, not {cycle}. Give --since the newest folder of "
+            "bills. Each run adjusts all earlier cycles"
+        )

@@ -1,0 +1,1 @@
+"""Quantities to bill: for whom and when (`periods`), in which band (`tariff`), and how much."""

@@ -1,0 +1,101 @@
+"""Bills for some meters: their periods, one pass of the core for each tariff, and adjustments."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from meterstream.metering.calendar import END_MS, Calendar
+from meterstream.metering.derived.bills.adjustments import (
+    LEDGER,
+    adjusted,
+    billed_periods,
+    with_frozen,
+)
+from meterstream.metering.derived.bills.lines import lines_of
+from meterstream.metering.derived.bills.periods import Schedule, periods_of
+from meterstream.metering.derived.bills.tariff import Bands, Tariff
+from meterstream.metering.derived.bills.windows import with_boundaries, with_windows
+from meterstream.metering.evaluation import Method, Tally
+from meterstream.metering.reference import trace
+from meterstream.metering.screening import EARLIEST_MS
+
+FINDINGS = ("rejected", "breaks", "alerts")
+
+_IS_VACANT = pl.col("account").is_null()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all meters of one run have in common."""
+
+    method: Method
+    schedule: Schedule
+    tariffs: Mapping[str, Tariff]  # for each cycle so far. An earlier one keeps its own
+    is_rerun: bool  # this cycle has been billed before
+
+    @property
+    def tariff(self) -> Tariff:
+        return self.tariffs[self.schedule.cycle]
+
+
+@dataclass(frozen=True)
+class Billed:
+    lines: pl.DataFrame  # as from `adjusted`. Those with no account are vacancies
+    ledger: pl.DataFrame
+    frozen: pl.DataFrame  # the lines of the ledger that could not be computed again
+    findings: Mapping[str, pl.DataFrame]
+    tally: Tally
+
+
+def extents_of(readings: pl.DataFrame) -> pl.DataFrame:
+    """The `first_ms`, the `last_ms` and the `len` of each meter's readings, in order of meter."""
+    first_ms = pl.coalesce("start_ms", "at_ms").min()
+    extents = readings.group_by("meter").agg(pl.len(), first_ms=first_ms, last_ms=pl.max("at_ms"))
+    return extents.sort("meter")
+
+
+def bands_over(periods: pl.DataFrame, tariff: Tariff, calendar: Calendar) -> Bands:
+    edges = pl.min("from_ms"), pl.max("to_ms")
+    from_ms, to_ms = periods.select(edge.fill_null(EARLIEST_MS) for edge in edges).row(0)
+    return Bands.of(tariff, calendar.zone, from_ms, to_ms)
+
+
+def compute_bills(
+    readings: pl.DataFrame,
+    facts: pl.DataFrame,
+    accounts: pl.DataFrame,
+    ledger: pl.DataFrame,
+    plan: Plan,
+    now_ms: int,
+) -> Billed:
+    """From all `READINGS`, `STATED_FACTS`, `ACCOUNTS` and earlier `LEDGER` lines of some meters."""
+    extents, cycle = extents_of(readings), plan.schedule.cycle
+    ledger = with_frozen(ledger, extents, accounts)
+    periods = periods_of(accounts, billed_periods(ledger), extents, plan.schedule)
+    parts: list[pl.DataFrame] = []
+    for tariff, some in _by_tariff(periods, plan):
+        bands = bands_over(some, tariff, plan.method.calendar)
+        # The first pass takes every reading, so that each is accounted for.
+        theirs = readings.join(some, on="meter", how="semi") if parts else readings
+        method = with_windows(plan.method, bands.edges_ms)
+        advanced, outputs = trace(theirs, with_boundaries(facts, some), method)
+        if not parts:
+            findings = {name: outputs.frame(name, advanced.findings) for name in FINDINGS}
+            tally = Tally(*(advanced.outcomes[name].sum().item() for name in vars(Tally())))
+        parts.append(lines_of(advanced, outputs, some, bands))
+    lines, frozen = pl.concat(parts), ledger.filter("is_frozen").select(LEDGER.names())
+    stamped = lines.join(extents, on="meter", how="left").select(LEDGER.names())
+    settled = pl.concat([frozen, stamped.with_columns(pl.col("first_ms").fill_null(END_MS))])
+    return Billed(adjusted(lines, ledger, cycle, plan.is_rerun), settled, frozen, findings, tally)
+
+
+def _by_tariff(periods: pl.DataFrame, plan: Plan) -> list[tuple[Tariff, pl.DataFrame]]:
+    """This cycle's tariff comes first, even if no period has it. A vacancy has no bands."""
+    found: list[tuple[Tariff, pl.DataFrame]] = []
+    for tariff in dict.fromkeys([plan.tariff, (), *plan.tariffs.values()]):
+        cycles = [name for name, theirs in plan.tariffs.items() if theirs == tariff]
+        has_it = pl.when(_IS_VACANT).then(not tariff).otherwise(pl.col("cycle").is_in(cycles))
+        if len(some := periods.filter(has_it)) or not found:
+            found.append((tariff, some))
+    return found

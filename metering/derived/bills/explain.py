@@ -1,0 +1,43 @@
+"""Traces a period's lines: what they come to now, and how bands and projections add up to that."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from meterstream.metering.derived.bills.compute import bands_over
+from meterstream.metering.derived.bills.lines import lines_of
+from meterstream.metering.derived.bills.tariff import Tariff
+from meterstream.metering.derived.bills.windows import with_boundaries, with_windows
+from meterstream.metering.derived.projection import is_projected, projected
+from meterstream.metering.evaluation import Method
+from meterstream.metering.reference import trace
+
+
+@dataclass(frozen=True)
+class Workings:
+    lines: pl.DataFrame  # LINES
+    windows: pl.DataFrame  # a consumption row, with its `band`, for each stretch in one band
+    projections: pl.DataFrame  # rows of `silences`, with what is `projected`
+
+
+def workings_of(
+    readings: pl.DataFrame,
+    facts: pl.DataFrame,
+    period: pl.DataFrame,
+    tariff: Tariff,
+    method: Method,
+) -> Workings:
+    """For one row of `PERIODS`, from its meter's readings and `STATED_FACTS`."""
+    from_ms, to_ms, account = period.select("from_ms", "to_ms", "account").row(0)
+    bands = bands_over(period, tariff, method.calendar)
+    method = with_windows(method, bands.edges_ms)
+    advanced, outputs = trace(readings, with_boundaries(facts, period), method)
+    results = outputs.results(advanced.rows, advanced.findings)
+    start_ms = pl.col("window_start").to_physical()
+    windows = results.consumption.filter(start_ms.is_between(from_ms, to_ms, closed="left"))
+    silent = results.silences.filter(is_projected(to_ms), account is not None)
+    return Workings(
+        lines_of(advanced, outputs, period, bands),
+        windows.with_columns(band=pl.lit(bands.names).gather(bands.place_of(start_ms))),
+        silent.with_columns(projected=projected(pl.lit(from_ms), pl.lit(to_ms))),
+    )
