@@ -69,9 +69,7 @@ def explain(
     if files:
         settings = choices.settings()
         shares = read_shares(files, fact_files, read_options, settings.calendar)
-        return echo_trace(
-            job.trace_in_files(job.inputs_of(meter_id, shares), meter_id, when, settings)
-        )
+        return echo_trace(job.trace_in_files(shares, meter_id, when, settings))
     if connection is None:
         raise click.UsageError(_NO_SOURCE)
 

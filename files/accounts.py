@@ -13,6 +13,7 @@ from meterstream.files.keyed import keyed_rows, keyed_sheets
 from meterstream.files.local_times import instants
 from meterstream.files.options import ACCOUNT_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
+from meterstream.files.sources import Source
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.derived.bills.periods import ACCOUNTS
 from meterstream.metering.errors import BadInputError
@@ -27,7 +28,7 @@ _FROM, _TO = pl.col("from_ms"), pl.col("to_ms")
 
 
 def read_accounts(
-    path: Path, options: ReadOptions, calendar: Calendar, *, has_cycle: bool
+    path: Path | Source, options: ReadOptions, calendar: Calendar, *, has_cycle: bool
 ) -> pl.DataFrame:
     """Rows of `ACCOUNTS`. One bad row refuses the file: someone would get a wrong bill."""
     given = {key: heading for key, heading in options.columns.items() if key in ACCOUNT_KEYS}

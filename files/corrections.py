@@ -5,18 +5,16 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.files.dates import clock_times, date_convention, learn_date_order
-from meterstream.files.formats import sheets_of
-from meterstream.files.headings import Vocabulary, listed_headings
+from meterstream.files.headings import Vocabulary
+from meterstream.files.keyed import keyed_rows, keyed_sheets
 from meterstream.files.local_times import instants
 from meterstream.files.numbers import decimal_convention, learn_decimal, plain_number
 from meterstream.files.options import ReadOptions
-from meterstream.files.rows import joined_cell, name_text
-from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
-from meterstream.files.sources import Source, find_sources
+from meterstream.files.sheets import LINE, excerpt, refuse_first
+from meterstream.files.sources import Source
 from meterstream.metering.calendar import END_MS, Calendar
-from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import fact_problem, ruling_value
-from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact, origin_text
+from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact
 
 _REQUIRED = ("meter", "at", "ruling", "by", "why")
 _OPTIONAL = ("register", "index")
@@ -25,15 +23,8 @@ _VOCABULARY = Vocabulary((*_REQUIRED, *_OPTIONAL), {}, (("meter",), ("ruling",))
 
 def read_corrections(path: Path | Source, options: ReadOptions, calendar: Calendar) -> pl.DataFrame:
     """Rows of `FACTS` in the file's order, so that a later one replaces an earlier one."""
-    options = ReadOptions(
-        date_order=options.date_order, decimal=options.decimal, encoding=options.encoding
-    )
-    sheets = [
-        sheet
-        for source in find_sources([path])
-        for sheet in sheets_of(source, _VOCABULARY, options)
-    ]
-    rows, dates = pl.concat(map(_keyed_cells, sheets)), date_convention(options)
+    sheets = keyed_sheets(path, _VOCABULARY, options)
+    rows, dates = keyed_rows(sheets, _VOCABULARY, _REQUIRED), date_convention(options)
     dotted = learn_date_order(dates, rows.select(LINE, text="at"), sheets[0].origin_prefix)
     decimal = decimal_convention(options)
     learn_decimal(decimal, rows.select(LINE, text="index"), sheets[0], dotted)
@@ -41,7 +32,6 @@ def read_corrections(path: Path | Source, options: ReadOptions, calendar: Calend
     times = instants(clock_times(rows["at"], dates.settled()), calendar)
     facts = rows.with_columns(
         times["repeat_ms"],
-        origin=origin_text(),
         fact=pl.lit(Fact.RULING.value),
         value=ruling_value(pl.col("ruling").str.to_lowercase().fill_null(""), index),
         valid_from_ms=times["at_ms"],
@@ -59,15 +49,3 @@ def read_corrections(path: Path | Source, options: ReadOptions, calendar: Calend
         .otherwise(fact_problem()),
     )
     return facts.select(FACTS.names())
-
-
-def _keyed_cells(sheet: Sheet) -> pl.DataFrame:
-    refuse_first(sheet.flawed_rows(), pl.col("detail"))
-    layout = _VOCABULARY.layout(sheet)
-    if absent := [key for key in _REQUIRED if key not in layout]:
-        raise BadInputError(
-            f"{sheet.name} has no column for {', '.join(absent)}. {listed_headings(sheet)}"
-        )
-    cells = dict.fromkeys(_OPTIONAL, pl.lit(None, pl.String))
-    cells |= {key: name_text(joined_cell(sheet, positions)) for key, positions in layout.items()}
-    return sheet.cells.select(LINE, origin_prefix=pl.lit(sheet.origin_prefix), **cells)

@@ -11,12 +11,12 @@ from meterstream.files.headings import Vocabulary, listed_headings
 from meterstream.files.options import ReadOptions
 from meterstream.files.rows import joined_cell, name_text
 from meterstream.files.sheets import LINE, Sheet, refuse_first
-from meterstream.files.sources import find_sources
+from meterstream.files.sources import Source, find_sources
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import origin_text
 
 
-def keyed_sheets(path: Path, vocabulary: Vocabulary, options: ReadOptions) -> list[Sheet]:
+def keyed_sheets(path: Path | Source, vocabulary: Vocabulary, options: ReadOptions) -> list[Sheet]:
     """The options that describe only the readings are left out."""
     options = replace(options, columns={}, format=None, sheets=(), no_headings=False)
     sources = find_sources([path])

@@ -7,6 +7,7 @@ from pathlib import Path
 from meterstream.files.headings import Vocabulary
 from meterstream.files.keyed import keyed_rows, keyed_sheets
 from meterstream.files.options import ReadOptions
+from meterstream.files.sources import Source
 from meterstream.metering.derived.bills.tariff import DAY_MINUTES, BandHours, Tariff
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import NAME_LIMIT
@@ -29,7 +30,7 @@ _CLOCK = re.compile(
 )
 
 
-def read_tariff(path: Path, options: ReadOptions) -> Tariff:
+def read_tariff(path: Path | Source, options: ReadOptions) -> Tariff:
     sheets = keyed_sheets(path, _VOCABULARY, options)
     rows = keyed_rows(sheets, _VOCABULARY, _REQUIRED)
     if not 1 <= len(rows) <= _MOST_ROWS:

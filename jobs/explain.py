@@ -13,7 +13,7 @@ from meterstream.broker.progress import Progress
 from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import stated_facts
 from meterstream.broker.sending import partition_of
-from meterstream.broker.times import read_instant
+from meterstream.broker.times import present_or_before, read_instant
 from meterstream.broker.topics import Role, Topics, located
 from meterstream.files.shares import InputShares
 from meterstream.jobs.snapshot import read_output
@@ -56,6 +56,11 @@ def instant_of(text: str, calendar: Calendar) -> int:
     return at_ms
 
 
+def _window_at(text: str, calendar: Calendar) -> range:
+    at_ms = instant_of(text, calendar)
+    return range(calendar.floor(at_ms), calendar.ceiling(at_ms + 1))
+
+
 def inputs_of(meter: str, shares: InputShares) -> Inputs:
     """Only the share that holds the meter is loaded."""
     inputs = shares.loaders[bisect_right(shares.first_meters, meter)]()
@@ -65,16 +70,16 @@ def inputs_of(meter: str, shares: InputShares) -> Inputs:
     return theirs
 
 
-def trace_in_files(inputs: Inputs, meter: str, window: str, settings: Settings) -> Trace:
+def trace_in_files(shares: InputShares, meter: str, window: str, settings: Settings) -> Trace:
     """The revisions are those of a stream that gets each reading at its `received_at`."""
-    calendar, is_ours = settings.calendar, pl.col("meter") == meter
-    readings, set_aside = inputs.readings.filter(is_ours), inputs.set_aside.filter(is_ours)
+    calendar, inputs = settings.calendar, inputs_of(meter, shares)
+    readings, set_aside = inputs.readings, inputs.set_aside
     require_known(meter, readings, set_aside)
-    facts = stated_in_order(inputs.facts.filter(is_ours)).with_columns(arrival=pl.lit(BEGINNING_MS))
+    facts = stated_in_order(inputs.facts).with_columns(arrival=pl.lit(BEGINNING_MS))
     readings = readings.with_columns(arrival=pl.col("received_ms").fill_null(pl.col("at_ms")))
-    at_ms = instant_of(window, calendar)
-    closed_ms = calendar.later(calendar.ceiling(at_ms + 1), settings.grace) + 1
-    explanation = explain(readings, facts, settings.method, at_ms, closed_ms)
+    window_ms, now_ms = _window_at(window, calendar), present_or_before(shares.newest_ms or 0)
+    closed_ms = calendar.later(window_ms.stop, settings.grace) + 1
+    explanation = explain(readings, facts, settings.method, window_ms, now_ms, closed_ms)
     return Trace(meter, settings.method, explanation, standing(facts), set_aside)
 
 
@@ -88,12 +93,12 @@ async def trace_in_topology(
 ) -> Trace:
     """The revisions are computed from the log, since compaction removes them from the output."""
     settings, is_ours = Settings.from_options(progress.options), pl.col("meter") == meter
-    at_ms, partition = (
-        instant_of(window, settings.calendar),
+    window_ms, partition = (
+        _window_at(window, settings.calendar),
         partition_of(meter, progress.partitions),
     )
     status = progress.statuses.get(partition)
-    end_ms = settings.calendar.ceiling(at_ms + 1)
+    end_ms = window_ms.stop
     logged, closed_at = await read_meter(
         connection,
         topics,
@@ -120,7 +125,8 @@ async def trace_in_topology(
         usable.readings.with_columns(arrival),
         usable.facts.with_columns(arrival),
         settings.method,
-        at_ms,
+        window_ms,
+        progress.newest_ms,
         closed_at,
     )
     rows = await read_output(connection, topics, progress, Role.CONSUMPTION, partition, is_ours)

@@ -9,6 +9,7 @@ import polars as pl
 from meterstream.broker.connection import Connection
 from meterstream.broker.progress import Progress
 from meterstream.broker.sending import partition_of
+from meterstream.broker.times import present_or_before
 from meterstream.broker.topics import Topics
 from meterstream.files.shares import InputShares
 from meterstream.jobs.bills.manifest import read_ledger, read_manifest
@@ -17,7 +18,6 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.metering.derived.bills.explain import Workings, workings_of
 from meterstream.metering.derived.bills.periods import PERIODS
 from meterstream.metering.derived.bills.tariff import Tariff
-from meterstream.metering.derived.bills.windows import with_windows
 from meterstream.metering.derived.explain import explain
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
@@ -66,7 +66,8 @@ class BillTrace:
 
 def trace_bill_in_files(shares: InputShares, period: BilledPeriod) -> BillTrace:
     inputs = inputs_of(period.meter, shares)
-    return _trace(period, inputs.readings, stated_in_order(inputs.facts), inputs.set_aside)
+    now_ms = present_or_before(shares.newest_ms or 0)
+    return _trace(period, inputs.readings, stated_in_order(inputs.facts), inputs.set_aside, now_ms)
 
 
 async def trace_bill_in_topology(
@@ -81,18 +82,22 @@ async def trace_bill_in_topology(
     logged, _ = await read_meter(
         connection, topics, progress.partitions, period.meter, settings, watcher, end
     )
-    return _trace(period, logged.readings, logged.facts, logged.set_aside)
+    return _trace(period, logged.readings, logged.facts, logged.set_aside, progress.newest_ms)
 
 
 def _trace(
-    billed: BilledPeriod, readings: pl.DataFrame, facts: pl.DataFrame, set_aside: pl.DataFrame
+    billed: BilledPeriod,
+    readings: pl.DataFrame,
+    facts: pl.DataFrame,
+    set_aside: pl.DataFrame,
+    now_ms: int,
 ) -> BillTrace:
     require_known(billed.meter, readings, set_aside)
     period = billed.lines.select(PERIODS.names()).head(1)
     from_ms, to_ms = period.select("from_ms", "to_ms").row(0)
-    whole = explain(readings, facts, with_windows(billed.method, [from_ms, to_ms]), from_ms, None)
+    whole = explain(readings, facts, billed.method, range(from_ms, to_ms), now_ms)
     return BillTrace(
         billed.lines,
-        workings_of(readings, facts, period, billed.tariff, billed.method),
+        workings_of(readings, facts, period, billed.tariff, billed.method, now_ms),
         Trace(billed.meter, billed.method, whole, standing(facts), set_aside),
     )

@@ -9,8 +9,10 @@ from aiokafka import TopicPartition
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
 from meterstream.broker.progress import Progress
+from meterstream.broker.times import present_or_before
 from meterstream.broker.topics import Role, Topics, located
 from meterstream.files.options import FactFiles, ReadOptions
+from meterstream.files.sources import Source
 from meterstream.jobs.batch import read_shares
 from meterstream.jobs.bills.billing import Biller, Billing, Metered
 from meterstream.jobs.bills.terms import Terms
@@ -25,14 +27,14 @@ _STAGE = "Billing"
 
 
 def bill_files(
-    files: Sequence[Path],
+    files: Sequence[Path | Source],
     fact_files: FactFiles | None,
     options: ReadOptions,
     terms: Terms,
     watcher: Watcher,
 ) -> Billing:
     shares = read_shares(files, fact_files, options, terms.plan.method.calendar, watcher)
-    biller, done, now_ms = Biller(terms), 0, shares.newest_ms or 0
+    biller, done, now_ms = Biller(terms), 0, present_or_before(shares.newest_ms or 0)
     for share in shares:
         watcher.show(_STAGE, done, len(shares))
         some, done = share.inputs, done + 1
@@ -49,6 +51,7 @@ async def bill_topology(
     routing, statuses = progress.routing(topics.name), sorted(progress.statuses.items())
     topic = (await located(connection, topics))[Role.READINGS]
     biller, forwarding = Biller(terms), Forwarding(homes, settings.calendar)
+    now_ms = progress.newest_ms
     # Each record is read, and then billed.
     done, total = 0, 2 * sum(status.emitted_offset for _, status in statuses)
     for partition, status in statuses:
@@ -63,7 +66,7 @@ async def bill_topology(
         for number, meters in enumerate(shares):
             watcher.show(_STAGE, done + end + end * number // len(shares), total)
             some = await asyncio.to_thread(records.logged, meters)
-            share = Metered(some.readings, some.facts, some.set_aside, 0)
+            share = Metered(some.readings, some.facts, some.set_aside, now_ms)
             await asyncio.to_thread(biller.take, share)
         done += 2 * end
     billing = await asyncio.to_thread(biller.finish)

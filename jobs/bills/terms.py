@@ -7,6 +7,7 @@ import polars as pl
 
 from meterstream.files.accounts import read_accounts
 from meterstream.files.options import ReadOptions
+from meterstream.files.sources import Source
 from meterstream.files.tariff import read_tariff
 from meterstream.jobs.bills.manifest import Manifest, billing_settings, read_manifest
 from meterstream.metering.derived.bills.compute import Plan
@@ -25,8 +26,8 @@ class Terms:
 
 
 def read_terms(
-    accounts: Path,
-    tariff: Path | None,
+    accounts: Path | Source,
+    tariff: Path | Source | None,
     cycle: str | None,
     since: Path | None,
     options: ReadOptions,
@@ -39,7 +40,7 @@ def read_terms(
     if since:
         earlier = read_manifest(since)
         _require_sequel(earlier, since, cycle, method)
-        if earlier.tariffs[earlier.cycle] and not tariff:
+        if earlier.tariffs[earlier.cycle] and tariff is None:
             raise BadInputError(
                 f"{since} was billed in bands, so give --tariff. "
                 "To end them, give a tariff with the one row standard,all,00:00,24:00"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import polars as pl
 
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
@@ -14,7 +15,7 @@ from meterstream.metering.core.witnesses import WITNESSES
 from meterstream.metering.evaluation import Method
 from meterstream.metering.facts import STATED_FACTS, timeline
 from meterstream.metering.inputs import SERIES, Fact, conform, origin_text
-from meterstream.metering.native import Records
+from meterstream.metering.native import Numbers, Records
 from meterstream.metering.outputs import Outputs
 from meterstream.metering.reference import trace
 from meterstream.metering.results import schemas
@@ -46,18 +47,22 @@ class Explanation:
 
 
 def explain(
-    readings: pl.DataFrame, facts: pl.DataFrame, method: Method, at_ms: int, closed_at: int | None
+    readings: pl.DataFrame,
+    facts: pl.DataFrame,
+    method: Method,
+    window_ms: range,
+    now_ms: int,
+    closed_at: int | None = None,
 ) -> Explanation:
-    """The window that holds an instant, from one meter's readings and `STATED_FACTS`.
+    """A window of any length, from one meter's readings and `STATED_FACTS`.
 
     Both have an `arrival`, in any unit that ascends. The window closed at `closed_at`, if at all.
     """
-    start_ms = method.calendar.floor(at_ms)
-    window_ms = range(start_ms, method.calendar.ceiling(start_ms + 1))
+    start_ms = window_ms.start
     # A finding names its reading by origin, so make those unique. Their order breaks ties.
     readings = readings.sort("origin_prefix", "origin_number", nulls_last=[True, False])
     readings = readings.with_columns(origin=origin_text(), origin_number=pl.int_range(pl.len()))
-    advanced, outputs = trace(readings, facts, method)
+    advanced, outputs = trace(readings, facts, method, _around(window_ms), now_ms=now_ms)
     rows = _rows(advanced.rows, outputs, window_ms)
     good_ms = pl.when(_IS_KEPT).then(_AT)
     verdicts = _verdicts(advanced.findings, outputs, readings, facts, method).with_columns(
@@ -74,6 +79,11 @@ def explain(
         stages = list(_stages(readings, facts, method, window_ms, closed_at, watched))
     alerts = _alerts(advanced.findings, outputs, near)
     return Explanation(window_ms, rows, near, _edges(near, rows, window_ms), alerts, stages)
+
+
+def _around(window_ms: range) -> Numbers:
+    """A window's figure does not depend on where the others end."""
+    return np.array([BEGINNING_MS, window_ms.start, window_ms.stop, END_MS])
 
 
 def _rows(rows: Records, outputs: Outputs, window_ms: range) -> pl.DataFrame:
@@ -206,8 +216,8 @@ def _stages(
 
     @cache
     def rows_at(place: int) -> pl.DataFrame:
-        is_known = arrival <= moments[place]
-        advanced, outputs = trace(readings.filter(is_known), facts.filter(is_known), method)
+        known = [rows.filter(arrival <= moments[place]) for rows in (readings, facts)]
+        advanced, outputs = trace(known[0], known[1], method, _around(window_ms), lists_kept=False)
         return _rows(advanced.rows, outputs, window_ms)
 
     def changes(first: int, last: int) -> Iterator[int]:

@@ -48,12 +48,16 @@ def test_registers_exchanges_facts_and_intervals_on_one_account(desk):
         steady("power", *month, 2, register="day"),
         steady("power", *month, 1, register="night"),
         steady("water", "2026-11-01", "2026-11-11", 10, unit="l")[:-1] + "removed\n",
-        steady("water", "2026-11-11", "2026-12-01", 10, start=0, unit="l"),
+        steady("water", "2026-11-11", "2026-12-01", 10, start=0, unit="l").replace(
+            ",\n", ",installed\n", 1
+        ),
         steady("gas", *month, 1, hours=24, unit="m3"),
         steady("district", *month, 100, unit="l"),
         steady("neighbour", *month, 3, unit="l"),
     )
-    desk.save("usage.csv", "meter,start,end,usage,unit\nheat,2026-10-17,2026-11-15,360,kWh\n")
+    desk.save(
+        "usage.csv", "meter,start,end,usage,unit\nheat,2026-10-17T00:00,2026-11-16T00:00,360,kWh\n"
+    )
     desk.save(
         "meters.csv",
         "meter,commodity,multiplier,report_unit,role,valid_from\n"
@@ -70,7 +74,7 @@ def test_registers_exchanges_facts_and_intervals_on_one_account(desk):
         "power day kWh 1440 - measured -",
         "power night kWh 720 - measured -",
         "unheard - - - - missing missing",
-        "water - m3 7.2 - measured -",
+        "water - m3 7.2 - measured leak",
     ]
     assert desk.table("out/unassigned.csv", "meter consumption") == ["heat 180"]
 

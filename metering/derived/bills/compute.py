@@ -15,7 +15,7 @@ from meterstream.metering.derived.bills.adjustments import (
 from meterstream.metering.derived.bills.lines import lines_of
 from meterstream.metering.derived.bills.periods import Schedule, periods_of
 from meterstream.metering.derived.bills.tariff import Bands, Tariff
-from meterstream.metering.derived.bills.windows import with_boundaries, with_windows
+from meterstream.metering.derived.bills.windows import with_boundaries
 from meterstream.metering.evaluation import Method, Tally
 from meterstream.metering.reference import trace
 from meterstream.metering.screening import EARLIEST_MS
@@ -78,8 +78,8 @@ def compute_bills(
         bands = bands_over(some, tariff, plan.method.calendar)
         # The first pass takes every reading, so that each is accounted for.
         theirs = readings.join(some, on="meter", how="semi") if parts else readings
-        method = with_windows(plan.method, bands.edges_ms)
-        advanced, outputs = trace(theirs, with_boundaries(facts, some), method)
+        stated = with_boundaries(facts, some)
+        advanced, outputs = trace(theirs, stated, plan.method, bands.edges_ms, False, now_ms)
         if not parts:
             findings = {name: outputs.frame(name, advanced.findings) for name in FINDINGS}
             tally = Tally(*(advanced.outcomes[name].sum().item() for name in vars(Tally())))

@@ -7,7 +7,7 @@ import polars as pl
 from meterstream.metering.derived.bills.compute import bands_over
 from meterstream.metering.derived.bills.lines import lines_of
 from meterstream.metering.derived.bills.tariff import Tariff
-from meterstream.metering.derived.bills.windows import with_boundaries, with_windows
+from meterstream.metering.derived.bills.windows import with_boundaries
 from meterstream.metering.derived.projection import is_projected, projected
 from meterstream.metering.evaluation import Method
 from meterstream.metering.reference import trace
@@ -26,12 +26,13 @@ def workings_of(
     period: pl.DataFrame,
     tariff: Tariff,
     method: Method,
+    now_ms: int,
 ) -> Workings:
     """For one row of `PERIODS`, from its meter's readings and `STATED_FACTS`."""
     from_ms, to_ms, account = period.select("from_ms", "to_ms", "account").row(0)
     bands = bands_over(period, tariff, method.calendar)
-    method = with_windows(method, bands.edges_ms)
-    advanced, outputs = trace(readings, with_boundaries(facts, period), method)
+    stated = with_boundaries(facts, period)
+    advanced, outputs = trace(readings, stated, method, bands.edges_ms, False, now_ms)
     results = outputs.results(advanced.rows, advanced.findings)
     start_ms = pl.col("window_start").to_physical()
     windows = results.consumption.filter(start_ms.is_between(from_ms, to_ms, closed="left"))
