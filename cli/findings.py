@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,25 @@ if TYPE_CHECKING:
     import polars as pl
 
     from meterstream.harness.chaos import Verdict
+    from meterstream.harness.loss_study import LossTrial
+    from meterstream.harness.window_study import WindowTrial
     from meterstream.jobs.snapshot import Snapshot
+
+_DIRTY = (
+    "Totals that differ from the batch's, or exist on one side only. The batch sees all the "
+    "readings at once, so its totals are the right ones."
+)
+_AVERAGES = (
+    "Each region's mean total. It can look right while single windows are wrong, since one "
+    "window gains what another loses."
+)
+_CHECKS = {
+    "faults": "Every fault struck and had its effect, and no worker hung or ended unasked.",
+    "figures": "Every cell of every result equals that of the batch, which sees no fault.",
+    "history": "No result was published twice or out of order.",
+    "inputs": "Every reading that was sent is in Kafka, and was counted once.",
+    "state": "What each worker has on disk equals its copy in Kafka.",
+}
 
 
 def _checked(_: click.Context, __: click.Parameter, folder: Path | None) -> Path | None:
@@ -29,16 +48,88 @@ report_option = click.option(
 )
 
 
-def write_trials(
-    folder: Path, title: str, trials: pl.DataFrame, naming: int, note: str, last: Snapshot
+def write_window_trials(
+    folder: Path, table: pl.DataFrame, note: str, trials: Sequence[WindowTrial]
+) -> None:
+    """`table` has a row for each trial, and the columns that `study windows` prints."""
+    harmed = [trial for trial in trials if trial.dropped or trial.dirty]
+    answer = f"No reading was dropped, and no total was wrong, in any of the {len(trials)} trials"
+    if harmed:
+        is_too_short = all(trial.grace < trial.delay for trial in harmed)
+        answer = (
+            f"{len(harmed)} of the {len(trials)} trials"
+            + ", each with a grace shorter than the delay," * is_too_short
+            + f" dropped up to {max(trial.dropped for trial in harmed):,} readings and got"
+            f" up to {max(trial.dirty for trial in harmed):,} totals wrong"
+        )
+    short, long = (pick(trials, key=lambda trial: trial.grace) for pick in (min, max))
+    if short.grace < long.grace:
+        answer += (
+            f"; waiting costs state, from {short.state:,} readings at a grace of {short.grace}"
+            f" to {long.state:,} at {long.grace}"
+        )
+    meanings = (
+        "How many periods late some meters' readings arrive. A period is one window.",
+        "How many periods a window stays open after its end, to wait for late readings.",
+        "Readings that came after their window had closed. This study throws them away. "
+        "By default, meterstream would revise the window.",
+        "The most that the workers had to hold: readings in open windows, and last indexes.",
+        _DIRTY,
+        "The period at whose end the window with the late readings came out.",
+        _AVERAGES,
+    )
+    question = "How long should a window wait for late readings, and what does waiting cost?"
+    heading = ("Late readings against grace", question, f"{answer}.")
+    _write_trials(folder, heading, table, 2, meanings, note, trials[-1].snapshot)
+
+
+def write_loss_trials(
+    folder: Path, table: pl.DataFrame, note: str, trials: Sequence[LossTrial]
+) -> None:
+    """`table` has a row for each trial, and the columns that `study state-loss` prints."""
+    harmed = [trial for trial in trials if trial.uncomputable or trial.dirty]
+    answer = f"Every total was right in {len(trials) - len(harmed)} of the {len(trials)} cases"
+    for trial in harmed:
+        answer += (
+            f"; with “{trial.aftermath}”, {trial.uncomputable:,} readings could not be used"
+            f" and {trial.dirty:,} totals were wrong or missing"
+        )
+    meanings = (
+        "What became of the worker's state: above all each meter's last index, which the next "
+        "reading is subtracted from. A changelog is that state's copy in Kafka, and a standby "
+        "is a second worker that follows it.",
+        "Readings that gave no consumption, because their meter's last index was gone.",
+        "How many totals came out. There is one for each region and window.",
+        _DIRTY,
+        "Seconds from the kill until every partition had caught up. That includes the time "
+        "that Kafka takes to notice that the worker is gone.",
+        "The most seconds that a worker took to take one partition over and check its state.",
+        _AVERAGES,
+    )
+    question = (
+        "Are the figures still right after a worker is killed, and what if its state is gone?"
+    )
+    heading = ("Lost state against restored", question, f"{answer}.")
+    _write_trials(folder, heading, table, 1, meanings, note, trials[-1].snapshot)
+
+
+def _write_trials(
+    folder: Path,
+    heading: tuple[str, str, str],
+    table: pl.DataFrame,
+    naming: int,
+    meanings: Sequence[str],
+    note: str,
+    last: Snapshot,
 ) -> None:
     """The first `naming` columns say which trial a row is. Other numbers are drawn."""
     from meterstream.jobs.reporting import write_findings
     from meterstream.report.findings import Findings, Section
 
-    drawn = [column.name for column in trials[:, naming:] if column.dtype.is_numeric()]
-    section = Section("Trials", trials, note, drawn, trials.columns[:naming])
-    write_findings(folder, Findings(title, [section], "The last trial's figures"), last)
+    drawn = [column.name for column in table[:, naming:] if column.dtype.is_numeric()]
+    terms = dict(zip(table.columns, meanings, strict=True))
+    section = Section("Trials", table, terms, note, drawn, table.columns[:naming])
+    write_findings(folder, Findings(*heading, [section], "The last trial's figures"), last)
 
 
 def write_chaos(folder: Path, verdict: Verdict, seed: int) -> None:
@@ -58,9 +149,18 @@ def write_chaos(folder: Path, verdict: Verdict, seed: int) -> None:
         {"at (s)": float, "worker": str, "fault": str, "partition": str, resumed: float},
         orient="row",
     ).with_columns(pl.col(pl.Float64).round(1))
+    fault_terms = {
+        "at (s)": "Seconds from the start of the run.",
+        "partition": "The partition whose commit the fault struck.",
+        resumed: "Seconds until that partition was being processed again.",
+    }
     sections = [
-        Section("Checks", checks),
-        Section("Faults", hits, f"--seed {seed} repeats them.", [resumed], ["at (s)"]),
+        Section("Checks", checks, _CHECKS),
+        Section("Faults", hits, fault_terms, f"--seed {seed} repeats them.", [resumed], ["at (s)"]),
     ]
-    findings = Findings("Chaos", sections, "The figures that came through", verdict.has_passed)
+    question = "Do the figures stay exact while workers are killed, paused and wiped?"
+    failed = ", ".join(check.name for check in verdict.checks if check.problems)
+    answer = f"These checks failed: {failed}" if failed else "Every check held"
+    answer += f", with {len(hits):,} fault{'s' * (len(hits) != 1)} injected."
+    findings = Findings("Chaos", question, answer, sections, "The figures", verdict.has_passed)
     write_findings(folder, findings, verdict.snapshot)

@@ -41,7 +41,11 @@ def lakehouse(seed: int | None, keep_tables: Path | None, as_json: bool, out: Pa
         study = study_lakehouse(network, keep_tables or Path(scratch), watcher)
     sections = _sections(study)
     if out:
-        write_findings(out, Findings("Where to enforce the schema", sections, ""), None)
+        question = "Which way of storing readings notices that they are corrupt?"
+        caught = (f"the {name} caught {score.caught}" for name, score in study.scores.items())
+        answer = f"Of {len(study.catches)} corruptions, {', '.join(caught)}."
+        findings = Findings("Where to enforce the schema", question, answer, sections)
+        write_findings(out, findings, None)
     if as_json:
         encoder = msgspec.json.Encoder(decimal_format="number")
         click.echo(msgspec.json.format(encoder.encode({"format_version": 1, **vars(study)})))
@@ -81,12 +85,23 @@ def _sections(study: Study) -> list[Section]:
         Section(
             "The first check to fire, and its stage",
             table(("corruption", "rows touched", *study.scores), catches),
+            {
+                "warehouse": "Checks each row's schema and types, and discards what fails.",
+                "lake": "Keeps everything, and checks nothing.",
+                "lakehouse": "Keeps everything, and checks the input and the totals.",
+                "stage": "0 is a check of the input, and 4 one of the totals.",
+            },
             f"Caught: {scores}. Under the changed unit, {study.rows_under_changed_unit:,} "
             "consumption rows fit the schema.",
         ),
         Section(
             "Under the renamed field",
             table(("in a", *stored), [(n, *astuple(each)) for n, each in study.storage.items()]),
+            {
+                "raw rows": "Readings that are kept as they came.",
+                "values stored": "The cells of all its tables.",
+                "if clean": "The same, for the input without the corruption.",
+            },
             f"Two readers of the same raw rows get {unaware:,.0f} and, knowing the new name, "
             f"{aware:,.0f}.",
             drawn=stored[2:4],
@@ -98,6 +113,7 @@ def _sections(study: Study) -> list[Section]:
                 ("layer", "modelled cost", "files", "their bytes"),
                 [(name, *astuple(each)) for name, each in study.queries.items()],
             ),
+            {"layer": "The raw layer holds readings, and the curated one consumption."},
             "The model charges for each file and each value. Files and bytes are measured.",
         ),
     ]

@@ -13,7 +13,7 @@ import click
 
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
-from meterstream.cli.findings import report_option, write_trials
+from meterstream.cli.findings import report_option, write_loss_trials, write_window_trials
 from meterstream.cli.lakehouse_study import lakehouse
 from meterstream.cli.options import Choices, Command, calendar_options, fact_files_options, gathered
 from meterstream.cli.producing import NetworkChoices, network_options
@@ -121,7 +121,7 @@ def windows(
     headings |= {"written_in": f"{case.period_name(case.late_end_ms)} written in"}
     table, note = _echo_trials(case, trials, headings, as_json)
     if out:
-        write_trials(out, "Late readings against grace", table, 2, note, trials[-1].snapshot)
+        write_window_trials(out, table, note, trials)
 
 
 @study.command("state-loss")
@@ -149,7 +149,7 @@ def state_loss(
     headings |= {"recovery_s": "recovery (s)", "claim_s": "longest claim (s)"}
     table, note = _echo_trials(case, trials, headings, as_json)
     if out:
-        write_trials(out, "Lost state against restored", table, 1, note, trials[-1].snapshot)
+        write_loss_trials(out, table, note, trials)
 
 
 def _echo_trials(

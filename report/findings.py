@@ -1,20 +1,19 @@
-"""What a study or a chaos run found: tables, some of whose columns are drawn too."""
+"""What a study or a chaos run found: a question, its answer, and the tables behind that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from meterstream.metering.results import as_text
-from meterstream.report.timelines import View
-
-_MOST_ROWS = 500
+from meterstream.report.page import View
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     rows: pl.DataFrame
+    terms: Mapping[str, str]  # what the columns mean, and any other word that needs it
     note: str = ""
     drawn: Sequence[str] = ()  # columns of numbers, each of which gets a chart
     labels: Sequence[str] = ()  # the columns that name a row in those
@@ -23,8 +22,10 @@ class Section:
 @dataclass(frozen=True)
 class Findings:
     title: str
+    question: str
+    answer: str
     sections: Sequence[Section]
-    figures_title: str  # of the run whose figures follow
+    figures_title: str = ""  # of the run whose figures the other pages show
     has_passed: bool | None = None
 
 
@@ -33,13 +34,13 @@ def findings_view(findings: Findings) -> View:
 
 
 def _section_view(section: Section) -> View:
-    texts = as_text(section.rows.head(_MOST_ROWS)).cast(pl.String)
+    texts = as_text(section.rows).cast(pl.String)
     labels = [" / ".join(row) for row in texts.select(section.labels).fill_null("").rows()]
     return {
         "title": section.title,
         "note": section.note,
-        "columns": [(n.replace("_", " "), t.is_numeric()) for n, t in section.rows.schema.items()],
-        "count": len(section.rows),
+        "terms": list(section.terms.items()),
+        "columns": [(name, dtype.is_numeric()) for name, dtype in section.rows.schema.items()],
         "rows": texts.rows(),
         "charts": [texts.columns.index(name) for name in section.drawn],
         "labels": labels,

@@ -4,14 +4,16 @@ import base64
 import hashlib
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import msgspec
 
-from meterstream.report.timelines import View
+View = dict[str, Any]
 
-VIEW_VERSION = 1
+VIEW_VERSION = 2
 
-_SCRIPTS = ("text.js", "parts.js", "charts.js", "panels.js", "pages.js", "main.js")
+# The scripts of these folders are joined in this order, and main.js comes last.
+_FOLDERS = ("text", "parts", "sources", "pages")
 _HTML = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -29,25 +31,23 @@ _HTML = """<!doctype html>
 
 
 def page(view: View) -> str:
-    """A view of the `kind` "live" asks its server for more. A "result" holds all that it shows."""
+    """A view of the `kind` "live" asks its server for more. Any other holds all that it shows."""
     style, script = _assets()
     policy = (
         f"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
         f"style-src {_digest(style)}; script-src {_digest(script)}; connect-src 'self'"
     )
-    text = as_json(view).decode().replace("<", "\\u003c")  # or a name could end its element
+    text = msgspec.json.encode({"format_version": VIEW_VERSION, **view}).decode()
+    text = text.replace("<", "\\u003c")  # or a name could end its element
     return _HTML.format(policy=policy, style=style, view=text, script=script)
-
-
-def as_json(view: View) -> bytes:
-    return msgspec.json.encode({"format_version": VIEW_VERSION, **view})
 
 
 @cache
 def _assets() -> tuple[str, str]:
     own = files("meterstream.report") / "assets"
     library = files("chartkick") / "django" / "static" / "chartkick" / "Chart.bundle.js"
-    scripts = [library, *(own / name for name in _SCRIPTS)]
+    parts = (script for name in _FOLDERS for script in sorted((own / name).iterdir(), key=str))
+    scripts = [library, *parts, own / "main.js"]
     return (own / "style.css").read_text("utf-8"), "\n".join(s.read_text("utf-8") for s in scripts)
 
 

@@ -1,108 +1,115 @@
-// Where the views come from, which page is shown, and the bar at the top.
+// The frame around the pages: the bar at the top, the banner, and which page the address names.
 
 const POLL_MS = 2000;
-const PATIENCE_MS = 20_000;
-
-async function ask(path, parameters) {
-  const url = `api/${path}?${new URLSearchParams(parameters)}`;
-  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
-}
-
-const serverSource = {
-  absence: "The dashboard holds no figures for this meter. An export has every window.",
-  meter: (id) => ask("meter", { id }),
-  search: async (text) => (await ask("search", { text })).meters,
+const TABS = ["meters", "review", "unassigned", "alerts", "rejected", "breaks", "missing", "late", "changes", "balance"];
+const STATES = {
+  live: ["Live", "measured"],
+  behind: ["Behind", "caution"],
+  loading: ["Loading", "caution"],
+  restating: ["Restating", "caution"],
+  no_worker: ["No worker", "attention"],
+  waiting: ["Waiting", "attention"],
 };
 
-function fileSource({ meters, rejected, breaks, alerts }) {
-  const own = (list, meter) => {
-    const rows = list.rows.filter((row) => row.meter === meter);
-    return { count: rows.length, rows, reasons: [] };
-  };
-  return {
-    absence: "This report has no figures for this meter. It holds a few hundred meters, and the consumption file has all.",
-    meter: (meter) => ({
-      axis: meters.axis,
-      lines: meters.lines.filter((line) => line.meter === meter),
-      rejected: own(rejected, meter),
-      breaks: own(breaks, meter),
-      alerts: own(alerts, meter),
-    }),
-    search: (text) => [...new Set(meters.lines.map((line) => line.meter))].filter((m) => m.toLowerCase().includes(text.toLowerCase())),
-  };
+const view = JSON.parse(document.getElementById("view").textContent);
+const source = view.kind === "live" ? serverSource() : fileSource(view);
+
+function settingsLine({ name, settings }) {
+  const calendar = settings ? [settings.window && ["by ", term("window", settings.window)], settings.timezone] : [];
+  const parts = [userText(name), ...calendar, settings?.grace && [term("grace"), ` ${settings.grace}`]];
+  return parts.filter(Boolean).map((part) => el("span", {}, part));
 }
 
-function searchBox(source) {
-  const options = el("datalist", { id: "meters" });
-  const input = el("input", { type: "search", placeholder: "Find a meter", ariaLabel: "Find a meter" });
-  input.setAttribute("list", options.id);
-  input.oninput = async () => {
-    const text = input.value;
-    const found = await source.search(text);
-    if (text === input.value) fill(options, found.slice(0, 50).map((value) => el("option", { value })));
-  };
-  input.onchange = () => input.value && (location.hash = meterHash(input.value));
-  return el("div.search", {}, input, options);
+// Each tab is [text, what it puts in the address].
+function tabsOf({ findings, lists, counts }) {
+  const first = findings ? [["Findings", {}]] : [[lists.includes("bills") ? "Bills" : "Overview", {}]];
+  if (findings && lists.length) first.push([findings.figures_title, { page: "figures" }]);
+  const named = TABS.filter((name) => lists.includes(name) && (name !== "late" || counts.late));
+  return [...first, ...named.map((name) => [LISTS[name].title, { list: name }])];
 }
 
-function settingsText({ name, settings }) {
-  const calendar = settings ? [`by ${settings.window}`, settings.timezone] : [];
-  return [name, ...calendar, settings?.grace && `grace ${settings.grace}`].filter(Boolean).join("  ·  ");
+function pageFor(parameters, status) {
+  const { meter, list, page } = parameters;
+  if (meter != null && status.lists.length) return [meter, meterPage(parameters, status)];
+  if (list === "balance" && status.lists.includes(list)) return [LISTS.balance.title, balancePage(parameters)];
+  if (TABS.includes(list) && status.lists.includes(list)) return [LISTS[list].title, listPage(parameters)];
+  if (status.lists.includes("bills")) return ["Bills", billsPage(parameters)];
+  if (status.findings && !(page && status.lists.length)) return [status.findings.title, findingsPage()];
+  return [null, overviewPage()];
 }
 
-function stateTag({ problem, behind, partitions }) {
-  if (problem) return tag("Waiting", "revised");
-  if (partitions.some((row) => !row.owner)) return tag("Partitions without a worker", "revised");
-  return behind ? tag("Catching up", "estimated") : tag("Live", "measured");
-}
-
-function start(view) {
-  const isLive = view.kind === "live";
-  const source = isLive ? serverSource : fileSource(view);
-  const [settings, state, main] = [el("span.settings", {}), el("span", { id: "state" }), el("main", {})];
-  const banner = el("p.banner", { role: "status" });
-  const brand = el("a.brand", { href: "#" }, el("i", {}), "meterstream");
-  const search = (isLive || view.meters) && searchBox(source);
-  fill(document.body, el("header.top", {}, brand, settings, search, state), banner, main);
-  const overview = view.findings ? findingsPage() : overviewPage(view.kind);
+function start() {
+  let status = { name: view.name, lists: [] };
   let page;
+  const settings = region("div.settings", settingsLine);
+  const state = region("span.state", (name) => STATES[name] && tag(...STATES[name]));
+  const banner = region("p.banner", (message) => message);
+  const tabs = region("nav.tabs", ([all, { meter, list, page }]) =>
+    all.map(([text, to]) => Object.assign(link(to, text), { ariaCurrent: meter == null && to.list === (TABS.includes(list) ? list : undefined) && to.page === page ? "page" : null })),
+  );
+  const [search, main] = [searchBox(() => status, go), el("main", {})];
+  const brand = el("a.brand", { href: "#" }, el("i", {}), "meterstream");
+  [banner.role, state.id] = ["status", "state"];
+  fill(document.body, el("header.top", {}, brand, settings, search, source.isLive && state, tabs), main, banner);
+  const addressed = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-  async function show() {
-    const catchingUp = view.behind ? `Still reading ${plural(view.behind, "older record")}. Figures may be missing.` : "";
-    const problem = view.problem ?? catchingUp;
-    fill(settings, settingsText(view));
-    fill(state, isLive && stateTag(view));
-    Object.assign(banner, { textContent: problem, hidden: !problem });
-    main.hidden = isLive && !view.totals;
-    if (!main.hidden) await page.show(view);
+  function go(parameters) {
+    if (location.hash === hashOf(parameters)) route();
+    else location.hash = hashOf(parameters);
   }
 
-  function route() {
-    const meter = new URLSearchParams(location.hash.slice(1)).get("meter");
-    if (page !== overview) discardCharts(main);
-    page = meter == null || !search ? overview : meterPage(meter, source);
-    document.title = [meter ?? view.findings?.title, "meterstream"].filter(Boolean).join(" · ");
-    fill(main, page);
+  function showFrame() {
+    settings.show({ name: status.name, settings: status.settings });
+    state.show(status.state);
+    banner.show(status.message);
+    search.hidden = !status.lists.length && !source.isLive;
+    if (status.lists.length) tabs.show([tabsOf(status), addressed()]);
+  }
+
+  // While the source is not ready, the last figures stay.
+  async function showPage() {
+    if (!status.ready) return page || fill(main, empty(status.message ?? "Loading…"));
+    if (status.settings) useZone(status.settings.timezone);
+    if (!page) {
+      const [title, next] = pageFor(addressed(), status);
+      document.title = [title, "meterstream"].filter(Boolean).join(" · ");
+      discardCharts(main);
+      fill(main, (page = next));
+    }
+    await page.show(status);
+  }
+
+  async function route() {
+    page = null;
+    document.querySelector("dialog")?.close();
+    showFrame();
     scrollTo(0, 0);
-    return show();
+    main.ariaBusy = "true";
+    await showPage();
+    main.ariaBusy = "false";
   }
+
+  const renew = refreshing(source.status, async (next) => {
+    status = next;
+    showFrame();
+    await (page ? showPage() : route());
+  });
 
   async function poll() {
     try {
-      if (document.hidden) return;
-      view = await ask("overview").catch(() => ({ ...view, problem: "The dashboard is not answering. Trying again." }));
-      await show();
+      if (!document.hidden || !page) await renew();
     } finally {
-      setTimeout(poll, POLL_MS);
+      if (source.isLive) setTimeout(poll, POLL_MS);
     }
   }
 
   addEventListener("hashchange", route);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show);
-  route();
-  if (isLive) setTimeout(poll, POLL_MS);
+  addEventListener("unavailable", ({ detail }) => {
+    status = { ...status, state: "waiting", message: detail };
+    showFrame();
+  });
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showPage);
+  poll();
 }
 
-start(JSON.parse(document.getElementById("view").textContent));
+start();

@@ -25,14 +25,18 @@ def reading(meter, at_hour, index, **fields):
     return json.dumps(fields).encode()
 
 
+def fact(meter, **fields):
+    return json.dumps({"record": "facts", "meter": meter, **fields}).encode()
+
+
 def hourly(meter, indexes, **fields):
     """An index of None is an hour with no reading."""
     return [reading(meter, n, i, **fields) for n, i in enumerate(indexes) if i is not None]
 
 
-def delivered(values, folder, window="hour", **destination):
+def delivered(values, folder, window="hour", timezone="UTC", **destination):
     """The view in the `report.html` that the batch writes for these records."""
-    method = Method(Calendar(window))
+    method = Method(Calendar(window, timezone))
     decoded = decode([Record(*pair) for pair in enumerate(values)], 0, method.calendar)
     inputs = Inputs(
         decoded.readings.select(READINGS.names()),
@@ -46,7 +50,3 @@ def delivered(values, folder, window="hour", **destination):
 def view_in(folder):
     html = (folder / "report.html").read_text("utf-8")
     return json.loads(html.split('id="view">')[1].split("</script>")[0])
-
-
-def points(line, name):
-    return dict(zip(line["at"], line[name], strict=True))

@@ -15,7 +15,7 @@ def test_batch_writes_a_report_and_a_study_leaves_it_alone(tmp_path):
     shell.run("batch in.csv --out out")
 
     assert "holds a result" in shell.run("study windows --out out", status=2).stderr
-    assert view_in(tmp_path / "out")["totals"]["measures"][0]["lines"][0]["sum"] == "2.5"
+    assert view_in(tmp_path / "out")["counts"]["consumption"] == 1
 
 
 def test_a_chaos_run_that_never_ended_is_reported_as_failed(tmp_path):
@@ -24,6 +24,7 @@ def test_a_chaos_run_that_never_ended_is_reported_as_failed(tmp_path):
 
     findings = view_in(tmp_path)["findings"]
     assert findings["has_passed"] is False
+    assert findings["answer"] == "These checks failed: ended, with 1 fault injected."
     assert [section["rows"] for section in findings["sections"]] == [
         [["ended", "the run", "1", "a hang"]],
         [["1.0", "worker-1", "SIGKILL", "readings-0", "6.3"]],
@@ -38,4 +39,6 @@ def test_a_study_reports_its_trials_and_the_last_ones_figures(tmp_path, connecti
 
     view = view_in(tmp_path / "out")
     assert [row[:3] for row in view["findings"]["sections"][0]["rows"]] == [["1", "0", "2"]]
-    assert (view["meter_count"], view["fates"]["too_late"]) == (10, 2)
+    assert "shorter than the delay, dropped up to 2 readings" in view["findings"]["answer"]
+    assert (view["meter_count"], view["counts"]["late"]) == (10, 2)
+    assert "alerts" not in view["tables"]
