@@ -17,6 +17,7 @@ from meterstream.metering.core.run import Known
 from meterstream.metering.core.snapshot import Snapshots
 from meterstream.metering.evaluation import Tally
 from meterstream.metering.facts import series_facts
+from meterstream.metering.inputs import Fact
 from meterstream.metering.native import Numbers, Records
 from meterstream.metering.replay import Cuts, replay
 from meterstream.metering.settings import Settings
@@ -152,6 +153,7 @@ class Emitter:
                 state.expire_readings(cut_ms)
         status.published_ms, status.now_ms = self._published_ms(point), self._now_ms(point)
         status.newest_ms, head.newest_of_all_ms = head.newest_ms, self._newest_ms(point)
+        status.has_roles = status.has_roles or (state.facts.stated["fact"] == Fact.ROLE).any()
         status.emitted_offset, status.closed_ms = point.offset, point.closed_ms
         status.watermark_ms, status.counts = (
             point.watermark_ms,

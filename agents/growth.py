@@ -16,7 +16,7 @@ _LOW_BITS = 2**32 - 1
 def growth_of(rows: Columns, sign: int) -> Iterator[tuple[TotalKey, Figures]]:
     """The totals of some consumption rows, which are written (1) or taken back (-1)."""
     columns: Any = rows
-    texts = [columns[name] for name in ("region", "register", "unit", "commodity")]
+    texts = [columns[name] for name in ("region", "register", "unit", "commodity", "role")]
     starts_ms, ends_ms = columns["window_start"].values_ms, columns["window_end"].values_ms
     totals = _numbered(starts_ms)
     for text in texts:
@@ -32,11 +32,11 @@ def growth_of(rows: Columns, sign: int) -> Iterator[tuple[TotalKey, Figures]]:
         np.add.at(summed, totals, part * sign)
     width = len(QUALITIES)
     counts = np.bincount(totals * width + columns["quality"].codes, minlength=count * width) * sign
-    *names, commodities = (
+    *names, commodities, roles = (
         [text.values[code] for code in text.codes[one_row].tolist()] for text in texts
     )
     keys = map(
-        TotalKey, *names, starts_ms[one_row].tolist(), ends_ms[one_row].tolist(), commodities
+        TotalKey, *names, starts_ms[one_row].tolist(), ends_ms[one_row].tolist(), commodities, roles
     )
     amounts_micro = (low + (middle << 32) + (high << 64) for low, middle, high in sums.T.tolist())
     return zip(

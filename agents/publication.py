@@ -12,7 +12,7 @@ from meterstream.broker.progress import Figures, Subtotal, TotalKey
 from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
-from meterstream.metering.core.records import Finding, RoleCode, Row, Table
+from meterstream.metering.core.records import Finding, Row, Table
 from meterstream.metering.core.revise import Revision
 from meterstream.metering.core.snapshot import Snapshots, join
 from meterstream.metering.native import Records
@@ -36,6 +36,7 @@ _FINDING_KEYS = {
     ),
     Table.BREAKS: ("series", "unit", "at_ms"),
     Table.SILENCES: ("series", "unit", "at_ms"),
+    Table.STARTS: ("series", "unit"),
     Table.ALERTS: ("series", "unit", "at_ms", "kind"),
 }
 
@@ -110,8 +111,6 @@ class Publication:
                 yield output, rows if is_there.all() else rows.compress(is_there)
 
     def _grow(self, rows: Records, sign: int) -> None:
-        if rows["role"].any():  # as in `totals_of`
-            rows = rows.compress(rows["role"] == RoleCode.CUSTOMER)
         for total, growth in growth_of(self._outputs.consumption(rows), sign) if len(rows) else ():
             so_far = self._growth.get(total)
             self._growth[total] = growth.plus(so_far) if so_far else growth

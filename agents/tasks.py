@@ -7,6 +7,7 @@ from time import monotonic
 
 from aiokafka import TopicPartition
 
+from meterstream.agents.balance import FOLLOWED, BalanceProcessor
 from meterstream.agents.meters import Commit, MeterProcessor
 from meterstream.agents.published import published_totals
 from meterstream.agents.restating.checks import last_status, restate_if_outputs_differ
@@ -17,7 +18,7 @@ from meterstream.agents.ticking import due_tick, is_left_behind
 from meterstream.agents.totals import TotalsProcessor
 from meterstream.broker.admin import Admin
 from meterstream.broker.fetched import Record
-from meterstream.broker.log import open_log
+from meterstream.broker.log import open_log, read_to_end
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Figures, TotalKey, fetch_progress
 from meterstream.broker.sending import open_producer, send
@@ -29,6 +30,10 @@ from meterstream.metering.core.run import UNLIMITED
 from meterstream.tables.claim import Claim
 
 logger = logging.getLogger(__name__)
+
+# While a backlog is worked off, the balance pauses for so many times as long as it took.
+_BALANCE_PAUSES = 30
+_LONGEST_BALANCE_PAUSE_S = 5.0
 
 
 class MeterTask(PartitionTask):
@@ -101,6 +106,7 @@ class MeterTask(PartitionTask):
 
 class TotalsTask(PartitionTask):
     _processor: TotalsProcessor | None = None
+    _balance: BalanceProcessor | None = None
     _published: dict[TotalKey, Figures]
     _ends: dict[int, int]
 
@@ -110,6 +116,9 @@ class TotalsTask(PartitionTask):
         self._processor = await compute(
             lambda: TotalsProcessor(claim.tables, self._routing, settings, lenient_until)
         )
+        self._balance = BalanceProcessor(self._processor, self._routing, settings.calendar)
+        self._followed: dict[TopicPartition, int] = {}
+        self._balance_due_s = 0.0
         await hold_totals_if_outdated(self._processor, claim, partial(self.commit, claim))
 
     async def attend(self, claim: Claim, is_idle: bool) -> None:
@@ -122,6 +131,24 @@ class TotalsTask(PartitionTask):
             and position.next_offset >= position.replay_until
         ):
             await release_totals(self._processor, self._options, partial(self.commit, claim))
+        is_due = not (progress.is_balanced or progress.restating)
+        is_replaying = position.next_offset < position.replay_until
+        if is_due and not is_replaying and monotonic() >= self._balance_due_s:
+            await self._publish_balance(claim)
+
+    async def _publish_balance(self, claim: Claim) -> None:
+        topics, balance = self._options.topics, self._balance
+        assert balance
+        roles = {topics[role]: role for role in FOLLOWED}
+        sources = [TopicPartition(t, p) for t, r in roles.items() for p in self._routing.outputs(r)]
+        news = read_to_end(self._options.connection, sources, offsets=self._followed)
+        async for source, records in news:
+            await compute(partial(balance.take, roles[source.topic], source.partition, records))
+        began_s = monotonic()
+        outputs = await compute(balance.step)
+        pause_s = min(_BALANCE_PAUSES * (monotonic() - began_s), _LONGEST_BALANCE_PAUSE_S)
+        await self.commit(claim, outputs, None)
+        self._balance_due_s = monotonic() + pause_s
 
     async def prepare(self, claim: Claim, records: Sequence[Record]) -> None:
         assert self._processor
@@ -142,4 +169,4 @@ class TotalsTask(PartitionTask):
             yield processor.step(records, self._published, self._ends), records[-1]
 
     def end(self) -> None:
-        self._processor = None
+        self._processor = self._balance = None

@@ -1,7 +1,7 @@
 """The totals processor: partitions' subtotals in, totals and progress out. No I/O."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import groupby, islice
 
 import msgspec
 import numpy as np
@@ -14,9 +14,10 @@ from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
-from meterstream.metering.columns import Amounts, Columns, Counts, Instants, Texts
+from meterstream.metering.columns import Amounts, Columns, Counts, Instants, Texts, as_frame
+from meterstream.metering.derived.totals import sums_of
 from meterstream.metering.errors import MeterstreamError
-from meterstream.metering.results import KEYS, QUALITIES
+from meterstream.metering.results import KEYS, QUALITIES, schemas
 from meterstream.metering.settings import Settings
 from meterstream.metering.versions import Rules
 from meterstream.metering.zones import tzdata_version
@@ -46,9 +47,11 @@ class TotalsProcessor:
             Totals(tables[Role.TOTALS_CHANGELOG], blank),
             settings.calendar.zone,
         )
+        self._timezone = settings.calendar.timezone
         self.progress = progress = self._totals.progress
         progress.options, progress.rules = blank.options, Rules.installed(self._zone)
         progress.format_version = blank.format_version
+        self.changed_from_ms = BEGINNING_MS  # no sum has changed before this since the last balance
         if progress.added_partitions != routing.added_partitions:
             # Meters have moved, so every partition sends all its subtotals again.
             self._totals.clear()
@@ -99,9 +102,10 @@ class TotalsProcessor:
             progress.confirm(ends)
         if progress.restating:
             return self.hold_back()
+        self.changed_from_ms = min([self.changed_from_ms, *(t.window_start_ms for t in changed)])
         changed.update(totals.ending(*sorted((was_complete_ms, progress.confirmed_ms))))
         outputs = self._records({total: totals.figures(total) for total in changed})
-        totals.expire(progress.expirable_ms, list(filter(totals.is_expired, changed)))
+        totals.expire(self._expirable_ms(), list(filter(totals.is_expired, changed)))
         totals.flush()
         if not has_status:
             return []
@@ -129,9 +133,35 @@ class TotalsProcessor:
         """Call it once the topic holds `all_totals`."""
         totals, progress = self._totals, self.progress
         progress.restating = False
-        totals.expire(progress.expirable_ms, list(totals.ending(BEGINNING_MS, progress.expired_ms)))
+        progress.balanced_revision, self.changed_from_ms = -1, BEGINNING_MS
+        totals.expire(self._expirable_ms(), list(totals.ending(BEGINNING_MS, progress.expired_ms)))
         totals.flush()
         return [self._report()]
+
+    def sums(self, span_ms: range) -> Iterator[pl.DataFrame]:
+        """As from `sums_of`, for the windows within a span. A window is never split."""
+        schema = sums_of(schemas(self._timezone)["consumption"].to_frame()).schema
+        rows: list[tuple[TotalKey, Figures]] = []
+        ending = self._totals.ending(span_ms.start, min(span_ms.stop, END_MS - 1))
+        for _, same_window in groupby(ending, lambda total: total.window_end_ms):
+            figures = ((total, self._totals.figures(total)) for total in same_window)
+            rows += [pair for pair in figures if any(pair[1][1:])]
+            if len(rows) >= _TOTALS_AT_A_TIME:
+                yield as_frame(self._columns(rows), schema)
+                rows = []
+        if rows:
+            yield as_frame(self._columns(rows), schema)
+
+    def balanced(self) -> list[Outgoing]:
+        """Commit this with the balance."""
+        self.progress.balanced_revision, self.changed_from_ms = self.progress.revision, END_MS
+        self._totals.expire(self._expirable_ms(), [])
+        self._totals.flush()
+        return [self._report()]
+
+    def _expirable_ms(self) -> int:
+        """Sums are forgotten only once the balance has seen them."""
+        return self.progress.expirable_ms if self.progress.is_balanced else BEGINNING_MS
 
     def _is_newer(self, status: Status) -> bool:
         return status.rules.version > self.progress.rules.version or (
@@ -146,6 +176,8 @@ class TotalsProcessor:
         ordered = sorted(totals.items(), key=lambda item: (item[0].window_start_ms, item[0]))
         groups: dict[tuple[bool, bool], list[tuple[TotalKey, Figures]]] = {}
         for total, figures in ordered:
+            if total.role:
+                continue
             groups.setdefault((any(figures[1:]), bool(total.commodity)), []).append(
                 (total, figures)
             )
@@ -153,15 +185,23 @@ class TotalsProcessor:
             outgoing
             for (has_rows, _), some in sorted(groups.items())
             for outgoing in (row_records if has_rows else tombstones)(
-                Role.TOTALS, 0, self._columns(some), self.progress.revision, self._zone
+                Role.TOTALS, 0, self._published_columns(some), self.progress.revision, self._zone
             )
         ]
 
+    def _published_columns(self, rows: list[tuple[TotalKey, Figures]]) -> Columns:
+        is_complete = np.array(
+            [total.window_end_ms <= self.progress.confirmed_ms for total, _ in rows]
+        )
+        columns = {name: each for name, each in self._columns(rows).items() if name != "role"}
+        return {**columns, "complete": Texts(is_complete.astype(np.int64), (False, True))}
+
     def _columns(self, rows: list[tuple[TotalKey, Figures]]) -> Columns:
-        *texts, starts_ms, ends_ms, commodities = zip(*(total for total, _ in rows), strict=True)
+        *texts, starts_ms, ends_ms, commodities, roles = zip(
+            *(total for total, _ in rows), strict=True
+        )
         amounts_micro, *counts = zip(*(figures for _, figures in rows), strict=True)
         names = zip(TotalKey._fields, texts, strict=False)
-        is_complete = np.array(ends_ms) <= self.progress.confirmed_ms
         return {
             **{name: Texts(np.arange(len(rows)), values) for name, values in names},
             "window_start": Instants(np.array(starts_ms)),
@@ -169,5 +209,5 @@ class TotalsProcessor:
             "consumption": Amounts.of_any_size(amounts_micro),
             **{name: Counts(np.array(n)) for name, n in zip(QUALITIES, counts, strict=True)},
             "commodity": Texts(np.arange(len(rows)), commodities),
-            "complete": Texts(is_complete.astype(np.int64), (False, True)),
+            "role": Texts(np.arange(len(rows)), roles),
         }

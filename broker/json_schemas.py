@@ -10,7 +10,7 @@ import polars as pl
 from meterstream.broker import source_records as source
 from meterstream.broker.row_records import FORMAT_VERSION, output_schemas
 from meterstream.metering.inputs import NUMERIC_FACTS
-from meterstream.metering.results import schemas
+from meterstream.metering.results import BALANCE_KEY, schemas
 
 FOLDER = Path(__file__).resolve().with_name("schemas")
 
@@ -26,7 +26,9 @@ _SOURCE_RECORDS = (
 _NEVER_NULL = {
     "consumption": set(schemas("UTC")["consumption"]) - {"index_start", "index_end"},
     "totals": None,
+    "balance": {*BALANCE_KEY, "consumption", "missing"},
     "breaks": None,
+    "starts": None,
     "rejected": {"reason"},
     "silences": {"meter", "register", "unit", "last_at", "removed", "commodity"},
     "alerts": {"meter", "register", "unit", "kind", "since", "detail"},

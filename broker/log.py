@@ -140,10 +140,18 @@ async def read_to_end(
     connection: Connection,
     partitions: Iterable[TopicPartition],
     show: Callable[[int, int], None] = lambda done, total: None,
+    offsets: dict[TopicPartition, int] | None = None,
 ) -> AsyncGenerator[tuple[TopicPartition, Sequence[Record]], None]:
-    """All committed records. A transaction's markers reach its topics in turn: this waits."""
+    """All committed records. A transaction's markers reach its topics in turn: this waits.
+
+    To go on where an earlier call ended, give both the same `offsets`.
+    """
     async with open_log(connection, committed_only=False) as log:
         extents = await log.extents(partitions)
+    offsets = {} if offsets is None else offsets
+    for partition, extent in extents.items():
+        extents[partition] = range(max(extent.start, offsets.get(partition, 0)), extent.stop)
+        offsets[partition] = max(extents[partition].start, extent.stop)
     if any(extents.values()):
         async with open_log(connection) as log:
             done, total = dict.fromkeys(extents, 0), sum(map(len, extents.values()))

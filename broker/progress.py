@@ -4,6 +4,7 @@ from operator import add
 from typing import Literal, NamedTuple, Self
 
 import msgspec
+import polars as pl
 from aiokafka import TopicPartition
 from msgspec import Struct
 
@@ -11,8 +12,8 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.log import Log, open_log
 from meterstream.broker.routing import Routing
 from meterstream.broker.times import present_or_before
-from meterstream.broker.topics import Role, Topics
-from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.broker.topics import BY_REGION, Role, Topics
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.evaluation import Tally
 from meterstream.metering.settings import Settings
@@ -59,6 +60,7 @@ class Status(Struct, kw_only=True, tag="status", tag_field="record"):
     watermark_ms: int = msgspec.field(default=BEGINNING_MS, name="clock_ms")
     newest_ms: int = BEGINNING_MS  # its newest reading
     now_ms: int = BEGINNING_MS  # the instant against which it has judged silence
+    has_roles: bool = False  # it knows of a meter on a district's boundary
     expired_ms: int = BEGINNING_MS  # its subtotals for windows that end by then are forgotten
     counts: Counts = msgspec.field(default_factory=Counts)
     rules: Rules = Rules()
@@ -92,11 +94,12 @@ class TotalKey(NamedTuple):
     window_start_ms: int
     window_end_ms: int
     commodity: str = ""
+    role: str = ""  # the sums of boundary meters are kept for the balance, and are no totals
 
     @property
     def stated(self) -> tuple[str | int, ...]:
-        """For a stored key, which has no place for a commodity unless there is one."""
-        return self if self.commodity else self[:-1]
+        """For a stored key, which has no place for a commodity or a role unless there is one."""
+        return self if self.role else self[:-1] if self.commodity else self[:-2]
 
 
 class Figures(NamedTuple):
@@ -136,6 +139,7 @@ class Progress(Struct):
     awaited_ms: int = BEGINNING_MS
     awaited_ends: dict[int, int] = {}
     added_partitions: int = 0
+    balanced_revision: int = -1  # the balance is published a moment after the totals
     format_version: Literal[1, 2] = 2
 
     def routing(self, name: str) -> Routing:
@@ -178,6 +182,35 @@ class Progress(Struct):
         """Whether every partition with readings has held them against the newest of all."""
         active = (s for s in self.statuses.values() if s.newest_ms != BEGINNING_MS)
         return all(status.now_ms >= self.newest_ms for status in active)
+
+    @property
+    def has_roles(self) -> bool:
+        return any(status.has_roles for status in self.statuses.values())
+
+    @property
+    def is_balanced(self) -> bool:
+        """Whether the topic `balance` is that of these emits."""
+        return self.balanced_revision == self.revision or not self.has_roles
+
+    @property
+    def balanced_ms(self) -> range:
+        """The windows within this span have a balance that is kept up to date.
+
+        A later one would lack the customers of some partition, and show their use as a loss.
+        """
+        ahead = (s.published_ms for s in self.statuses.values() if s.newest_ms > s.published_ms)
+        is_everyone = len(self.statuses) == self.partitions
+        return range(self.expired_ms, min(ahead, default=END_MS) if is_everyone else BEGINNING_MS)
+
+    def covers(self, role: Role) -> pl.Expr:
+        """Whether a record of an output topic, with its `partition`, is part of this report."""
+        revision, routing = pl.col("revision"), self.routing("")
+        if role in BY_REGION:
+            return revision <= self.revision
+        emitted = {p: routing.revision(s.emitted_offset) for p, s in self.statuses.items()}
+        bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
+        # An emit comes before its own record is admitted, and so before that is found too late.
+        return revision < bound if role is Role.LATE else revision <= bound
 
     @property
     def without_readings(self) -> list[int]:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from meterstream.broker.sending import partition_of
-from meterstream.broker.topics import ROUTED_BY_METER, Role, partitions_of
+from meterstream.broker.topics import BY_REGION, ROUTED_BY_METER, Role, partitions_of
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, MICRO
 from meterstream.metering.inputs import RULES_REASONS, Reason
 from meterstream.metering.native import Numbers
@@ -43,7 +43,7 @@ class Routing:
 
     def outputs(self, role: Role, partition: int | None = None) -> list[int]:
         """The partitions of an output topic that one partition of readings, or any, writes to."""
-        if partition is None or role is Role.TOTALS:
+        if partition is None or role in BY_REGION:
             return list(range(partitions_of(role, self.partitions, self.output_partitions)))
         if not self.added_partitions or role is Role.LATE:
             return [partition]
@@ -66,7 +66,7 @@ class Routing:
         A record that could not be read stays with the partition on which it was found.
         """
         owners = pl.repeat(output, len(keys), dtype=pl.Int64, eager=True).alias("partition")
-        if not self.added_partitions or role in (Role.LATE, Role.TOTALS):
+        if not self.added_partitions or role in (Role.LATE, *BY_REGION):
             return owners
         fields = pl.Struct(dict.fromkeys(("meter", "reason", "index"), pl.String))
         meters, reasons, indexes = keys.cast(pl.String).str.json_decode(fields).struct.unnest()

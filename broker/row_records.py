@@ -17,7 +17,14 @@ from meterstream.metering.columns import Columns, Counts, height
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.facts import STATED_FACTS, validity_moments, validity_ms
 from meterstream.metering.native import Numbers
-from meterstream.metering.results import ADDED_COLUMNS, KEYS, from_text, schemas
+from meterstream.metering.results import (
+    ADDED_COLUMNS,
+    BALANCE_KEY,
+    KEYS,
+    balance_schema,
+    from_text,
+    schemas,
+)
 from meterstream.metering.zones import Zone, zone_named
 
 FORMAT_VERSION = 2
@@ -31,6 +38,7 @@ LATE = pl.Schema(
 
 _KEYS = {
     **KEYS,
+    Role.BALANCE: BALANCE_KEY,
     Role.LATE: ("partition", "offset", "what"),
     Role.FACTS: ("meter", "offset", "fact"),
 }
@@ -48,7 +56,8 @@ def fact_schema(timezone: str) -> pl.Schema:
 def output_schemas(timezone: str) -> dict[Role, pl.Schema]:
     outputs = {Role(name): schema for name, schema in schemas(timezone).items()}
     totals = pl.Schema(outputs[Role.TOTALS] | {"complete": pl.Boolean()})
-    return outputs | {Role.TOTALS: totals, Role.LATE: LATE, Role.FACTS: fact_schema(timezone)}
+    outputs |= {Role.TOTALS: totals, Role.BALANCE: balance_schema(timezone)}
+    return outputs | {Role.LATE: LATE, Role.FACTS: fact_schema(timezone)}
 
 
 def fact_rows(facts: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
@@ -101,9 +110,11 @@ def revised(
     return Outgoing.of(role, partition, [record.key for record in records], values)
 
 
-def withdrawals(role: Role, partition: int, records: Sequence[Record], revision: int) -> Outgoing:
+def withdrawals(
+    role: Role, partition: int, keys: Sequence[bytes | None], revision: int
+) -> Outgoing:
     """Tombstones for published records, under their keys exactly as those are spelt."""
-    keys, headers = [record.key for record in records], [(_REVISION, b"%d" % revision)]
+    headers = [(_REVISION, b"%d" % revision)]
     return Outgoing.of(role, partition, keys, [None] * len(keys), headers=headers)
 
 

@@ -32,11 +32,13 @@ class Role(StrEnum):
     REJECTED = "rejected"
     BREAKS = "breaks"
     SILENCES = "silences"
+    STARTS = "starts"
     ALERTS = "alerts"
     FACTS = "facts"
     LATE = "late"
     SUBTOTALS = "subtotals"
     TOTALS = "totals"
+    BALANCE = "balance"
     PROGRESS = "progress"
     WINDOWS_CHANGELOG = "windows_changelog"
     LAST_INDEX_CHANGELOG = "last_index_changelog"
@@ -45,21 +47,25 @@ class Role(StrEnum):
 
 
 ALL_ROLES = tuple(Role)
-_SINGLE_PARTITION = {Role.SUBTOTALS, Role.TOTALS, Role.PROGRESS}
+BY_REGION = {Role.TOTALS, Role.BALANCE}  # the totals agent writes these
+_SINGLE_PARTITION = {*BY_REGION, Role.SUBTOTALS, Role.PROGRESS}
 _SINGLE_PARTITION |= {Role.TOTALS_CHANGELOG, Role.TRANSLATION_CHANGELOG}
 # These keep their first partition count for ever. `routing.py` says why.
 ROUTED_BY_METER = {Role.CONSUMPTION, Role.BREAKS, Role.SILENCES, Role.ALERTS, Role.FACTS}
+ROUTED_BY_METER |= {Role.STARTS}
 _POLICIES = {
     Role.READINGS: policies.LOG,
     Role.CONSUMPTION: policies.OUTPUT,
     Role.REJECTED: policies.OUTPUT,
     Role.BREAKS: policies.OUTPUT,
     Role.SILENCES: policies.OUTPUT,
+    Role.STARTS: policies.OUTPUT,
     Role.ALERTS: policies.OUTPUT,
     Role.FACTS: policies.OUTPUT,
     Role.LATE: policies.LOG,
     Role.SUBTOTALS: policies.HANDOVER,
     Role.TOTALS: policies.OUTPUT,
+    Role.BALANCE: policies.OUTPUT,
     Role.PROGRESS: policies.HANDOVER,
     Role.WINDOWS_CHANGELOG: policies.CHANGELOG,
     Role.LAST_INDEX_CHANGELOG: policies.CHANGELOG,

@@ -49,6 +49,11 @@ def echo_summary(delivery: Delivery, destination: Destination) -> None:
         echo_line("Edges", f"{uncovered:,} of {meters:,} meters are not covered from start to end")
     if missing := len(tables["missing"].counts()):
         echo_line("Missing", f"meters with no figure for some window: {missing:,}")
+    if len(tables["missing"]):
+        echo_sums(
+            "Projected", [delivery.totals], pl.col("projected"), " more, for meters not yet read"
+        )
+    _echo_balance(tables["balance"])
     if outcome.idle_corrections:
         echo_line("Unused", f"{outcome.idle_corrections:,} of the corrections name no reading here")
     if "changes" in tables:
@@ -86,6 +91,20 @@ def echo_sums(label: str, parts: Iterable[pl.DataFrame], amount: pl.Expr, note: 
     for commodity, register, unit, total in as_text(sums).head(_MOST_LISTED).rows():
         named = f" of {commodity}" * bool(commodity) + f" on {register}" * bool(register)
         echo_line(label, f"{total} {unit}{named}{note}")
+
+
+def _echo_balance(balance: Spill[str]) -> None:
+    """A window that lacks a meter would show its use as a loss, so it is left out."""
+    if not len(balance):
+        return
+    rows = pl.concat(balance)
+    whole = rows.filter(missing=0).group_by("commodity", "unit").agg(pl.sum("inflow", "loss"))
+    for commodity, unit, inflow, loss in as_text(whole.sort("commodity", "unit")).rows():
+        named = f" of {commodity}" * bool(commodity)
+        echo_line("Balance", f"{loss} {unit}{named} lost, of {inflow} that flowed in")
+    if lacking := len(rows.filter(pl.col("missing") > 0)):
+        note = f"{lacking:,} of its {len(rows):,} rows lack a meter, and are not counted here"
+        echo_line("" if len(whole) else "Balance", note)
 
 
 def _echo_alerts(alerts: Spill[str]) -> None:

@@ -18,10 +18,13 @@ from meterstream.jobs.snapshot import STRETCH
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.core.records import RULES_VERSION
+from meterstream.metering.derived.balance import balance_of
 from meterstream.metering.derived.completeness import completeness_of
+from meterstream.metering.derived.projection import projected_totals
+from meterstream.metering.derived.totals import boundary_sums_of
 from meterstream.metering.facts import standing, validity_moments
-from meterstream.metering.inputs import SERIES
-from meterstream.metering.results import Results
+from meterstream.metering.inputs import SERIES, Fact
+from meterstream.metering.results import KEYS, Results
 
 _START_MS, _END_MS = (pl.col(name).to_physical() for name in ("window_start", "window_end"))
 
@@ -35,6 +38,7 @@ class Delivery:
     extents: pl.DataFrame  # the `start_ms` and `end_ms` of each series' rows
     span_ms: range  # the windows reported on
     uncovered_meters: int  # those whose first or last window of the span is partial or absent
+    has_roles: bool  # without one, there is no file for the balance
 
     @property
     def too_late(self) -> int:
@@ -52,6 +56,9 @@ def deliver(
     delivery = prepare(outcome, destination, watcher)
     if destination.folder is None:
         return delivery
+    written = {
+        n: rows for n, rows in delivery.tables.items() if n != "balance" or delivery.has_roles
+    }
     manifest = {
         "format_version": FOLDER_VERSION,
         "meterstream": version("meterstream"),
@@ -60,7 +67,7 @@ def deliver(
         "zone_fingerprint": outcome.method.calendar.zone.fingerprint(),
         "from": destination.from_day and str(destination.from_day),
         "to": destination.to_day and str(destination.to_day),
-        "tables": {name: len(rows) for name, rows in delivery.tables.items()},
+        "tables": {name: len(rows) for name, rows in written.items()},
         **outcome.provenance,
     }
     done, total = 0, sum(map(len, delivery.tables.values()))
@@ -73,10 +80,10 @@ def deliver(
 
     watcher.show("Writing the files", done, total)
     texts = {**documents(delivery), MANIFEST: json.dumps(manifest, indent=2) + "\n"}
-    tables = {name: shown(rows) for name, rows in delivery.tables.items()}
+    tables = {name: shown(rows) for name, rows in written.items()}
     write_tables(destination.folder, tables, destination.out_format, texts)
-    if not destination.since:  # one from an earlier result would now be wrong
-        (destination.folder / f"changes.{destination.out_format}").unlink(missing_ok=True)
+    for name in {"changes", "balance"} - written.keys():  # an earlier result's would now be wrong
+        (destination.folder / f"{name}.{destination.out_format}").unlink(missing_ok=True)
     return delivery
 
 
@@ -95,13 +102,15 @@ def prepare(outcome: Outcome, destination: Destination, watcher: Watcher) -> Del
     for rows in outcome.late():
         spills["late"].add(rows)
     names = ("consumption", "totals", "rejected", "breaks", "alerts", "missing", "late", "facts")
-    tables = {name: spills[name] for name in names}
+    tables = {name: spills[name] for name in (*names, "balance")}
     if since := destination.since:
         tables["changes"] = changes_since(since, tables, outcome.method, limits_ms, watcher)
     is_covered = pl.col("whole_start_ms").eq_missing(span_ms.start)
     is_covered &= pl.col("whole_end_ms").eq_missing(span_ms.stop)
     uncovered = extents.filter(~is_covered)["meter"].n_unique()
-    return Delivery(outcome, tables, totals, spills["silences"], extents, span_ms, uncovered)
+    return Delivery(
+        outcome, tables, totals, spills["silences"], extents, span_ms, uncovered, gathered.has_roles
+    )
 
 
 class _Gathered:
@@ -111,6 +120,8 @@ class _Gathered:
         self._calendar, self._limits_ms = calendar, limits_ms
         self.spills: dict[str, Spill[Any]] = {}
         self.extents: list[pl.DataFrame] = []
+        self.boundary_sums: list[pl.DataFrame] = []
+        self.has_roles = False
 
     def take(self, share: Share) -> None:
         results = _within(share.results, self._limits_ms)
@@ -118,29 +129,41 @@ class _Gathered:
         facts = standing(share.facts).select(
             "meter", "register", "fact", "value", valid_from, "by", "why", valid_to
         )
-        # When a meter first had a row matters only if it has facts, and is not cut to the limits.
-        starts = share.results.consumption.select("meter", "window_start")
-        firsts = starts.join(share.facts, on="meter", how="semi").group_by("meter").min()
+        # When a meter started matters only if it has facts, and is not cut to the limits. State
+        # that an upgrade took over knows a later start than its rows show.
+        first_rows = share.results.consumption.select("meter", first_at="window_start")
+        starts = pl.concat([share.results.starts.select(first_rows.columns), first_rows])
+        starts = starts.join(share.facts, on="meter", how="semi").group_by("meter").min()
         for name in ("consumption", "rejected", "breaks", "alerts", "silences"):
             self._add(name, getattr(results, name))
-        for name, rows in {"facts": facts, "stated": share.facts, "firsts": firsts}.items():
+        for name, rows in {"facts": facts, "stated": share.facts, "starts": starts}.items():
             self._add(name, rows)
+        self.boundary_sums.append(boundary_sums_of(results.consumption))
+        self.has_roles |= (share.facts["fact"] == Fact.ROLE).any()
         self.extents.append(_extents(results.consumption))
 
     def find_missing(self, totals: pl.DataFrame, span_ms: range) -> pl.DataFrame:
-        """Add the table `missing`, and return the totals with `reported` and `expected`."""
-        needed, absent = [self.spills[n] for n in ("firsts", "silences", "stated")], pl.lit(0)
+        """Add the tables `missing` and `balance`, and return the totals with their last columns."""
+        needed, absent = [self.spills[n] for n in ("starts", "silences", "stated")], pl.lit(0)
+        calendar, absences, projections = self._calendar, [], []
         for meters in shares_of(*needed):
-            firsts, silences, facts = (spill.read(meters) for spill in needed)
-            found = completeness_of(firsts, silences, totals, facts, self._calendar, span_ms)
+            starts, silences, facts = (spill.read(meters) for spill in needed)
+            found = completeness_of(starts, silences, totals, facts, calendar, span_ms)
             self._add("missing", found.missing)
+            absences.append(found.absences)
+            projections.append(projected_totals(silences, facts, calendar, span_ms))
             counted = found.totals.with_columns(pl.col("expected") + absent)
             absent = pl.lit(counted["expected"] - counted["reported"])
-        return counted
+        sums = (rows.filter(is_inside(span_ms)) for rows in (totals, pl.concat(self.boundary_sums)))
+        self._add(
+            "balance", balance_of(next(sums), next(sums), pl.concat(absences), calendar), "region"
+        )
+        projected = pl.concat(projections).group_by(KEYS["totals"]).sum()
+        return counted.join(projected, on=KEYS["totals"], how="left", maintain_order="left")
 
-    def _add(self, name: str, rows: pl.DataFrame) -> None:
+    def _add(self, name: str, rows: pl.DataFrame, key: str = "meter") -> None:
         if name not in self.spills:
-            self.spills[name] = Spill(rows.schema, "meter")
+            self.spills[name] = Spill(rows.schema, key)
         self.spills[name].add(rows)
 
 

@@ -9,11 +9,14 @@ from meterstream.broker.decoding import LOGGED_READINGS, Decoded
 from meterstream.broker.progress import Status
 from meterstream.broker.topics import Role
 from meterstream.files.spill import Spill, shares_of
+from meterstream.jobs.delivery import is_inside
 from meterstream.jobs.forwarding import Forwarding
 from meterstream.jobs.snapshot import STRETCH, Snapshot
 from meterstream.jobs.source import Homes, Logged, event_times_of
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
-from meterstream.metering.derived.totals import added_up
+from meterstream.metering.derived.absences import absences_of, counted
+from meterstream.metering.derived.balance import balance_of
+from meterstream.metering.derived.totals import added_up, boundary_sums_of
 from meterstream.metering.evaluation import Tally, with_base_units
 from meterstream.metering.facts import STATED_FACTS
 from meterstream.metering.inputs import REJECTED, SERIES, conform
@@ -73,6 +76,8 @@ class Expectation:
             n: Spill[str](schema, "meter") for n, schema in tables.items() if n != "totals"
         }
         self.totals = tables["totals"].to_frame()
+        self._boundary_sums = [boundary_sums_of(tables["consumption"].to_frame())]
+        self._facts = Spill[str](STATED_FACTS, "meter")
         self.too_late = Spill[int](_PLACES, STRETCH)  # readings and facts
         # For each partition:
         self.tallies = dict.fromkeys(snapshot.progress.statuses, Tally())
@@ -98,6 +103,8 @@ class Expectation:
         for name, spill in self.spills.items():
             spill.add(getattr(results, name))
         self.totals = added_up(pl.concat([self.totals, results.totals]))
+        self._boundary_sums.append(boundary_sums_of(results.consumption))
+        self._facts.add(usable.facts)
         self.tallies[status.partition] += tally
         late = [usable.facts.filter(pl.col("applies_from_ms") != BEGINNING_MS)]
         if dropped := len(logged.readings) - len(usable.readings):
@@ -112,6 +119,22 @@ class Expectation:
         # The same record can be set aside on two partitions.
         tables["rejected"] = tables["rejected"].unique(KEYS["rejected"], keep="last")
         return Results(totals=self.totals.clear(), **tables).ordered()
+
+    def balance(self, span_ms: range) -> pl.DataFrame:
+        """For the windows within a span."""
+        calendar, counts = self._settings.calendar, []
+        totals, sums = (
+            rows.filter(is_inside(span_ms))
+            for rows in (self.totals, pl.concat(self._boundary_sums))
+        )
+        edges = (pl.min("window_start").to_physical(), pl.max("window_end").to_physical())
+        from_ms, until_ms = pl.concat([totals, sums.drop("role")]).select(edges).row(0)
+        windows_ms = range(from_ms or 0, until_ms or 0)
+        needed = (self.spills["starts"], self.spills["silences"], self._facts)
+        for meters in shares_of(*needed):
+            starts, silences, facts = (spill.read(meters) for spill in needed)
+            counts.append(counted(absences_of(starts, silences, facts, calendar, windows_ms)))
+        return balance_of(totals, sums, pl.concat(counts), calendar)
 
     def _in_expired_units(self, readings: pl.DataFrame, status: Status) -> pl.DataFrame:
         """The stream cannot move a series to a finer unit behind the horizon, so it rounds.

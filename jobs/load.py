@@ -92,6 +92,7 @@ def _parts(curated: Curated, wanted: Sequence[date]) -> Iterator[Part]:
                 {day: curated.versions[day] for day in some},
                 dates.dated(curated.consumption(some[0], some[-1] + _DAY)),
                 totals.filter(pl.col("date").is_between(some[0], some[-1])),
+                dates.dated(curated.balance(some[0], some[-1] + _DAY)),
             )
 
 

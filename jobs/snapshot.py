@@ -17,18 +17,18 @@ from meterstream.broker.log import DOUBT_S, read_to_end
 from meterstream.broker.progress import Progress
 from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import LATE, output_schemas, read_history, stated_facts
-from meterstream.broker.topics import Role, Topics
+from meterstream.broker.topics import BY_REGION, Role, Topics
 from meterstream.files.spill import Spill, shares_of
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.derived.counting import reduced
 from meterstream.metering.derived.totals import added_up, totals_of
-from meterstream.metering.results import KEYS, Results, schemas
+from meterstream.metering.results import BALANCE_KEY, KEYS, Results, schemas
 from meterstream.metering.settings import Settings
 
 # A stretch of one partition's offsets, as a number that ascends with both.
 STRETCH = pl.col("partition") * 2**40 + pl.col("offset") // 1024
 
-_SPILL_KEYS = {Role.TOTALS: pl.col("window_start").to_physical(), Role.LATE: STRETCH}
+_SPILL_KEYS = dict.fromkeys(BY_REGION, pl.col("window_start").to_physical()) | {Role.LATE: STRETCH}
 _BY_METER = [role for role in output_schemas("UTC") if role not in _SPILL_KEYS]
 
 
@@ -56,7 +56,7 @@ class Snapshot:
 
     def take(self, role: Role, history: pl.DataFrame) -> None:
         """The next records of `read_output`. Those that came after the report are left out."""
-        history = history.filter(is_reported(role, self.progress, self.routing))
+        history = history.filter(self.progress.covers(role))
         if history["withdrawn"].any():
             history = history.with_columns(_named_by_key(role, self._schemas[role]))
         # Eight bytes are enough to tell apart the keys of one share.
@@ -93,6 +93,9 @@ class Snapshot:
         columns = schemas(self.settings.calendar.timezone)["totals"].names()
         return pl.concat(self.parts(Role.TOTALS)).select(columns).sort(KEYS["totals"])
 
+    def balance(self) -> pl.DataFrame:
+        return pl.concat(self.parts(Role.BALANCE)).drop("partition").sort(BALANCE_KEY)
+
     def results(self) -> Results:
         """All that is published, in memory. After a flush that includes open windows."""
         parts = [self.published(meters).results for meters in self.shares()]
@@ -104,21 +107,11 @@ class Snapshot:
         return sums.equals(self.totals())
 
 
-def is_reported(role: Role, progress: Progress, routing: Routing) -> pl.Expr:
-    """Whether the report covers a record of `output_history`."""
-    revision = pl.col("revision")
-    emitted = {p: routing.revision(each.emitted_offset) for p, each in progress.statuses.items()}
-    bound = pl.col("partition").replace_strict(emitted, default=-1, return_dtype=pl.Int64)
-    # An emit comes before its own record is admitted, and so before that is found too late.
-    included = {Role.TOTALS: revision <= progress.revision, Role.LATE: revision < bound}
-    return included.get(role, revision <= bound)
-
-
 def _named_by_key(role: Role, schema: pl.Schema) -> pl.Expr:
     """The column that a role is spilled by, which a tombstone has only in its key."""
-    name = "window_start" if role is Role.TOTALS else "meter"
+    name = "window_start" if role in BY_REGION else "meter"
     text = pl.when("withdrawn").then("key").cast(pl.String).str.json_path_match(f"$.{name}")
-    if role is Role.TOTALS:
+    if role in BY_REGION:
         text = text.str.to_datetime("%+", time_unit="ms", time_zone="UTC").cast(schema[name])
     return pl.coalesce(name, text)
 

@@ -14,14 +14,16 @@ from meterstream.broker.decoding import Decoded
 from meterstream.broker.log import open_log
 from meterstream.broker.topics import Role, Topics, located
 from meterstream.files.spill import shares_of
+from meterstream.jobs.delivery import is_inside
 from meterstream.jobs.expectation import Expectation, PartitionLog
 from meterstream.jobs.forwarding import Forwarding
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.source import Homes, decoded_source
 from meterstream.jobs.translation import unaccounted
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.derived.comparison import DIFFERENCES, differences
-from meterstream.metering.results import Results
+from meterstream.metering.calendar import END_MS
+from meterstream.metering.derived.comparison import DIFFERENCES, differences, differences_in
+from meterstream.metering.results import BALANCE_KEY, Results
 
 _Parts = AsyncGenerator[tuple[Decoded, int], None]
 # A partition of the readings up to an offset, or to its end, in parts with their record counts.
@@ -84,6 +86,12 @@ async def verify_against(source: Source, snapshot: Snapshot, watcher: Watcher) -
         await asyncio.to_thread(compare_share, meters)
     blank = Results.joined([], snapshot.settings.calendar.timezone)
     compare(replace(blank, totals=snapshot.totals()), replace(blank, totals=expected.totals))
+    # With no worker left to finish it, the balance may be that of earlier totals.
+    if (progress := snapshot.progress).is_balanced:
+        balance = await asyncio.to_thread(expected.balance, progress.balanced_ms)
+        published = snapshot.balance().filter(is_inside(range(progress.expired_ms, END_MS)))
+        wrong.add(differences_in("balance", BALANCE_KEY, published, balance))
+        rows, cells = rows + len(balance), cells + balance.height * balance.width
     miscounts = _miscounts(snapshot, expected, records)
     return Verification(
         pl.concat([wrong.first, miscounts, lost.first]),

@@ -29,6 +29,7 @@ async def wait_for_emit(
             is_restating = bool(progress and progress.restating and not progress.outdated)
             watcher.show("Restating" if is_restating else "Processing", sum(reached), sum(offsets))
             is_done = len(reached) == len(offsets) and sum(reached) == sum(offsets)
+            is_done &= bool(progress and (progress.is_balanced or progress.restating))
             if (is_done and not is_restating) or not await is_worth_waiting():
                 return progress
             await asyncio.sleep(_POLL_S)

@@ -1,4 +1,4 @@
-"""Gives `metering.derived.completeness` what it needs, without reading any consumption."""
+"""Who had no figure for a whole month, worked out without reading any consumption."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,26 +11,10 @@ from meterstream.lake.dates import Dates
 from meterstream.lake.statements import Statements
 from meterstream.lake.table import on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.calendar import Calendar
 from meterstream.metering.derived.completeness import completeness_of
 from meterstream.metering.results import QUALITIES
 
 _GROUP = ("region", "register", "unit", "commodity")
-
-
-def with_completeness(
-    totals: pl.DataFrame,
-    series: pl.DataFrame,
-    silences: pl.DataFrame,
-    facts: pl.DataFrame,
-    calendar: Calendar,
-    span_ms: range,
-) -> pl.DataFrame:
-    """Totals with `reported` and `expected`. Of all rows, that needs only each series' first."""
-    firsts = series.drop_nulls("first_row_ms").select(
-        "meter", window_start=calendar.moment(pl.col("first_row_ms"))
-    )
-    return completeness_of(firsts, silences, totals, facts, calendar, span_ms).totals
 
 
 def monthly_absences(curated: Curated, days: Iterable[date]) -> pl.DataFrame:
@@ -50,8 +34,8 @@ def monthly_absences(curated: Curated, days: Iterable[date]) -> pl.DataFrame:
         window_start=calendar.moment(pl.col("month").replace_strict(starts_ms)),
         **dict.fromkeys(QUALITIES, 0),
     )
-    series, silences = workspace.series.read(), curated.findings("silences")
+    starts, silences = curated.findings("starts"), curated.findings("silences")
     facts = Statements(workspace.facts.read(), workspace.build).after
     span_ms = range(starts_ms[firsts[0]], months.end_ms(months.number(firsts[-1])))
-    totals = with_completeness(nobody, series, silences, facts, calendar, span_ms)
+    totals = completeness_of(starts, silences, nobody, facts, calendar, span_ms).totals
     return totals.select("month", *_GROUP, absent="expected")

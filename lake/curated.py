@@ -11,10 +11,10 @@ from meterstream.lake.location import Location
 from meterstream.lake.manifest import Manifest, Register
 from meterstream.lake.table import Shape, Table, Traffic, on
 from meterstream.metering.errors import BadInputError, MeterstreamError
-from meterstream.metering.results import ADDED_COLUMNS, KEYS, schemas
+from meterstream.metering.results import ADDED_COLUMNS, BALANCE_KEY, KEYS, balance_schema, schemas
 
 # These tables are not cut by date, since an alert or a silence can last for months.
-FINDINGS = ("alerts", "breaks", "silences")
+FINDINGS = ("alerts", "breaks", "silences", "starts")
 
 
 class NotBuiltError(MeterstreamError):
@@ -22,11 +22,12 @@ class NotBuiltError(MeterstreamError):
 
 
 def curated_schemas(timezone: str) -> dict[str, pl.Schema]:
-    """`consumption` and `totals`, with the columns of the result files."""
+    """The tables that are cut by date. They have the result files' columns, but for `projected`."""
     results, completeness = schemas(timezone), dict.fromkeys(("reported", "expected"), pl.Int64())
     return {
         "consumption": results["consumption"],
         "totals": pl.Schema(results["totals"] | completeness),
+        "balance": balance_schema(timezone),
     }
 
 
@@ -51,7 +52,7 @@ class Curated:
         self._tables: dict[str, Table] = {}
         self.method = manifest.method
         # The dates that are built, ascending, with or without rows. A version is opaque text that
-        # changes only with the date's consumption or totals, and no other lake has the same.
+        # changes only with the date's figures, and no other lake has the same.
         self.versions: Mapping[date, str] = {
             day: f"{manifest.identity}-{build}" for day, build in sorted(manifest.built.items())
         }
@@ -75,6 +76,9 @@ class Curated:
         """Likewise, so with `reported` and `expected`."""
         return self._read("totals", first, end)
 
+    def balance(self, first: date, end: date) -> pl.DataFrame:
+        return self._read("balance", first, end)
+
     def findings(self, name: str) -> pl.DataFrame:
         """One of the `FINDINGS`, as `batch` lists it for all readings, built or not."""
         return self._table(name).read().sort(KEYS[name])
@@ -84,7 +88,7 @@ class Curated:
         if absent := [day for day in wanted if day not in self.versions]:
             more = f" and {len(absent) - 1} later date(s)" if absent[1:] else ""
             raise NotBuiltError(f"{self.location.uri} has not built {absent[0]}{more}")
-        return self._table(name).read(on(wanted)).drop("date").sort(KEYS[name])
+        return self._table(name).read(on(wanted)).drop("date").sort(KEYS.get(name, BALANCE_KEY))
 
     def _table(self, name: str) -> Table:
         if name not in self._tables:

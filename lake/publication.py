@@ -9,14 +9,16 @@ from datetime import date
 import polars as pl
 
 from meterstream.files.spill import in_shares
-from meterstream.lake.completeness import with_completeness
 from meterstream.lake.manifest import Manifest
 from meterstream.lake.restating import Restatements
 from meterstream.lake.revising import Revised
 from meterstream.lake.statements import Statements
-from meterstream.lake.table import on
+from meterstream.lake.table import Table, on
 from meterstream.lake.workspace import Workspace
-from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.derived.balance import balance_of
+from meterstream.metering.derived.completeness import completeness_of
+from meterstream.metering.derived.totals import boundary_sums_of, totals_of
+from meterstream.metering.inputs import Fact
 from meterstream.metering.results import KEYS
 
 
@@ -116,14 +118,23 @@ class Publication:
         dates, revised = self._dates, self._revised
         first, last = dates.number(min(every)), dates.number(max(every))
         span_ms = range(dates.start_ms(first), dates.end_ms(last))
-        new = dates.dated(
-            with_completeness(
-                totals, revised.series, revised.silences, self._facts.after, dates.calendar, span_ms
-            )
+        workspace, facts, calendar = self._workspace, self._facts.after, dates.calendar
+        found = completeness_of(revised.starts, revised.silences, totals, facts, calendar, span_ms)
+        changed = _replace_changed(workspace.totals, old, dates.dated(found.totals))
+        if not (facts["fact"] == Fact.ROLE).any():
+            return changed
+        standing = workspace.consumption.read(f"{on(recounted)} AND role <> ''")
+        sums = boundary_sums_of(pl.concat([rows, standing]))
+        balance = dates.dated(balance_of(totals, sums, found.absences, calendar))
+        return changed | _replace_changed(
+            workspace.balance, workspace.balance.read(on(every)), balance
         )
-        if changed := _dates_of(_only_in(old, new), _only_in(new, old)):
-            self._workspace.totals.replace(new.filter(_among(changed)), on(changed))
-        return changed
+
+
+def _replace_changed(table: Table, old: pl.DataFrame, new: pl.DataFrame) -> set[date]:
+    if changed := _dates_of(_only_in(old, new), _only_in(new, old)):
+        table.replace(new.filter(_among(changed)), on(changed))
+    return changed
 
 
 def _among(days: Set[date]) -> pl.Expr:

@@ -27,6 +27,8 @@ from meterstream.metering.results import schemas
 
 Progress = Callable[[int, int], None]
 
+# The findings that tell who was expected, with the column from which each bears on that.
+_PRESENCE = {"starts": "first_at", "silences": "last_at"}
 _NOTHING = Known(SeriesFact.none(), below_offset=0)
 
 
@@ -35,6 +37,7 @@ class Revised:
     # Consumption rows with their `date`. Those that no longer hold have `holds` false.
     rows: Spill[date]
     series: pl.DataFrame  # all, as KNOWN_SERIES
+    starts: pl.DataFrame  # all
     silences: pl.DataFrame  # all
     completeness_from_ms: int = END_MS  # who was expected before this instant has not changed
     replayed: int = 0  # readings
@@ -61,7 +64,8 @@ def revised(
             yield _Reviser(workspace, series, facts, now_ms, rows).run(on_progress)
         else:
             known = series.select(KNOWN_SERIES.names())
-            yield Revised(rows, known, workspace.findings["silences"].read(), facts.news_ms)
+            starts, silences = (workspace.findings[name].read() for name in _PRESENCE)
+            yield Revised(rows, known, starts, silences, facts.news_ms)
 
 
 def _with_news(
@@ -126,50 +130,41 @@ class _Reviser:
         self._before = _NOTHING if is_afresh else before
         numbers = SeriesNumbers(series.select(SERIES_NAMES.names()).iter_rows())
         self._outputs = Outputs(numbers, texts, workspace.method.calendar)
-        self._first_row_ms = series["first_row_ms"].fill_null(END_MS).to_numpy().copy()
         self._silent_ms = series["silent_ms"].fill_null(END_MS).to_numpy().copy()
 
     def run(self, on_progress: Progress) -> Revised:
-        old_findings, new_findings, lost_first, done = [], [], [], 0
+        old_findings, new_findings, done = [], [], 0
         on_progress(done, len(self._due))
-        for revision in self._replay(self._due, self._before):
+        for revision in self._replay():
             self._history.keep(revision.snapshots)
             self._spill(revision.old_rows, holds=False)
             self._spill(revision.new_rows, holds=True)
             old_findings.append(self._frames(revision.old_findings))
             new_findings.append(self._frames(revision.new_findings))
             self._silent_ms[revision.series] = revision.silent_ms
-            lost_first += self._move_first_rows(revision)
             on_progress(done := done + len(revision.series), len(self._due))
-        self._find_first_rows(lost_first)
         self._history.flush()
-        first_row_ms = pl.Series(self._first_row_ms).replace(END_MS, None)
-        moved = self._series.with_columns(now_ms=first_row_ms).filter(
-            pl.col("now_ms").ne_missing(pl.col("first_row_ms"))
-        )
-        series = self._series.with_columns(first_row_ms=first_row_ms, silent_ms=self._silent_ms)
-        series = series.select(KNOWN_SERIES.names())
+        series = self._series.with_columns(silent_ms=self._silent_ms).select(KNOWN_SERIES.names())
         self._workspace.series.replace(series)
-        instants_ms, kept = [moved["now_ms"], moved["first_row_ms"]], {}
+        from_ms, kept = self._facts.news_ms, {}
         for name, table in self._workspace.findings.items():
             old, new = (pl.concat(f[name] for f in found) for found in (old_findings, new_findings))
-            if name == "silences":
-                instants_ms += [rows["last_at"].to_physical() for rows in (old, new)]
-            elif old.is_empty() and new.is_empty():
-                continue
-            stays = table.read().join(old, on=old.columns, how="anti", nulls_equal=True)
-            kept[name] = pl.concat([stays, new])
-            table.replace(kept[name])
-        from_ms = min([self._facts.news_ms, *pl.concat(instants_ms).drop_nulls().bottom_k(1)])
-        return Revised(self._rows, series, kept["silences"], from_ms, self._history.replayed)
+            changes = pl.concat([old, new])
+            if len(changes) or name in _PRESENCE:
+                stays = table.read().join(old, on=old.columns, how="anti", nulls_equal=True)
+                kept[name] = pl.concat([stays, new])
+            if len(changes):
+                table.replace(kept[name])
+            if name in _PRESENCE:
+                from_ms = min([from_ms, *changes[_PRESENCE[name]].to_physical().bottom_k(1)])
+        starts, silences = (kept[name] for name in _PRESENCE)
+        return Revised(self._rows, series, starts, silences, from_ms, self._history.replayed)
 
-    def _replay(self, series: pl.DataFrame, before: Known) -> Iterator[Revision]:
-        due = (
-            series.select(Stretch.dtype.names).cast(pl.Int64).fill_null(END_MS).to_numpy(order="c")
-        )
-        stretches = np.ascontiguousarray(due).reshape(-1).view(Stretch.dtype)
-        history, method = self._history, self._workspace.method
-        return replay(history, stretches, before, self._after, history.cuts, history.texts, method)
+    def _replay(self) -> Iterator[Revision]:
+        due = self._due.select(Stretch.dtype.names).cast(pl.Int64).fill_null(END_MS)
+        stretches = np.ascontiguousarray(due.to_numpy(order="c")).reshape(-1).view(Stretch.dtype)
+        history, method, known = self._history, self._workspace.method, (self._before, self._after)
+        return replay(history, stretches, *known, history.cuts, history.texts, method)
 
     def _spill(self, rows: Records, holds: bool) -> None:
         if len(rows):
@@ -179,18 +174,3 @@ class _Reviser:
 
     def _frames(self, findings: Records) -> dict[str, pl.DataFrame]:
         return {name: self._outputs.frame(name, findings) for name in FINDINGS}
-
-    def _move_first_rows(self, revision: Revision) -> list[int]:
-        """Returns the series that have lost their first row, and gained none as early."""
-        old, new, first_ms = revision.old_rows, revision.new_rows, self._first_row_ms
-        gone = old.compress(old["start_ms"] == first_ms[old["series"]])
-        first_ms[gone["series"]] = END_MS
-        np.minimum.at(first_ms, new["series"], new["start_ms"])
-        lost: list[int] = gone["series"][first_ms[gone["series"]] > gone["start_ms"]].tolist()
-        return lost
-
-    def _find_first_rows(self, series: list[int]) -> None:
-        """Their next row may not have changed, and then no revision has named it."""
-        whole = self._series[sorted(series)].with_columns(news_ms="oldest_ms")
-        for revision in self._replay(whole, _NOTHING):
-            self._move_first_rows(revision)

@@ -47,9 +47,7 @@ SNAPSHOT = pl.Schema(
 NEWS = pl.Schema(
     {"series": pl.UInt32()} | dict.fromkeys(("oldest_ms", "newest_ms", "count"), _COUNT)
 )
-KNOWN_SERIES = pl.Schema(
-    NEWS | SERIES_NAMES | dict.fromkeys(("first_row_ms", "silent_ms", "siblings"), _COUNT)
-)
+KNOWN_SERIES = pl.Schema(NEWS | SERIES_NAMES | dict.fromkeys(("silent_ms", "siblings"), _COUNT))
 QUARANTINE = pl.Schema(
     {"build": _COUNT} | dict.fromkeys(("check", "reason", "detail", "meter", "origin"), _TEXT) | RAW
 )
@@ -102,6 +100,7 @@ class Workspace:
         self.drafts = opened(replace(curated_shape("consumption", zone), name="drafts"))
         self.consumption = opened(curated_shape("consumption", zone))
         self.totals = opened(curated_shape("totals", zone))
+        self.balance = opened(curated_shape("balance", zone))
         restated = pl.Schema({"build": _COUNT} | restatement_schema(zone))
         unlabelled = {name: "" for name in restated if name[len("old_") :] in ADDED_COLUMNS}
         self.restatements = opened(Shape("restatements", restated, defaults=unlabelled))

@@ -89,6 +89,8 @@ class Outputs:
                 columns.update(last_index=index, resumed_at=other_at, removed=removed)
                 columns.update(commodity=Texts(found["commodity"], ["", *self.texts.texts[1:]]))
                 columns.update(projected_per_hour=Amounts.of(found["other_micro"]))
+            case Table.STARTS:
+                columns.update(first_at=at)
             case Table.ALERTS:
                 columns.update(kind=Texts(kinds, _ALERTS), since=at, until=other_at)
                 columns.update(detail=self._details(found, names["unit"]))

@@ -18,8 +18,10 @@ KEYS = {
     "rejected": (*SERIES, "at", "index", "origin", "reason"),
     "breaks": (*SERIES, "at_after"),
     "silences": (*SERIES, "last_at"),
+    "starts": SERIES,
     "alerts": (*SERIES, "kind", "since"),
 }
+BALANCE_KEY = ("region", "commodity", "unit", "window_start", "window_end")
 QUALITIES = ("measured", "estimated", "partial", "doubtful")
 # What a column holds in rows that were stored before it existed. Empty is "not stated".
 ADDED_COLUMNS: Mapping[str, int | str] = {"doubtful": 0, "commodity": "", "role": ""}
@@ -57,11 +59,22 @@ def schemas(timezone: str) -> Mapping[str, pl.Schema]:
             | {"resumed_at": moment, "removed": pl.Boolean(), "commodity": text}
             | {"projected_per_hour": AMOUNT}  # in the unit of the series' rows
         ),
+        # Each series' first good reading, or the start of its first interval.
+        "starts": pl.Schema(dict.fromkeys(SERIES, text) | {"first_at": moment}),
         "alerts": pl.Schema(
             dict.fromkeys((*SERIES, "kind"), text)
             | {"since": moment, "until": moment, "detail": text}
         ),
     }
+
+
+def balance_schema(timezone: str) -> pl.Schema:
+    return pl.Schema(
+        dict.fromkeys(BALANCE_KEY[:3], pl.String())
+        | dict.fromkeys(BALANCE_KEY[3:], zone_named(timezone).dtype)
+        | dict.fromkeys(("inflow", "outflow", "consumption", "loss", "loss_percent"), AMOUNT)
+        | {"missing": pl.Int64()}
+    )
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,7 @@ class Results:
     rejected: pl.DataFrame
     breaks: pl.DataFrame
     silences: pl.DataFrame
+    starts: pl.DataFrame
     alerts: pl.DataFrame
 
     @classmethod

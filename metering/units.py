@@ -73,6 +73,13 @@ def family(unit: str) -> str:
     return "l" if unit in _LITRES else "Wh" if unit in _JOULES else unit
 
 
+def size(unit: str) -> int:
+    """To compare it with the others of its `family`: that of m3 is 1,000 times that of l."""
+    if unit in _LITRES:
+        return int(Fraction(_LITRES[unit]) * 10**9)
+    return int(Fraction(_JOULES.get(unit, 1)) * 10)
+
+
 def conversion(unit: str, into: str) -> Fraction | None:
     """What one of a unit is in another: 1/1000 for l into m3. None if they do not convert."""
     for sizes in (_LITRES, _JOULES):

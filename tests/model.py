@@ -48,7 +48,7 @@ class Reading:
 @dataclass(frozen=True)
 class Fact:
     meter: str
-    name: str  # region, modulus, multiplier, direction, commodity or ruling
+    name: str  # region, modulus, multiplier, direction, commodity, role or ruling
     value: str
     since: int | None = None
     register: str | None = None  # None is every register of the meter
@@ -734,7 +734,8 @@ def leaks(chain, end, facts):
 
     for span in chain:
         first, last = span.first, span.last
-        if fact_at(facts, "commodity", last.at - 1) == "water" and span.step >= 0:
+        commodity, role = (fact_at(facts, name, last.at - 1) for name in ("commodity", "role"))
+        if commodity == "water" and role in (None, "customer") and span.step >= 0:
             gathered.append(span)
             start, length = gathered[0].first.at, last.at - first.at
             if 12 * (last.at - start) + length < 12 * HOUR:

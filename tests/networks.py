@@ -297,10 +297,11 @@ def make_facts(readings, random):
         "direction": ["forward", "both", "resetting"],
         "ruling": ["accept", "void", "baseline"],
         "commodity": ["water", "gas"],
+        "role": ["inflow", "inflow", "outflow", "customer"],
     }
     facts, pick = [], random.choice
     for _ in range(random.randint(0, 6)):
-        near, name = pick(readings), pick([*values, "region", "multiplier"])
+        near, name = pick(readings), pick([*values, "region", "multiplier", "role"])
         since, until = near.at, None
         if name != "ruling":
             since = pick([None, near.at, near.at, near.at + 7])

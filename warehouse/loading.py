@@ -16,7 +16,7 @@ from meterstream.warehouse.database import Session, reason
 from meterstream.warehouse.names import with_storable_names
 from meterstream.warehouse.replacing import Change, replace_all, replace_dates
 
-TABLES = ("consumption", "totals")
+TABLES = ("consumption", "totals", "balance")
 FINDINGS = ("alerts", "breaks")  # the monthly views need the breaks
 
 _BEGIN = "INSERT INTO loads (host, meterstream) VALUES (%s, %s) RETURNING load_id"
@@ -55,6 +55,7 @@ class Part:
     versions: Mapping[date, str]
     consumption: pl.DataFrame
     totals: pl.DataFrame
+    balance: pl.DataFrame
 
 
 @dataclass(frozen=True)

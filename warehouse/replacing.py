@@ -10,12 +10,12 @@ from typing import Self
 import polars as pl
 from psycopg.sql import SQL, Composable, Identifier
 
-from meterstream.metering.results import KEYS, as_text
+from meterstream.metering.results import BALANCE_KEY, KEYS, as_text
 from meterstream.warehouse.database import Session
 from meterstream.warehouse.names import with_storable_names
 
 _ROWS_PER_WRITE = 50_000
-_NULLABLE = ("until", "index_start", "index_end")
+_NULLABLE = ("until", "index_start", "index_end", "inflow", "outflow", "loss", "loss_percent")
 
 _RETIRE = """
 WITH retired AS (
@@ -68,7 +68,7 @@ def replace_dates(
         "history": Identifier(f"{table}_history"),
         "columns": _listed(rows.columns),
         "same_row": _same(rows.columns),
-        "same_key": _same(("date", *KEYS[table])),
+        "same_key": _same(("date", *KEYS.get(table, BALANCE_KEY))),
         "dates": list(dates),
         "load_id": load_id,
     }

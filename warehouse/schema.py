@@ -31,7 +31,7 @@ def prepare(session: Session, schema: str, method: Method) -> None:
             _create(session, schema, method)
         elif _checked_version(session, schema, method) == 1:
             session.execute(_script("from_version_1.sql"))
-            _create_findings_and_views(session, method)
+            _create_since_version_2(session, method)
 
 
 def tie_to_lake(session: Session, identity: str, *, is_replacement: bool) -> None:
@@ -52,13 +52,14 @@ def _create(session: Session, schema: str, method: Method) -> None:
     if not session.execute("SELECT FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:
         session.execute(SQL("CREATE SCHEMA {}").format(Identifier(schema)))
     session.execute(_script("tables.sql"))
-    _create_findings_and_views(session, method)
+    _create_since_version_2(session, method)
     values = [SCHEMA_VERSION, *(method.options()[name] for name in _SETTINGS)]
     session.execute("INSERT INTO settings VALUES (%s, %s, %s, %s, %s, %s)", values)
 
 
-def _create_findings_and_views(session: Session, method: Method) -> None:
+def _create_since_version_2(session: Session, method: Method) -> None:
     session.execute(_script("findings.sql"))
+    session.execute(_script("balance.sql"))
     # Carried gaps cover only their last window, so such rows add up to no month's.
     if method.gaps == "share" or method.calendar.window == "month":
         session.execute(_script("months.sql"))

@@ -1,4 +1,4 @@
--- A change here or in findings.sql needs a new SCHEMA_VERSION.
+-- A change to any table needs a new SCHEMA_VERSION.
 
 CREATE TABLE settings (
     schema_version integer PRIMARY KEY,

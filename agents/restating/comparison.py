@@ -93,7 +93,7 @@ class Comparison:
         """
         async for records in self._with_fates("published", Fate.ALONE):
             assert revision is not None
-            yield withdrawals(self._role, self._partition, records, revision)
+            yield withdrawals(self._role, self._partition, [r.key for r in records], revision)
         async for records in self._with_fates("wanted", Fate.CHANGED, Fate.ALONE):
             yield revised(self._role, self._partition, records, revision)
 

@@ -33,7 +33,7 @@ from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import output_schemas, read_history
 from meterstream.broker.sending import open_producer, send
 from meterstream.broker.source_records import tick_value
-from meterstream.broker.topics import Role
+from meterstream.broker.topics import BY_REGION, Role
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.inputs import SERIES
 from meterstream.tables import scratch
@@ -225,7 +225,7 @@ class Restatement:
         """After a kill the comparison is made again, and finds only what is still to be sent."""
         restating, state = self._restating, await compute(self._load)
         for role in output_schemas("UTC"):
-            if role is Role.TOTALS or role in restating.published:
+            if role in BY_REGION or role in restating.published:
                 continue
             outputs = self._routing.outputs(role, self._partition)
             comparisons = [await self._compared(role, output) for output in outputs]

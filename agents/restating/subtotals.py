@@ -8,8 +8,8 @@ import polars as pl
 
 from meterstream.agents.restating.comparison import Comparison, Fate, Side
 from meterstream.broker.progress import Figures, Subtotal, TotalKey
-from meterstream.metering.derived.totals import totals_of
-from meterstream.metering.results import KEYS, QUALITIES
+from meterstream.metering.derived.totals import SUM_KEY, sums_of
+from meterstream.metering.results import QUALITIES
 from meterstream.tables.partition import PartitionState
 
 _FIGURES = ("consumption", *QUALITIES)
@@ -28,13 +28,13 @@ async def summed_changes(consumption: Sequence[Comparison]) -> pl.DataFrame:
     figures = pl.col(_FIGURES).to_physical()
     for comparison, (side, fates, standing, growth) in product(consumption, _TERMS):
         async for rows in comparison.rows(side, *fates):
-            part = totals_of(rows).select(
-                pl.col(KEYS["totals"]).to_physical(),
+            part = sums_of(rows).select(
+                pl.col(SUM_KEY).to_physical(),
                 figures * standing,
                 (figures * growth).name.prefix("growth_"),
             )
-            sums = [pl.concat([*sums, part]).group_by(KEYS["totals"]).sum()]
-    return sums[0].sort(KEYS["totals"]) if sums else pl.DataFrame()
+            sums = [pl.concat([*sums, part]).group_by(SUM_KEY).sum()]
+    return sums[0].sort(SUM_KEY) if sums else pl.DataFrame()
 
 
 def messages(state: PartitionState, sums: pl.DataFrame) -> dict[bytes, bytes]:
@@ -44,7 +44,7 @@ def messages(state: PartitionState, sums: pl.DataFrame) -> dict[bytes, bytes]:
     """
     status, subtotals = state.head.status, {}
     for row in sums.iter_rows():
-        total, standing, growth = TotalKey(*row[:6]), Figures(*row[6:11]), Figures(*row[11:])
+        total, standing, growth = TotalKey(*row[:7]), Figures(*row[7:12]), Figures(*row[12:])
         figures = state.grow_subtotal(total, standing)
         # Compaction may drop a whole subtotal for a later one, but never a mere growth.
         key = [status.partition, *total.stated, *([] if figures else [status.emitted_offset])]

@@ -62,6 +62,7 @@ class Result(_Frames):
     rejected = _Table()
     breaks = _Table()
     alerts = _Table()
+    balance = _Table()  # empty unless a meter has a role
     missing = _Table()
     late = _Table()
     facts = _Table()

@@ -31,7 +31,7 @@ from meterstream.metering.errors import BadInputError, MeterstreamError, Unavail
 from meterstream.metering.evaluation import Method
 from meterstream.producers.feeding import Fed, feed
 
-Output = Literal["consumption", "totals", "rejected", "breaks", "alerts"]
+Output = Literal["consumption", "totals", "rejected", "breaks", "alerts", "balance"]
 
 
 @contextmanager

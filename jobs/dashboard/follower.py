@@ -18,7 +18,6 @@ from meterstream.broker.topics import Role, tombstone_life_ms
 from meterstream.jobs.dashboard.monitor import Monitor, keep_trying
 from meterstream.jobs.dashboard.store import Place, Store
 from meterstream.jobs.dashboard.tables import SCHEMAS, text_schema
-from meterstream.jobs.snapshot import is_reported
 from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.errors import MeterstreamError
 
@@ -124,7 +123,7 @@ class Follower:
         history = history.with_columns(
             partition=routing.owners(role, source.partition, history["key"])
         )
-        is_covered = history.select(is_reported(role, progress, routing)).to_series()
+        is_covered = history.select(progress.covers(role)).to_series()
         self._store.take(role, history.filter(is_covered))
         beyond = (~is_covered).arg_true()
         return len(history) - len(beyond), records[beyond[0]].offset if len(beyond) else None

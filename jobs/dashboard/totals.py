@@ -108,7 +108,7 @@ def _absent(reader: Reader, query: Query, rows: pl.DataFrame, span_ms: range) ->
         )
         starts = reader.db.execute(statement, theirs.values).fetchall()
         firsts = pl.DataFrame(starts, {"meter": pl.String, "ms": pl.Int64}, orient="row")
-        firsts = firsts.select("meter", window_start=query.calendar.moment(pl.col("ms")))
+        firsts = firsts.select("meter", first_at=query.calendar.moment(pl.col("ms")))
         silences, facts = stored(reader, Role.SILENCES, theirs), stored(reader, Role.FACTS, theirs)
         found = completeness_of(
             firsts, silences, rows, stated_facts(facts), query.calendar, judged_ms

@@ -45,6 +45,10 @@ def reject(run: Run, s: State, reading: Reading, index_micro: int, verdict: int)
 def keep(run: Run, s: State, entry: Entry, verdict: int, step_micro: int) -> None:
     """Count a reading that is kept, and list the break and the silence that it ends, if any."""
     outcome_of(run).used += 1
+    if not s.has_started:
+        s.has_started, first_ms = True, s.good_ms or entry.start_ms or entry.at_ms
+        if first_ms <= run.until_ms:
+            _add(run, s, Table.STARTS, 0, first_ms)
     if run.lists_kept:
         finding = _add_reading(run, s, Table.KEPT, verdict, reading_of(run, entry))
         finding.index_micro, finding.other_micro = entry.index_micro, step_micro

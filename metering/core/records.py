@@ -167,7 +167,8 @@ class Table(IntEnum):
     # hourly use to project, or NO_INDEX.
     SILENCES = 2
     ALERTS = 3  # `kind` is an Alert, which lasts until the other time
-    KEPT = 4  # only on request. `kind` is a Verdict, and the other amount is the step
+    STARTS = 4
+    KEPT = 5  # only on request. `kind` is a Verdict, and the other amount is the step
 
 
 class Finding(Record):

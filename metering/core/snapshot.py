@@ -95,6 +95,8 @@ class State(Record):
     window_numerator: int
     window_denominator: int
 
+    has_started: bool  # a reading has been kept
+
     # The last sign of life, unless the meter was removed then.
     heard_ms: int
     # The last contact, and the gaps between the last four.

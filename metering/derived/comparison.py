@@ -11,12 +11,13 @@ def differences(found: Results, expected: Results) -> pl.DataFrame:
     """A line for each cell that differs, and one for each row that only one side has."""
     wanted = expected.tables()
     unequal = {name: rows for name, rows in found.tables().items() if not rows.equals(wanted[name])}
-    parts = [_in_table(name, rows, wanted[name]) for name, rows in unequal.items()]
+    parts = [differences_in(name, KEYS[name], rows, wanted[name]) for name, rows in unequal.items()]
     return pl.concat([DIFFERENCES.to_frame(), *parts]).sort("table", "row", "column")
 
 
-def _in_table(table: str, found: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
-    keys = KEYS[table]
+def differences_in(
+    table: str, keys: tuple[str, ...], found: pl.DataFrame, expected: pl.DataFrame
+) -> pl.DataFrame:
     sides = [
         as_text(one.join(other, on=one.columns, how="anti", nulls_equal=True))
         .cast(pl.String)

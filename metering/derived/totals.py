@@ -4,16 +4,24 @@ import polars as pl
 
 from meterstream.metering.results import KEYS, QUALITIES
 
+SUM_KEY = (*KEYS["totals"], "role")
+
+
+def sums_of(consumption: pl.DataFrame) -> pl.DataFrame:
+    """Like totals, but for each `role`."""
+    counts = {name: (pl.col("quality") == name).cast(pl.Int64) for name in QUALITIES}
+    sums = consumption.select(*SUM_KEY, "consumption", **counts).group_by(SUM_KEY).sum()
+    return sums.select(*SUM_KEY[:-2], "consumption", *counts, *SUM_KEY[-2:])
+
 
 def totals_of(consumption: pl.DataFrame) -> pl.DataFrame:
     """A meter on a district's boundary is left out: its customers' meters count the same water."""
-    counts = {name: (pl.col("quality") == name).cast(pl.Int64) for name in QUALITIES}
-    rows = consumption.filter(pl.col("role") == "").select(*KEYS["totals"], "consumption", **counts)
-    return (
-        rows.group_by(KEYS["totals"])
-        .sum()
-        .select(*KEYS["totals"][:-1], "consumption", *counts, "commodity")
-    )
+    return sums_of(consumption).filter(role="").drop("role")
+
+
+def boundary_sums_of(consumption: pl.DataFrame) -> pl.DataFrame:
+    """What `totals_of` leaves out."""
+    return sums_of(consumption.filter(pl.col("role") != ""))
 
 
 def added_up(totals: pl.DataFrame) -> pl.DataFrame:

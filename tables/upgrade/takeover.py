@@ -122,8 +122,8 @@ class Takeover:
 
     def stands(self, role: Role, rows: pl.DataFrame) -> pl.Series:
         """Whether each published row is one that the new state cannot give again."""
-        if role in (Role.FACTS, Role.LATE, Role.ALERTS):
-            return pl.repeat(role is not Role.ALERTS, len(rows), eager=True)
+        if role in (Role.FACTS, Role.LATE, Role.ALERTS, Role.STARTS):
+            return pl.repeat(role in (Role.FACTS, Role.LATE), len(rows), eager=True)
         leading = self._series.filter("leads").select(*SERIES, "good_ms", "pending_ms")
         rows = rows.join(leading, on=SERIES, how="left", maintain_order="left")
         good_ms, reason = pl.col("good_ms"), pl.col("reason")

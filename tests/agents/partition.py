@@ -9,6 +9,7 @@ from typing import NamedTuple
 import polars as pl
 from rocksdict import Options, Rdict
 
+from meterstream.agents.balance import FOLLOWED, BalanceProcessor
 from meterstream.agents.meters import MeterProcessor
 from meterstream.agents.published import NewestTotals
 from meterstream.agents.totals import TotalsProcessor
@@ -71,6 +72,8 @@ class Partition:
         """Forget all that is not in the tables, as a new claim does."""
         self.meters = MeterProcessor(self.tables, 0, self.routing, self.settings)
         self.totals = TotalsProcessor(self.tables, self.routing, self.settings)
+        self.balance = BalanceProcessor(self.totals, self.routing, self.settings.calendar)
+        self._followed = dict.fromkeys(FOLLOWED, 0)
 
     def set_bucket_size(self, size):
         """Before the first record."""
@@ -104,6 +107,11 @@ class Partition:
             )
             newest.take(self.topics[Role.TOTALS])
             self._commit(self.totals.step(subtotals, dict(newest.by_key.values()), {}))
+        if not self.totals.progress.is_balanced:
+            for role, taken in self._followed.items():
+                self.balance.take(role, 0, self.topics[role][taken:])
+                self._followed[role] = len(self.topics[role])
+            self._commit(self.balance.step())
 
     @property
     def status(self):

@@ -106,7 +106,7 @@ def test_a_silent_meter_is_expected_in_its_own_total_only(start):
     found, span_ms = results(partition, *sent), range(epoch_ms(at(24)), epoch_ms(at(48)))
     known, calendar = partition.snapshot(), partition.settings.calendar
     facts = known.published(*known.shares()).facts
-    tables = found.consumption, found.silences, found.totals
+    tables = found.starts, found.silences, found.totals
     completeness = completeness_of(*tables, facts, calendar, span_ms)
     totals = completeness.totals.filter(window_start=at(24))
     assert totals.select("commodity", "reported", "expected").rows() == [

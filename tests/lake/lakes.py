@@ -17,7 +17,9 @@ from meterstream.lake.location import Location
 from meterstream.lake.manifest import Register
 from meterstream.lake.raw import Raw, raw_rows
 from meterstream.metering.calendar import Calendar
+from meterstream.metering.derived.balance import balance_of
 from meterstream.metering.derived.completeness import completeness_of
+from meterstream.metering.derived.totals import boundary_sums_of
 from meterstream.metering.evaluation import Method
 from meterstream.metering.reference import compute
 from tests.released import district
@@ -117,11 +119,14 @@ class Lake:
             span_ms = curated.span_ms(first, end)
             start_ms = pl.col("window_start").to_physical()
             inside = start_ms.is_between(span_ms.start, span_ms.stop, "left")
-            within = results.consumption, results.silences, results.totals.filter(inside)
+            within = results.starts, results.silences, results.totals.filter(inside)
             completeness = completeness_of(*within, decoded.facts, calendar, span_ms)
             found = curated.consumption(first, end), curated.totals(first, end)
             assert_frame_equal(found[0], results.consumption.filter(inside))
             assert_frame_equal(found[1], completeness.totals)
+            sums = boundary_sums_of(results.consumption.filter(inside))
+            balance = balance_of(within[2], sums, completeness.absences, calendar)
+            assert_frame_equal(curated.balance(first, end), balance)
             rows += len(found[0])
             for each in curated.dates_in(first, end):
                 own = curated.span_ms(each, each + DAY)

@@ -105,7 +105,7 @@ def test_a_window_that_two_silences_share_is_missing():
     ]
     results, _ = batch(readings, [], "day", "UTC")
     span_ms = range(readings[0].at * 1000, (readings[0].at + 4 * model.DAY) * 1000)
-    tables = (results.consumption, results.silences, results.totals)
+    tables = (results.starts, results.silences, results.totals)
     found = completeness_of(*tables, stated_in_order(as_inputs([], []).facts), Calendar(), span_ms)
     lengths = found.missing.select(pl.col("missing_until") - pl.col("missing_from")).to_series()
     assert (len(results.consumption), lengths.dt.total_days().to_list()) == (2, [2])
@@ -122,7 +122,7 @@ def test_each_expected_meter_has_a_row_or_is_named_as_missing(network, zone):
     first, last = network[0][0].at, network[0][-1].at
     days_ms = calendar.boundaries(max(first, last - 60 * model.DAY) * 1000, last * 1000)
 
-    tables = results.consumption, results.silences, results.totals
+    tables = results.starts, results.silences, results.totals
     found = completeness_of(*tables, facts, calendar, range(days_ms[0], days_ms[-1]))
 
     is_asked_for = pl.col("window_start").dt.epoch("ms") >= days_ms[0]

@@ -1,0 +1,115 @@
+"""For each district with boundary meters: what went in, what customers used, and the loss."""
+
+from decimal import Decimal
+
+import polars as pl
+
+from meterstream.metering.amounts import AMOUNT, MICRO, amount_from_micro, scaled
+from meterstream.metering.calendar import Calendar
+from meterstream.metering.derived.absences import absent_in
+from meterstream.metering.inputs import MeterRole
+from meterstream.metering.results import BALANCE_KEY, QUALITIES, balance_schema
+from meterstream.metering.units import family, size
+
+_WINDOW = ("window_start", "window_end")
+_GROUP = ["region", "commodity", "unit", "role"]
+_AMOUNTS = ("inflow", "outflow", "consumption")
+_IS_BOUNDARY = pl.col("role") != ""
+
+
+def balance_of(
+    totals: pl.DataFrame, boundary_sums: pl.DataFrame, absences: pl.DataFrame, calendar: Calendar
+) -> pl.DataFrame:
+    """From totals, the `boundary_sums_of` the same windows, and their `counted` absences."""
+    districts = pl.concat([boundary_sums["region"], absences.filter(_IS_BOUNDARY)["region"]])
+    if districts.is_empty():
+        return balance_schema(calendar.timezone).to_frame()
+    customers = totals.with_columns(role=pl.lit("")).select(boundary_sums.columns)
+    is_wanted = pl.col("region").is_in(districts.unique().implode())
+    lines = _lines(pl.concat([boundary_sums, customers.filter(is_wanted)]), absences)
+    # A district's row is in the largest unit of its boundary meters.
+    rows = (
+        lines.filter(_IS_BOUNDARY)
+        .drop_nulls("unit")
+        .group_by("region", "commodity", "family", *_WINDOW)
+        .agg(pl.col("unit", "size").sort_by("size").last())
+    )
+    pairs = rows.join(lines, on=["region", *_WINDOW], suffix="_of_line")
+    return _with_loss(pairs.group_by(BALANCE_KEY).agg(**_figures()))
+
+
+def balance_rolled_up(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
+    """In coarser windows. `missing` is that of the worst finer one."""
+    if rows.is_empty():
+        return rows
+    starts_ms = rows["window_start"].to_physical()
+    boundaries = calendar.spanning(starts_ms)
+    window = boundaries.search_sorted(starts_ms, "right") - 1
+    rows = rows.with_columns(
+        window_start=calendar.moment(pl.lit(boundaries.gather(window))),
+        window_end=calendar.moment(pl.lit(boundaries.gather(window + 1))),
+    )
+    sums = (pl.when(pl.count(name) > 0).then(pl.sum(name)) for name in _AMOUNTS)
+    return _with_loss(rows.group_by(BALANCE_KEY).agg(*sums, pl.max("missing")))
+
+
+def _lines(sums: pl.DataFrame, absences: pl.DataFrame) -> pl.DataFrame:
+    """For each `_GROUP` and window: its amount, its `series` with a row, and those `lacking`."""
+    present = sums.select(
+        *_GROUP, *_WINDOW, "consumption", series=pl.sum_horizontal(QUALITIES), lacking="partial"
+    )
+    absences = absences.with_columns(pl.col("unit").fill_null(""))  # a join does not match null
+    windows = sums.select("region", *_WINDOW).unique()
+    absent = absences.select(_GROUP).unique().join(windows, on="region")
+    absent = absent.with_columns(lacking=absent_in(absent, absences, _GROUP))
+    lines = pl.concat([present, absent.filter(pl.col("lacking") > 0)], how="diagonal")
+    unit, units = pl.col("unit"), lines["unit"].unique().to_list()
+    return lines.with_columns(
+        pl.col("series").fill_null(0),
+        unit.replace("", None),
+        family=unit.replace_strict(units, list(map(family, units)), return_dtype=pl.String),
+        size=unit.replace_strict(units, list(map(size, units)), return_dtype=pl.Int128),
+    )
+
+
+def _figures() -> dict[str, pl.Expr]:
+    """Of one row, from every line of its district and window."""
+    commodity, theirs = pl.col("commodity"), pl.col("commodity_of_line")
+    is_same, converts = commodity == theirs, pl.col("family") == pl.col("family_of_line")
+    may_be_same = is_same | (commodity == "") | (theirs == "")
+    is_added, is_unheard = is_same & converts, may_be_same & pl.col("unit_of_line").is_null()
+    # A customer who cannot be added, but may well draw the same water, must not pass for a loss.
+    is_unlabelled = may_be_same & ~is_same & converts
+    has_other_unit = is_same & (commodity != "") & ~(is_added & ~_IS_BOUNDARY).any()
+    is_left_out = ~_IS_BOUNDARY & (is_unlabelled | has_other_unit)
+    micro = scaled(pl.col("consumption").to_physical(), pl.col("size_of_line"), pl.col("size"))
+
+    def flow(role: str) -> pl.Expr:
+        """Null if no meter of this role has a figure, though there is one."""
+        has_role = pl.col("role") == role
+        is_known = (has_role & is_added & (pl.col("series") > 0)).any()
+        is_due = (has_role & (is_added | is_unheard)).any()
+        total = amount_from_micro(micro.filter(has_role & is_added).sum())
+        return pl.when(is_known | ~is_due).then(total)
+
+    absent = pl.when(pl.col("series") == 0).then("lacking").otherwise("series")
+    missing = pl.when(is_added | is_unheard).then("lacking").when(is_left_out).then(absent)
+    return {
+        "inflow": flow(MeterRole.INFLOW.value),
+        "outflow": flow(MeterRole.OUTFLOW.value),
+        "consumption": flow("").fill_null(Decimal(0)),
+        "missing": missing.sum(),
+    }
+
+
+def _with_loss(rows: pl.DataFrame) -> pl.DataFrame:
+    inflow = pl.col("inflow").to_physical()
+    loss = (pl.col("inflow") - pl.col("outflow") - pl.col("consumption")).cast(AMOUNT)
+    percent = scaled(loss.to_physical(), pl.lit(100 * MICRO), pl.when(inflow > 0).then(inflow))
+    return rows.select(
+        *BALANCE_KEY,
+        pl.col(_AMOUNTS).cast(AMOUNT),
+        loss.alias("loss"),
+        amount_from_micro(percent).alias("loss_percent"),
+        "missing",
+    ).sort(BALANCE_KEY)
