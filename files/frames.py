@@ -9,8 +9,8 @@ import polars as pl
 
 from meterstream.files import limits
 from meterstream.files.headings import Vocabulary
-from meterstream.files.options import TIME_KEYS
-from meterstream.files.sheets import LINE, Sheet, typed_number_texts
+from meterstream.files.options import AMOUNT_KEYS, TIME_KEYS
+from meterstream.files.sheets import LINE, Sheet, spelt
 from meterstream.metering.errors import BadInputError
 
 _ROWS_AT_ONCE = 500_000
@@ -74,13 +74,10 @@ def reading_frame(name: str, kind: str) -> Iterator[None]:
 
 
 def _cell(column: pl.Expr, dtype: pl.DataType, keys: set[str]) -> pl.Expr:
-    """Text, spelt without loss. Only a time stays as it is, since spelling one is slow."""
-    if isinstance(dtype, pl.Datetime):
-        # An instant needs no zone rules.
+    """Times and amounts keep their type, since spelling them and reading them again is slow."""
+    if isinstance(dtype, pl.Datetime):  # an instant needs no zone rules
         column = column.to_physical().cast(pl.Datetime(dtype.time_unit, dtype.time_zone and "UTC"))
-        if keys and keys.issubset(TIME_KEYS):
-            return column
     if dtype.is_float():
         column = column.fill_nan(None)  # it is how pandas says "empty"
-    text = column.cast(pl.String)
-    return typed_number_texts(text) if dtype.is_float() or dtype.is_decimal() else text
+    typed_keys = TIME_KEYS if dtype == pl.Datetime else AMOUNT_KEYS if dtype.is_numeric() else ()
+    return column if keys and keys.issubset(typed_keys) else spelt(column, dtype)

@@ -26,7 +26,7 @@ def learn_decimal(
     comma. It is never guessed otherwise.
     """
     text = pl.col("text")
-    if convention.stated:
+    if convention.stated or numbers["text"].dtype != pl.String:
         return
     odd = numbers["text"].str.contains(r",|\..*\.")
     has_semicolons = sheet.traits.get("separator") == "semicolon"
@@ -58,8 +58,9 @@ def plain_number(text: pl.Expr, mark: str | None) -> pl.Expr:
 
 
 def micros(text: pl.Series, mark: str | None) -> pl.Series:
-    """Millionths, as 128-bit integers. Null where there is no number."""
-    frame, column = text.to_frame("text"), pl.col("text")
+    """Millionths, as 128-bit integers. Null where there is no number. Typed ones will do."""
+    frame, column = text.cast(pl.String).to_frame("text"), pl.col("text")
+    mark = mark if text.dtype == pl.String else "."
     if mark != ",":
         plain = frame.select(micro_from_text(column)).to_series()
         if plain.null_count() == text.null_count():

@@ -12,8 +12,8 @@ from meterstream.files.intervals.times import TIMES, UNPLACED, interval_times
 from meterstream.files.layouts import amount_key
 from meterstream.files.local_times import UNDECIDED, instants
 from meterstream.files.numbers import micros
-from meterstream.files.options import READING_KEYS, TIME_KEYS, ReadOptions
-from meterstream.files.sheets import LINE, Sheet, excerpt, trimmed
+from meterstream.files.options import AMOUNT_KEYS, READING_KEYS, TIME_KEYS, ReadOptions
+from meterstream.files.sheets import LINE, Sheet, excerpt, spelt, trimmed
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, amount_from_micro, amount_text
 from meterstream.metering.calendar import Calendar, moment_text
 from meterstream.metering.inputs import NAME_LIMIT, READINGS, REJECTED, Reason, conform, origin_text
@@ -69,17 +69,14 @@ def keyed_cells(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFr
     An interval's usage stands under `index` too, as it does in `READINGS`.
     """
     amount = amount_key(layout)
-    columns = {key: joined_cell(sheet, at) for key, at in layout.items() if key != amount}
-    for key in TIME_KEYS:  # a column of typed times need not be spelt and read again
-        if len(at := layout.get(key, ())) == 1 and str(at[0]) in sheet.cells:
-            columns[key] = pl.col(str(at[0]))
+    columns = {key: _cell(sheet, key, at) for key, at in layout.items() if key != amount}
     indexes = {str(position): sheet.headings[position].strip() for position in layout[amount]}
     units = {name: unit_at(sheet, int(name), amount) or options.unit for name in indexes}
     if "meter" not in layout and options.meter:
         columns["meter"] = pl.lit(options.meter)
     if len(indexes) == 1:
         (unit,) = units.values()
-        index = joined_cell(sheet, layout[amount])
+        index = _cell(sheet, amount, layout[amount])
         return sheet.cells.select(LINE, index=index, usual_unit=pl.lit(unit, pl.String), **columns)
     amounts = (joined_cell(sheet, [int(name)]).alias(name) for name in indexes)
     wide = sheet.cells.select(LINE, *amounts, **columns)
@@ -99,11 +96,19 @@ def keyed_cells(sheet: Sheet, layout: Layout, options: ReadOptions) -> pl.DataFr
     )
 
 
+def _cell(sheet: Sheet, key: str, positions: Sequence[int]) -> pl.Expr:
+    """`joined_cell`, but a lone column of times or amounts keeps its type."""
+    if key in TIME_KEYS + AMOUNT_KEYS and len(positions) == 1 and str(positions[0]) in sheet.cells:
+        return pl.col(str(positions[0]))
+    return joined_cell(sheet, positions)
+
+
 def joined_cell(sheet: Sheet, positions: Sequence[int]) -> pl.Expr:
     """The text of one column, or of several with spaces between. Null if a part is empty."""
+    types = sheet.cells.schema
     cells = [
-        (pl.col(name) if (name := str(position)) in sheet.cells else pl.lit(None)).cast(pl.String)
-        for position in positions
+        spelt(pl.col(name), types[name]) if name in types else pl.lit(None, pl.String)
+        for name in map(str, positions)
     ]
     if len(cells) == 1:
         return cells[0]
@@ -140,7 +145,7 @@ def screened_rows(
             rows = rows.with_columns(found["at_ms"].alias(name))
             rows = rows.with_columns(found["repeat_ms"]) if key == "at" else rows
     if "period" in layout:
-        undated = _time_text("at").is_null() if "at" in layout else pl.lit(True)
+        undated = _text("at").is_null() if "at" in layout else pl.lit(True)
         named = pl.when(undated).then(periods(cells["period"], date_order))
         rows = rows.with_columns(period_text="period", period=named)
     absent = {key: pl.String() for key in (*READING_KEYS, "period_text")} | {
@@ -245,7 +250,7 @@ def _problems(rows: pl.DataFrame, amount: str) -> Iterator[_Problem]:
         ("at", "at_ms", "time"),
     ):
         if rows[name].has_nulls() and rows[key].count():
-            unread = pl.col(name).is_null() & _time_text(key).is_not_null()
+            unread = pl.col(name).is_null() & _text(key).is_not_null()
             yield problem(unread, Reason.UNREADABLE, f"the {word} '{{}}' is not a date", key)
     if rows["at_ms"].has_nulls() and rows["start_ms"].has_nulls():
         undated, period = pl.coalesce("start_ms", "at_ms").is_null(), pl.col("period_text")
@@ -255,7 +260,7 @@ def _problems(rows: pl.DataFrame, amount: str) -> Iterator[_Problem]:
         )
         yield problem(undated, Reason.MISSING_FIELD, "the time is empty")
     if rows["micro"].has_nulls():
-        is_empty = trimmed(pl.col("index")).is_null()
+        is_empty = _text("index").is_null()
         yield problem(is_empty, Reason.MISSING_FIELD, f"the {amount} is empty")
         detail = f"the {amount} '{{}}' is not a number"
         yield problem(pl.col("micro").is_null(), Reason.UNREADABLE, detail, "index")
@@ -273,7 +278,7 @@ def _problems(rows: pl.DataFrame, amount: str) -> Iterator[_Problem]:
             yield problem(~pl.col(key).is_in(words), Reason.UNREADABLE, detail, key)
 
 
-def _time_text(key: str) -> pl.Expr:
+def _text(key: str) -> pl.Expr:
     return trimmed(pl.col(key).cast(pl.String))
 
 
@@ -288,9 +293,9 @@ def _without_blanks(rows: pl.DataFrame, sheet: Sheet) -> pl.DataFrame:
 def _set_aside(
     rows: pl.DataFrame, problems: Sequence[_Problem], calendar: Calendar
 ) -> pl.DataFrame:
-    time = pl.coalesce(map(_time_text, ("at", "end", "start", "period_text")))
+    time = pl.coalesce(map(_text, ("at", "end", "start", "period_text")))
     at_ms = pl.coalesce("at_ms", "start_ms")
-    index = trimmed(pl.col("index"))
+    index = _text("index")
     micro = pl.when(pl.col("micro").abs() < 10**30).then("micro")
     return conform(
         rows.select(

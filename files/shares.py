@@ -1,5 +1,6 @@
 """Readings files of any size, as ascending shares of meters that each fit in memory."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ from meterstream.files.commodities import with_own_registers
 from meterstream.files.intervals.placing import customs_of, summed_customs
 from meterstream.files.reading import settled
 from meterstream.files.rows import Rows
+from meterstream.files.sources import Source
 from meterstream.files.spill import Spill, shares_of
 from meterstream.files.stash import Stash
 from meterstream.metering.calendar import Calendar, Duration
@@ -19,6 +21,7 @@ from meterstream.metering.report_units import require_distinct_units
 
 # Up to so many rows are one share, which never reaches the disk.
 SHARE_ROWS = 2_000_000
+_TIMES_FOR_TABLES = 8
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,13 @@ class InputShares:
 class RowsByMeter:
     """Takes the rows of files as they are read, and regroups them by meter."""
 
-    def __init__(self) -> None:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        # Tables that are in memory already go to the disk only if they are very large.
+        heights = [source.frame.height if source.frame else math.inf for source in sources]
+        most = _TIMES_FOR_TABLES * SHARE_ROWS
+        self._share_rows = most if sum(heights) <= most else SHARE_ROWS
         self._spills = {
-            name: Spill[str](rows.schema, "meter", SHARE_ROWS)
+            name: Spill[str](rows.schema, "meter", self._share_rows)
             for name, rows in vars(Rows()).items()
         }
         self._newest_ms = self._undecided_ms = 0
@@ -76,7 +83,7 @@ class RowsByMeter:
     ) -> InputShares:
         """`interval` is the stated length of intervals that have only one time."""
         spills = self._spills
-        if len(self) <= SHARE_ROWS:
+        if len(self) <= self._share_rows:
             rows = Rows(**{name: pl.concat(spill) for name, spill in spills.items()})
             return InputShares.of(replace(settled(rows, interval, calendar), facts=facts))
         shares, customs = shares_of(*spills.values()), None

@@ -33,7 +33,7 @@ class Sheet:
     name: str
     headings: Sequence[str]
     # `LINE`, and a column of text named by each heading's position. Unwanted ones may be absent.
-    # A column of times may be typed, and `rows.joined_cell` then spells it.
+    # A column of times or of amounts may be typed, and `rows.joined_cell` then spells it.
     cells: pl.DataFrame
     flaws: Sequence[Flaw] = ()
     traits: Mapping[str, str] = field(default_factory=dict)  # how it was read, for `inspect`
@@ -78,6 +78,12 @@ def typed_number_text(spelling: str) -> str:
 def typed_number_texts(spelling: pl.Expr) -> pl.Expr:
     """`typed_number_text` for a column."""
     return spelling.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0").str.replace(r"\.0+$", "")
+
+
+def spelt(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """A typed column as the text that a file would hold, with nothing lost."""
+    text = column.cast(pl.String)
+    return typed_number_texts(text) if dtype.is_float() or dtype.is_decimal() else text
 
 
 def excerpt(text: pl.Expr) -> pl.Expr:

@@ -53,8 +53,9 @@ def read_shares(
     """What `read_inputs` gives, in bounded memory."""
     facts = read_facts(fact_files or FactFiles(), options, calendar)
     now_ms, options = time.time_ns() // 1_000_000, trusting(options, facts)
-    by_meter, watcher = RowsByMeter(), watcher or Watcher()
-    for rows in read_rows(find_sources(files), options, calendar, now_ms):
+    sources = find_sources(files)
+    by_meter, watcher = RowsByMeter(sources), watcher or Watcher()
+    for rows in read_rows(sources, options, calendar, now_ms):
         by_meter.add(rows)
         watcher.show("Reading", len(by_meter), None)
     return by_meter.shares(facts, stated_length(options), calendar)

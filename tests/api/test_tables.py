@@ -155,6 +155,15 @@ def test_meters_and_corrections_can_be_tables(convert):
     ]
 
 
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Decimal(9, 3)])
+def test_a_typed_number_has_no_decimal_mark(dtype):
+    rows = pl.DataFrame({"at": [date(2025, 1, 1), date(2025, 1, 2)], "a": [1.125, 2.125]})
+    rows = rows.cast({"a": dtype}).with_columns(b="a")
+    for amounts in ("a", "a,b"):
+        options = {"columns": {"index": amounts}, "meter": "m", "unit": "m3", "decimal": ","}
+        assert set(meterstream.batch(rows, **options).consumption["consumption"]) == {1}
+
+
 def test_a_series_and_a_wide_table():
     days = pd.date_range("2025-01-01", periods=3)
     wide = pd.DataFrame({7: [1, 2, 4], 8: [5.0, np.nan, 6.0]}, index=days)
