@@ -11,9 +11,9 @@ from meterstream.metering.errors import BadInputError, MeterstreamError, Unavail
 
 if TYPE_CHECKING:
     from meterstream.jobs.api.arguments import Data, ReadingOptions
-    from meterstream.jobs.api.computing import batch
+    from meterstream.jobs.api.computing import batch, bill
     from meterstream.jobs.api.connecting import connect, embedded
-    from meterstream.jobs.api.results import Result
+    from meterstream.jobs.api.results import Bills, Result
     from meterstream.jobs.api.topology import Topology
     from meterstream.jobs.verify import Verification
     from meterstream.jobs.watcher import Watcher
@@ -21,9 +21,9 @@ else:
     # These are imported on first use: polars is slow to load, and a worker must configure it first.
     _NAMES = {
         "api.arguments": ("Data", "ReadingOptions"),
-        "api.computing": ("batch",),
+        "api.computing": ("batch", "bill"),
         "api.connecting": ("connect", "embedded"),
-        "api.results": ("Result",),
+        "api.results": ("Bills", "Result"),
         "api.topology": ("Topology",),
         "verify": ("Verification",),
         "watcher": ("Watcher",),
@@ -41,6 +41,7 @@ else:
 
 __all__ = [
     "BadInputError",
+    "Bills",
     "Data",
     "MeterstreamError",
     "ReadingOptions",
@@ -50,6 +51,7 @@ __all__ = [
     "Verification",
     "Watcher",
     "batch",
+    "bill",
     "connect",
     "embedded",
 ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import meterstream
 from meterstream.broker.connection import Connection
 from meterstream.cli.connecting import connection_options
 from meterstream.cli.options import (
@@ -14,6 +15,7 @@ from meterstream.cli.options import (
     FOLDER,
     Choices,
     fact_files_options,
+    method_arguments,
     method_options,
     topics_options,
 )
@@ -70,27 +72,15 @@ def bill(
     """
     from meterstream.cli.bill_summary import echo_billing
     from meterstream.cli.terminal import watched, watching
-    from meterstream.files.sources import digests
-    from meterstream.jobs.bills.billing import Billing
-    from meterstream.jobs.bills.folder import check_folder, write_billing
-    from meterstream.jobs.bills.sources import bill_files, bill_topology
-    from meterstream.jobs.bills.terms import read_terms
-    from meterstream.jobs.live import current_progress
-    from meterstream.jobs.watcher import Watcher
-    from meterstream.metering.evaluation import Method
+    from meterstream.jobs.api.topology import Topology
 
-    async def from_topology(connection: Connection, watcher: Watcher) -> Billing:
-        expected = {name: value for name, value in choices.given.items() if name != "window"}
-        progress = await current_progress(connection, topics, watcher, expected)
-        method = Method.from_options(progress.options)
-        terms = read_terms(accounts, tariff, cycle, since, read_options, method)
-        return await bill_topology(connection, topics, progress, terms, watcher)
-
-    check_folder(out, since)
+    wanted: dict[str, Any] = {"out": out, "out_format": out_format, **read_options.keywords()}
+    wanted |= {"cycle": cycle, "tariff": tariff, "since": since}
     if files:
-        terms = read_terms(accounts, tariff, cycle, since, read_options, choices.method())
+        wanted |= method_arguments(choices.method()) | vars(fact_files)
+        del wanted["window"]
         with watching() as watcher:
-            billing = bill_files(files, fact_files, read_options, terms, watcher)
+            bills = meterstream.bill(files, accounts, **wanted, watcher=watcher)
     elif connection is None:
         raise click.UsageError("Name files, or give --broker.")
     elif fact_files:
@@ -98,8 +88,8 @@ def bill(
             "A topology has its own facts. Send it --meters and --corrections with publish."
         )
     else:
-        billing = watched(lambda watcher: from_topology(connection, watcher))
-    read = [*files, *fact_files.paths, accounts, *filter(None, [tariff])]
-    billing.provenance = {**billing.provenance, "sha256": digests(read)}
-    write_billing(billing, out, out_format)
-    echo_billing(billing, out)
+        expected = {name: value for name, value in choices.given.items() if name != "window"}
+        bills = watched(
+            lambda watcher: Topology(connection, topics, watcher, expected).bill(accounts, **wanted)
+        )
+    echo_billing(bills.billing, out)

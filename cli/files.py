@@ -90,7 +90,7 @@ def run(
     destination.check(settings.calendar)
     inputs = read_inputs(files, fact_files, read_options, settings.calendar)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
-    outcome = with_sources(outcome, [*files, *fact_files.paths])
+    outcome = with_sources(outcome, [*files, *fact_files.sources])
     echo_summary(deliver(outcome, destination, report), destination)
 
 

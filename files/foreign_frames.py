@@ -3,15 +3,13 @@
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from decimal import Decimal
 from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from meterstream.files.frames import Frame
-from meterstream.files.sheets import typed_number_text
+from meterstream.files.frames import Frame, value_text
 
 
 def arrow_frame(table: Any) -> Frame:
@@ -65,14 +63,16 @@ def _series(column: Any) -> pl.Series:
         return pl.Series(_in_utc(column.array.__arrow_array__()))
     if column.dtype.kind == "M":
         return _times(column.array)
+    if column.dtype.kind == "m":
+        return pl.Series(column.to_numpy("timedelta64[ms]"))
     if column.dtype.kind in "iufb":
         values = column.to_numpy(getattr(column.dtype, "numpy_dtype", None), na_value=0)
         return pl.Series(values).scatter(np.flatnonzero(column.isna()), None)
     with suppress(TypeError):  # a list or a dict is no cell
         codes, distinct = column.factorize()
-        texts = pl.Series([*map(_text, distinct), None], dtype=pl.String)
+        texts = pl.Series([*map(value_text, distinct), None], dtype=pl.String)
         return texts.gather(codes)  # an empty cell's code is -1, which is the last
-    return pl.repeat(None, len(column), dtype=pl.String, eager=True)
+    return pl.repeat(None, len(column), dtype=pl.List(pl.String), eager=True)
 
 
 def _times(times: Any) -> pl.Series:
@@ -83,9 +83,3 @@ def _times(times: Any) -> pl.Series:
     clock_times = pl.Series(times.to_numpy("datetime64[ms]"))
     dates = clock_times.cast(pl.Date)
     return dates if (dates.cast(clock_times.dtype) == clock_times).all() else clock_times
-
-
-def _text(value: object) -> str:
-    if isinstance(value, float | np.floating | Decimal):
-        return typed_number_text(str(value))
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

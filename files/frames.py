@@ -1,20 +1,22 @@
 """Tables with typed columns, as the sheets that a file of the same rows would give."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from meterstream.files import limits
 from meterstream.files.headings import Vocabulary
 from meterstream.files.options import AMOUNT_KEYS, TIME_KEYS
-from meterstream.files.sheets import LINE, Sheet, spelt
+from meterstream.files.sheets import LINE, Sheet, spelt, typed_number_text
 from meterstream.metering.errors import BadInputError
 
 _ROWS_AT_ONCE = 500_000
-_UNREAD_TYPES = (pl.Object, pl.Duration)
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,17 @@ class Frame:
             stop = min(start + _ROWS_AT_ONCE, self.height)
             lines = pl.int_range(start + 1, stop + 1, dtype=pl.Int64, eager=True).alias(LINE)
             columns = self.fetch(positions, slice(start, stop))
-            cells = pl.DataFrame([lines, *(c.alias(str(n)) for n, c in columns.items())]).select(
-                LINE,
-                *(
-                    _cell(pl.col(str(position)), column.dtype, keys[position])
-                    for position, column in columns.items()
-                    if not column.dtype.is_nested() and column.dtype not in _UNREAD_TYPES
-                ),
-            )
-            yield Sheet(name, headings, cells, (), {"format": self.format_name})
+            cells = [lines]
+            for position, column in columns.items():
+                if not column.dtype.is_nested():
+                    cells.append(_cells(column, keys[position]).alias(str(position)))
+                elif keys[position] and not start:
+                    logging.getLogger(__name__).warning(
+                        "Warning: the column %r of %s is not used: it holds lists or structs",
+                        headings[position][:80],
+                        name,
+                    )
+            yield Sheet(name, headings, pl.DataFrame(cells), (), {"format": self.format_name})
 
 
 @contextmanager
@@ -73,11 +77,31 @@ def reading_frame(name: str, kind: str) -> Iterator[None]:
         raise BadInputError(f"{name} cannot be read as {kind}: {cause}") from None
 
 
-def _cell(column: pl.Expr, dtype: pl.DataType, keys: set[str]) -> pl.Expr:
+def _cells(values: pl.Series, keys: set[str]) -> pl.Series:
     """Times and amounts keep their type, since spelling them and reading them again is slow."""
+    column, dtype = pl.first(), values.dtype
+    if dtype == pl.Object:
+        return pl.Series(map(value_text, values), dtype=pl.String)
+    if dtype == pl.Binary and not keys:  # it need not be text
+        return pl.repeat(None, len(values), dtype=pl.String, eager=True)
+    if isinstance(dtype, pl.Duration):  # databases give a time of day so, and it can be 24:00
+        seconds = column.cast(pl.Duration("ms")).to_physical() // 1000
+        parts = (seconds // 3600, seconds // 60 % 60, seconds % 60)
+        column = pl.concat_str((part.cast(pl.String).str.zfill(2) for part in parts), separator=":")
     if isinstance(dtype, pl.Datetime):  # an instant needs no zone rules
         column = column.to_physical().cast(pl.Datetime(dtype.time_unit, dtype.time_zone and "UTC"))
     if dtype.is_float():
         column = column.fill_nan(None)  # it is how pandas says "empty"
     typed_keys = TIME_KEYS if dtype == pl.Datetime else AMOUNT_KEYS if dtype.is_numeric() else ()
-    return column if keys and keys.issubset(typed_keys) else spelt(column, dtype)
+    if not (keys and keys.issubset(typed_keys)):
+        column = spelt(column, dtype)
+    return values.to_frame("values").select(column).to_series()
+
+
+def value_text(value: object) -> str | None:
+    """One value of a column of Python objects."""
+    if isinstance(value, float | np.floating | Decimal):
+        return typed_number_text(str(value)) if value == value else None
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return None if value is None else str(value)

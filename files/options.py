@@ -116,7 +116,7 @@ class FactFiles:
     corrections: "Path | Source | None" = None
 
     def __bool__(self) -> bool:
-        return bool(self.meters or self.corrections)
+        return bool(self.sources)
 
     def arguments(self) -> list[str]:
         """The command-line arguments that name these files."""
@@ -124,8 +124,8 @@ class FactFiles:
         return [word for option, path in pairs if path for word in (option, str(path))]
 
     @property
-    def paths(self) -> list[Path]:
-        return [path for path in (self.meters, self.corrections) if isinstance(path, Path)]
+    def sources(self) -> "list[Path | Source]":
+        return [source for source in (self.meters, self.corrections) if source]
 
 
 def parse_day_start(text: str) -> time:

@@ -67,6 +67,7 @@ def test_the_demo_works_where_it_is_installed(way, tmp_path, connection, environ
     # which it does without on a read-only disk, goes to another folder.
     environment["PYTHONPYCACHEPREFIX"] = str(tmp_path / "bytecode")
     (installed,) = (tmp_path / "elsewhere").resolve().glob("lib/*/site-packages/meterstream")
+    assert {path.name for path in installed.glob("*.*")} == {"__init__.py", "py.typed"}
     for folder in (installed, *(path for path in installed.rglob("*") if path.is_dir())):
         folder.chmod(0o555)
     before = contents(tmp_path / "elsewhere")

@@ -118,7 +118,12 @@ def is_meter(meters: str | Iterable[str] | None) -> pl.Expr:
 
 
 def path_of(place: Place | None) -> Path | None:
-    return None if place is None else Path(place).expanduser()
+    if place is None:
+        return None
+    # An empty path would mean the current folder.
+    if not isinstance(place, str | os.PathLike) or not os.fspath(place):
+        raise BadInputError(f"{place!r} is not a path")
+    return Path(place).expanduser()
 
 
 def fact_files(meters: Data | None, corrections: Data | None) -> FactFiles:

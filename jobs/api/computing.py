@@ -8,8 +8,10 @@ from meterstream.files.writing import OutFormat
 from meterstream.jobs import batch as job
 from meterstream.jobs.api import arguments
 from meterstream.jobs.api.arguments import Data, Place, ReadingOptions
+from meterstream.jobs.api.billing import BillRequest
 from meterstream.jobs.api.calls import calling
-from meterstream.jobs.api.results import Result
+from meterstream.jobs.api.results import Bills, Result
+from meterstream.jobs.bills.sources import bill_files
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Window
 from meterstream.metering.evaluation import Gaps
@@ -60,5 +62,49 @@ def batch(
         outcome = job.batch(shares, method, call)
         del shares
         if destination.folder:
-            outcome = job.with_sources(outcome, [*files, *facts.paths])
+            outcome = job.with_sources(outcome, [*files, *facts.sources])
         return Result(outcome, destination, call)
+
+
+def bill(
+    readings: Data | Iterable[Data],
+    accounts: Data,
+    *,
+    cycle: str | None = None,
+    tariff: Data | None = None,
+    since: Place | None = None,
+    timezone: str = "UTC",
+    day_start: str | time = "00:00",
+    gaps: Gaps = "share",
+    judging: bool = True,
+    meters: Data | None = None,
+    corrections: Data | None = None,
+    out: Place | None = None,
+    out_format: OutFormat = "csv",
+    watcher: Watcher | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> Bills:
+    """Each account's quantities to bill.
+
+    `accounts` has the columns account, meter, from and to, and perhaps cycle_day. With a `cycle`
+    such as `2026-12`, each row is cut to its cycle that ends in that month. `tariff` has the
+    time-of-use bands. `since` is the `out` folder of the last run, and adds the adjustments.
+    The other arguments are those of `batch`.
+
+    >>> import meterstream, polars as pl
+    >>> days = ["2026-03-01", "2026-04-01"]
+    >>> readings = pl.DataFrame({"meter": "007", "at": days, "index": [100, 162], "unit": "m3"})
+    >>> accounts = pl.DataFrame(
+    ...     {"account": ["old", "new"], "meter": "007"}
+    ...     | {"from": ["2020-01-01", "2026-03-11"], "to": ["2026-03-11", "2026-04-01"]}
+    ... )
+    >>> meterstream.bill(readings, accounts).bills.select("account", "consumption").rows()
+    [('new', Decimal('42.000000')), ('old', Decimal('20.000000'))]
+    """
+    with calling(watcher, []) as call:
+        request = BillRequest(accounts, cycle, tariff, since, out, out_format, reading)
+        terms = request.terms(arguments.method_of("day", timezone, day_start, gaps, judging))
+        files = arguments.sources_of("readings", readings)
+        facts = arguments.fact_files(meters, corrections)
+        billing = bill_files(files, facts, request.options, terms, call)
+        return request.answer(billing, [*files, *facts.sources], call.warnings)

@@ -1,12 +1,12 @@
 """Result files as frames."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import polars as pl
 
-from meterstream.files.spill import Spill
 from meterstream.jobs.api.calls import Call
+from meterstream.jobs.bills.billing import Billing
+from meterstream.jobs.bills.manifest import LEDGER_TABLE
 from meterstream.jobs.delivery import deliver
 from meterstream.jobs.destination import Destination
 from meterstream.jobs.outcome import Outcome
@@ -31,27 +31,29 @@ class _Table:
 class _Frames:
     """A large table waits on the disk until it is first asked for."""
 
-    def __init__(self, tables: Mapping[str, Spill[Any]], tally: Tally, warnings: list[str]) -> None:
-        self._tables, self._frames = tables, dict[str, pl.DataFrame]()
-        self.tally, self.warnings = tally, warnings
-
-    @property
-    def names(self) -> list[str]:
-        """Of its frames. `result[name]` gives one."""
-        return list(self._tables)
+    def __init__(
+        self,
+        names: Iterable[str],
+        parts: Callable[[str], Iterable[pl.DataFrame]],
+        tally: Tally,
+        warnings: list[str],
+    ) -> None:
+        self._parts, self._frames = parts, dict[str, pl.DataFrame]()
+        self.names, self.tally, self.warnings = list(names), tally, warnings
 
     def __getitem__(self, name: str) -> pl.DataFrame:
+        if name not in self.names:
+            raise KeyError(name)
         if name not in self._frames:
-            self._frames[name] = pl.concat(self._tables[name])
+            self._frames[name] = pl.concat(self._parts(name))
         return self._frames[name]
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name} {len(rows):,}" for name, rows in self._tables.items())
-        return f"<{type(self).__name__} with rows: {sizes}>"
+        return f"<{type(self).__name__} of {self.tally}, with {', '.join(self.names)}>"
 
 
 class Result(_Frames):
-    """A polars frame for each result file, with its columns and rows.
+    """A polars frame for each result file, with its columns and rows. `names` lists them.
 
     `tally` counts the readings that were used, repeated and rejected. `warnings` holds what the
     command would print, such as that a column of `meters` looks like a multiplier and is not used.
@@ -70,4 +72,20 @@ class Result(_Frames):
 
     def __init__(self, outcome: Outcome, destination: Destination, call: Call) -> None:
         self.delivery = deliver(outcome, destination, report, call)
-        super().__init__(self.delivery.tables, outcome.tally, call.warnings)
+        tables = self.delivery.tables
+        super().__init__(tables, tables.__getitem__, outcome.tally, call.warnings)
+
+
+class Bills(_Frames):
+    """A polars frame for each file of a folder of bills. See `Result` for the rest."""
+
+    bills = _Table()
+    unassigned = _Table()
+    rejected = _Table()
+    breaks = _Table()
+    alerts = _Table()
+
+    def __init__(self, billing: Billing, warnings: list[str]) -> None:
+        self.billing = billing
+        names = (name for name in sorted(billing.tables) if name != LEDGER_TABLE)
+        super().__init__(names, billing.parts, billing.tally, warnings)

@@ -18,9 +18,11 @@ from meterstream.files.writing import OutFormat
 from meterstream.jobs import live
 from meterstream.jobs.api import arguments
 from meterstream.jobs.api.arguments import Data, Place, ReadingOptions
+from meterstream.jobs.api.billing import BillRequest
 from meterstream.jobs.api.calls import Call, calling
-from meterstream.jobs.api.results import Result
+from meterstream.jobs.api.results import Bills, Result
 from meterstream.jobs.batch import read_inputs
+from meterstream.jobs.bills.sources import bill_topology
 from meterstream.jobs.delivery import is_inside
 from meterstream.jobs.follow import follow
 from meterstream.jobs.outcome import Outcome, Share
@@ -173,6 +175,31 @@ class Topology:
             destination.check()
             outcome = await self._outcome(window, open_windows, call)
             return await asyncio.to_thread(Result, outcome, destination, call)
+
+    async def bill(
+        self,
+        accounts: Data,
+        *,
+        cycle: str | None = None,
+        tariff: Data | None = None,
+        since: Place | None = None,
+        out: Place | None = None,
+        out_format: OutFormat = "csv",
+        **reading: Unpack[ReadingOptions],
+    ) -> Bills:
+        """What `meterstream.bill` gives for the readings and facts in the topology's log.
+
+        >>> account = {"account": "A1", "meter": "007", "from": "2026-03-02", "to": "2026-03-03"}
+        >>> (await topology.bill(pl.DataFrame(account))).bills["consumption"].to_list()
+        [Decimal('3.500000')]
+        """
+        with self._calling() as call:
+            request = BillRequest(accounts, cycle, tariff, since, out, out_format, reading)
+            connection, topics = self._connection, self._topics
+            progress = await live.current_progress(connection, topics, call, self._expected)
+            terms = await asyncio.to_thread(request.terms, Method.from_options(progress.options))
+            billing = await bill_topology(connection, topics, progress, terms, call)
+            return await asyncio.to_thread(request.answer, billing, [], call.warnings)
 
     def follow(
         self, table: Output = "consumption", *, history: bool = True

@@ -33,7 +33,8 @@ def test_there_is_an_equal_frame_for_each_file(tmp_path, monkeypatch, run_rows):
     assert sorted(result.names) == sorted(files)
     assert [name for name in files if not getattr(result, name).equals(files[name])] == []
     assert all(len(result[name]) for name in ("consumption", "rejected", "breaks", "changes"))
-    assert json.loads((tmp_path / "manifest.json").read_text())["sha256"] == {"readings": None}
+    tables = {"readings": None, "meters": None}
+    assert json.loads((tmp_path / "manifest.json").read_text())["sha256"] == tables
 
 
 async def test_it_works_inside_an_event_loop_and_writes_nothing(tmp_path, monkeypatch):

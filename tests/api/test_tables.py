@@ -1,6 +1,6 @@
 """A table in memory gets the verdicts that the same rows get in a file."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from io import StringIO
 
@@ -61,6 +61,9 @@ TABLES = {
     "nan": lambda: of_polars().cast({"meter": pl.Float64}).fill_null(float("nan")),
     "categories": lambda: of_polars().cast({"unit": pl.Categorical}),
     "others": lambda: of_polars().with_columns(tags=[1], took=timedelta(1), raw=b"\xff", no=None),
+    "objects": lambda: of_polars().with_columns(
+        pl.Series("index", of_pandas()["index"].to_list(), pl.Object)
+    ),
     "date and time": lambda: of_polars().select(
         pl.exclude("at"), date=pl.col("at").dt.date(), time=pl.col("at").dt.time()
     ),
@@ -162,6 +165,36 @@ def test_a_typed_number_has_no_decimal_mark(dtype):
     for amounts in ("a", "a,b"):
         options = {"columns": {"index": amounts}, "meter": "m", "unit": "m3", "decimal": ","}
         assert set(meterstream.batch(rows, **options).consumption["consumption"]) == {1}
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pd.DataFrame, pa.table])
+async def test_accounts_and_a_tariff_can_be_tables(tmp_path, convert):
+    hours = pd.date_range("2026-11-01", "2026-12-10", freq="h")
+    readings = pd.DataFrame({"meter": 5, "index": 2.0 * np.arange(len(hours))}, hours)
+    noon = datetime.fromisoformat("2026-11-20 12:00")
+    accounts = {"account": [1, 2], "meter": [5, 5], "cycle_day": [8.0, 8.0]}
+    accounts |= {"from": [None, noon], "to": [noon, None]}
+    tariff = {"band": ["peak"], "days": ["all"], "from": [time(17)], "to": [timedelta(hours=21)]}
+    wanted = {"cycle": "2026-12", "unit": "kWh", "out_format": "parquet"}
+    found = meterstream.bill(
+        readings, convert(accounts), tariff=convert(tariff), out=tmp_path, **wanted
+    )
+    assert found.bills["account", "band", "consumption"].rows() == [
+        ("1", "peak", 12 * 8),
+        ("1", "standard", 600 - 12 * 8),
+        ("2", "peak", 18 * 8),
+        ("2", "standard", 840 - 18 * 8),
+    ]
+    files = {path.stem: pl.read_parquet(path) for path in tmp_path.glob("*.parquet")}
+    assert files.keys() - set(found.names) == {"ledger"}
+    assert all(getattr(found, name).equals(files[name]) for name in found.names)
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pd.DataFrame])
+def test_a_fact_that_is_a_list_is_not_passed_over_in_silence(convert):
+    meters = convert({"meter": [1001], "region": ["north"], "multiplier": [[10]]})
+    (warning,) = meterstream.batch(of_polars(), meters=meters).warnings
+    assert "'multiplier' of meters is not used" in warning
 
 
 def test_a_series_and_a_wide_table():

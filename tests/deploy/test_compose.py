@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import aiohttp
@@ -56,8 +55,9 @@ def test_kafka_is_the_embedded_brokers_version():
 
 
 def test_the_image_holds_every_package_and_does_not_run_as_root():
-    setuptools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    assert set(setuptools["package-dir"].values()) <= set(CONTEXT)
+    packages = {marker.parent.name for marker in ROOT.glob("*/py.typed")}
+    assert "metering" in packages
+    assert packages | {"__init__.py", "py.typed"} <= set(CONTEXT)
     assert int(re.findall(r"^USER (\d+)$", DOCKERFILE, re.M)[-1]) > 0
 
 
