@@ -22,7 +22,7 @@ from meterstream.broker.topics import Role
 from meterstream.metering.calendar import BEGINNING_MS
 from meterstream.metering.columns import Amounts, Columns, Instants, as_columns, as_frame
 from meterstream.metering.core.transposed import Transposed
-from meterstream.metering.facts import SUBJECT, without_repeats
+from meterstream.metering.facts import WIDER_SUBJECT, without_repeats
 from meterstream.metering.inputs import REJECTED, SERIES, Fact, conform
 from meterstream.metering.lateness import count_arrivals, summed
 from meterstream.metering.native import Numbers
@@ -180,7 +180,7 @@ class MeterProcessor:
         self, facts: pl.DataFrame, marks: Watermarks, records: Sequence[Record]
     ) -> list[Outgoing]:
         self.head.counts.facts += facts["offset"].n_unique()
-        known = self.state.facts.stated.join(facts, on=SUBJECT, how="semi", nulls_equal=True)
+        known = self.state.facts.stated.join(facts, on=WIDER_SUBJECT, how="semi", nulls_equal=True)
         news = without_repeats(pl.concat([known, facts])).filter(
             pl.col("offset") >= facts["offset"][0]
         )

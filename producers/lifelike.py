@@ -28,7 +28,10 @@ def made_lifelike(periods: Iterable[Inputs], seed: int, calendar: Calendar) -> I
     """`periods` are a `Network`'s, from its first. The same ones always give the same readings."""
     before: tuple[pl.DataFrame, pl.DataFrame] | None = None  # the homes and the inflows
     for inputs in periods:
-        homes, facts = inputs.readings.with_columns(plain_micro="index_micro"), FACTS.to_frame()
+        homes, facts = (
+            inputs.readings.with_columns(plain_micro="index_micro", commodity=pl.lit("water")),
+            FACTS.to_frame(),
+        )
         if before is None:
             received, inflows = homes, _inflows(homes, pl.lit(_FIRST_INFLOW_MICRO))
             facts = _roles(inflows)

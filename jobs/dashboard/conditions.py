@@ -24,6 +24,12 @@ def among(filters: Mapping[str, Sequence[object]]) -> Where:
     return where
 
 
+def of_meters(meters: Sequence[str]) -> Where:
+    """For consumption, where only the meter's number leads straight to its rows."""
+    named = among({"meter": meters})
+    return Where(f"meter_id IN (SELECT id FROM main.meters WHERE {named.text})", named.values)
+
+
 def searched(text: str | None) -> Where:
     if not (part := folded(text or "")):
         return Where()

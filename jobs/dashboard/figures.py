@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from sqlite3 import Cursor
 
 import polars as pl
 
 from meterstream.broker.row_records import output_schemas, stated_facts
 from meterstream.broker.sending import partition_of
 from meterstream.broker.topics import Role
-from meterstream.jobs.dashboard.conditions import Where, among, searched, windows_in
+from meterstream.jobs.dashboard.conditions import Where, among, of_meters, searched, windows_in
 from meterstream.jobs.dashboard.query import Query
 from meterstream.jobs.dashboard.store import Reader
 from meterstream.jobs.dashboard.tables import select
@@ -21,7 +22,7 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.facts import standing, validity_moments
 from meterstream.metering.results import KEYS, Results, schemas
 
-METERS_AT_A_TIME = 10_000
+METERS_AT_A_TIME, ROWS_AT_A_TIME = 2_000, 200_000
 
 # The findings that bear on a row: by a doubt, or by the quality of a coarser row.
 DOUBTS = {Role.FACTS: "applies_from_ms IS NOT NULL", Role.ALERTS: "kind = 'expired'"}
@@ -54,8 +55,8 @@ def consumption(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
     if not (meters := query.filters.get("meter")):
         raise BadInputError("name a meter, as in meter=007. `meterstream export` writes them all")
     for meter in dict.fromkeys(meters):
-        theirs = among({"meter": [meter]})
-        span_ms = span_in(reader, query, Role.CONSUMPTION, theirs)
+        theirs = of_meters([meter])
+        span_ms = span_in(reader, query, theirs)
         rows = stored(reader, Role.CONSUMPTION, theirs & windows_in(span_ms), with_was=True)
         share = as_exported(published(reader, rows), reader.progress, query.calendar, query["open"])
         revised = rows.filter(
@@ -70,16 +71,26 @@ def facts(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
     named = among({name: values for name, values in query.filters.items() if name == "meter"})
     where = named & searched(query["q"])
     meters = reader.db.execute(f"SELECT DISTINCT meter FROM facts WHERE {where.text}", where.values)
-    while some := [meter for (meter,) in meters.fetchmany(METERS_AT_A_TIME)]:
+    for some in in_batches(meters):
         stated = stated_facts(stored(reader, Role.FACTS, among({"meter": some})))
         yield standing(stated).with_columns(validity_moments(query.calendar))
 
 
-def balance(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
-    yield from ()
+def rows_of(reader: Reader, meters: Cursor, span_ms: range) -> Iterator[Published]:
+    """The rows in a span of the meters that a statement selects, a bounded number at a time."""
+    inside = windows_in(span_ms)
+    counting = f"SELECT count(*) FROM windows WHERE {inside.text}"
+    (windows,) = reader.db.execute(counting, inside.values).fetchone()
+    for some in in_batches(meters, min(METERS_AT_A_TIME, 1 + ROWS_AT_A_TIME // max(1, windows))):
+        yield published(reader, stored(reader, Role.CONSUMPTION, of_meters(some) & inside))
 
 
-def span_in(reader: Reader, query: Query, role: Role, where: Where) -> range:
+def in_batches(meters: Cursor, count: int = METERS_AT_A_TIME) -> Iterator[list[str]]:
+    while some := meters.fetchmany(count):
+        yield [meter for (meter,) in some]
+
+
+def span_in(reader: Reader, query: Query, where: Where) -> range:
     """The whole windows that the query asks for, less those at either end that have no rows."""
     calendar, asked_ms = query.calendar, query.span_ms
     start_ms = (
@@ -95,7 +106,7 @@ def span_in(reader: Reader, query: Query, role: Role, where: Where) -> range:
     def edge_ms(order: str) -> int | None:
         inside = where & windows_in(range(start_ms, stop_ms))
         statement = (
-            f"SELECT window_start_ms FROM main.{role} WHERE {inside.text} ORDER BY 1 {order}"
+            f"SELECT window_start_ms FROM consumption WHERE {inside.text} ORDER BY 1 {order}"
         )
         found = reader.db.execute(f"{statement} LIMIT 1", inside.values).fetchone()
         return found[0] if found else None

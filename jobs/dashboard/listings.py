@@ -10,10 +10,10 @@ from meterstream.jobs.dashboard import figures
 from meterstream.jobs.dashboard.query import PAGING, Query
 from meterstream.jobs.dashboard.store import Reader
 from meterstream.jobs.dashboard.tables import SCHEMAS
-from meterstream.jobs.dashboard.totals import totals
+from meterstream.jobs.dashboard.totals import balance, totals
 from meterstream.metering.amounts import AMOUNT
 from meterstream.metering.calendar import END_MS
-from meterstream.metering.results import KEYS, schemas
+from meterstream.metering.results import BALANCE_KEY, KEYS, balance_schema, schemas
 
 _TABLES, _MOMENT, _COUNT = schemas("UTC"), SCHEMAS[Role.TOTALS]["window_start"], pl.Int64()
 _SERIES, _SPAN = ("meter", "register", "unit"), ("from", "to")
@@ -86,7 +86,9 @@ _ALL = (
     Listing(
         "totals",
         "The consumption of each region in each window",
-        pl.Schema(_TABLES["totals"] | {"reported": _COUNT, "expected": _COUNT}),
+        pl.Schema(
+            _TABLES["totals"] | {"reported": _COUNT, "expected": _COUNT, "projected": AMOUNT}
+        ),
         filters=("region", "register", "unit", "commodity"),
         parameters=(*_WINDOWS, "open", "sum"),
         keys=KEYS["totals"],
@@ -97,17 +99,12 @@ _ALL = (
     Listing(
         "balance",
         "What flowed into each district, against what its meters counted",
-        pl.Schema(
-            dict.fromkeys(("region", "commodity", "unit"), pl.String())
-            | dict.fromkeys(("window_start", "window_end"), _MOMENT)
-            | dict.fromkeys(("inflow", "outflow", "consumption", "loss", "loss_percent"), AMOUNT)
-            | {"missing": _COUNT}
-        ),
+        balance_schema("UTC"),
         filters=("region", "commodity", "unit"),
-        parameters=_WINDOWS,
-        keys=("region", "commodity", "unit", "window_start"),
+        parameters=(*_WINDOWS, "open"),
+        keys=BALANCE_KEY,
         order="window_start_ms",
-        source=figures.balance,
+        source=balance,
     ),
     Listing(
         "alerts",

@@ -71,7 +71,8 @@ _INDEXES = {
     Role.BREAKS: ("meter", "at_after_ms", "kind"),
     Role.ALERTS: ("meter", "until_ms IS NULL, since_ms", "kind, until_ms"),
     Role.SILENCES: ("meter", "resumed_at_ms"),
-    Role.FACTS: ("meter", "applies_from_ms"),
+    Role.FACTS: ("meter", "applies_from_ms", "fact"),
+    Role.STARTS: ("meter",),
 }
 # A row keeps the first figure that it had. A total that is not complete yet grows, unrevised.
 _WAS = (
@@ -318,7 +319,7 @@ def _table_of(role: Role) -> str:
     columns = listed([*columns_of(SCHEMAS[role]), "revision", "was"])
     indexes = (
         f"CREATE INDEX {role}_{number} ON {role} ({on});"
-        for number, on in enumerate(_INDEXES.get(role, ["window_start_ms"]))
+        for number, on in enumerate(_INDEXES[role])
     )
     return f"CREATE TABLE {role} (id PRIMARY KEY, {columns});{''.join(indexes)}"
 

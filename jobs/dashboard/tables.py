@@ -10,9 +10,11 @@ from meterstream.broker.row_records import output_schemas
 from meterstream.broker.topics import Role
 from meterstream.metering.results import from_text
 
-# Only the kinds of the columns matter here, which are the same in every zone.
+# The topics that are followed. Only the kinds of their columns matter, which no zone changes.
 SCHEMAS: dict[Role, pl.Schema] = {
-    role: schema for role, schema in output_schemas("UTC").items() if role is not Role.LATE
+    role: schema
+    for role, schema in output_schemas("UTC").items()
+    if role not in (Role.LATE, Role.BALANCE)
 }
 
 

@@ -1,120 +1,175 @@
-"""The totals as `export` would write them, a bounded number of windows at a time."""
+"""The totals and the balance as `export` would write them, some windows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import polars as pl
 
 from meterstream.broker.row_records import stated_facts
 from meterstream.broker.topics import Role
 from meterstream.jobs.dashboard.conditions import Where, among, windows_in
-from meterstream.jobs.dashboard.figures import DOUBTS, METERS_AT_A_TIME, published, span_in, stored
+from meterstream.jobs.dashboard.figures import (
+    DOUBTS,
+    ROWS_AT_A_TIME,
+    in_batches,
+    rows_of,
+    span_in,
+    stored,
+)
 from meterstream.jobs.dashboard.query import Query
 from meterstream.jobs.dashboard.rollups import summed_totals
 from meterstream.jobs.dashboard.store import Reader
+from meterstream.jobs.delivery import is_inside
 from meterstream.jobs.outcome import as_exported
 from meterstream.metering.amounts import AMOUNT
-from meterstream.metering.calendar import END_MS
+from meterstream.metering.calendar import BEGINNING_MS, END_MS
+from meterstream.metering.derived.absences import absences_of, counted
+from meterstream.metering.derived.balance import balance_of
 from meterstream.metering.derived.completeness import completeness_of
-from meterstream.metering.derived.totals import added_up
+from meterstream.metering.derived.projection import projected_totals
+from meterstream.metering.derived.totals import added_up, boundary_sums_of
 from meterstream.metering.results import KEYS, QUALITIES
 
-_ROWS_AT_A_TIME = 200_000
 _MEASURE = ("commodity", "register", "unit")
 _END_MS = pl.col("window_end").to_physical()
+_PROJECTED = pl.when(pl.count("projected") > 0).then(pl.sum("projected"))
+_BOUNDARY_METERS = "SELECT DISTINCT meter FROM facts WHERE fact = 'role' AND value != 'customer'"
+
+
+class _Part(NamedTuple):
+    span_ms: range
+    known_until_ms: int  # where the whole range ends, as far as all partitions have closed it
+
+    @property
+    def judged_ms(self) -> range:
+        """The windows in which a meter with no row is missing."""
+        start_ms, stop_ms = self.span_ms.start, self.span_ms.stop
+        return range(start_ms, max(start_ms, min(stop_ms, self.known_until_ms)))
 
 
 def totals(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
-    parts = (_totals_in(reader, query, span_ms) for span_ms in _spans(reader, query))
+    found = (
+        _completed(reader, query, _sums(reader, query, query.filters, part.span_ms), part)
+        for part in _parts(reader, query, query.filters)
+    )
     if query["sum"] != "windows":
-        yield from map(_over_regions, parts) if query["sum"] else parts
-    elif sums := [_over_windows(part) for part in parts]:
+        yield from map(_over_regions, found) if query["sum"] else found
+    elif sums := [_over_windows(rows) for rows in found]:
         yield _over_windows(pl.concat(sums))
 
 
-def _spans(reader: Reader, query: Query) -> Iterator[range]:
-    if not (span_ms := span_in(reader, query, Role.TOTALS, Where())):
+def balance(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
+    """Not from the topic `balance`, which lags behind the totals and has only one window size."""
+    # A row can draw on totals of other units, so only the region narrows the work.
+    regions = {name: values for name, values in query.filters.items() if name == "region"}
+    calendar, progress = query.calendar, reader.progress
+    has_districts = reader.db.execute(_BOUNDARY_METERS).fetchone()
+    for part in _parts(reader, query, regions) if has_districts else ():
+        span_ms, is_judged = part.judged_ms, is_inside(part.judged_ms)
+        boundary_sums = pl.concat(
+            boundary_sums_of(
+                as_exported(rows, progress, calendar, query["open"]).results.consumption
+            )
+            for rows in rows_of(reader, reader.db.execute(_BOUNDARY_METERS), part.span_ms)
+        )
+        absences = pl.concat(
+            counted(absences_of(*evidence, calendar, span_ms))
+            for evidence in _evidence_of_absence(reader, query, span_ms)
+        )
+        customers = _sums(reader, query, regions, part.span_ms).drop("was").filter(is_judged)
+        yield balance_of(customers, boundary_sums.filter(is_judged), absences, calendar)
+
+
+def _parts(reader: Reader, query: Query, filters: Mapping[str, Sequence[str]]) -> Iterator[_Part]:
+    if not (span_ms := span_in(reader, query, Where())):
         return
-    where = among(query.filters) & windows_in(span_ms)
-    (count,) = reader.db.execute(
-        f"SELECT count(*) FROM totals WHERE {where.text}", where.values
-    ).fetchone()
+    until_ms = query.calendar.floor(query.span_ms.stop) if query["to"] else span_ms.stop
+    until_ms = until_ms if query["open"] else min(until_ms, reader.progress.complete_ms)
+    where = among(filters) & windows_in(span_ms)
+    counting = f"SELECT count(*) FROM totals WHERE {where.text}"
+    (count,) = reader.db.execute(counting, where.values).fetchone()
     edges_ms = query.calendar.boundaries_ms(span_ms.start, span_ms.stop)[1:-1].tolist()
-    step = max(1, len(edges_ms) * _ROWS_AT_A_TIME // max(1, count))
+    step = max(1, len(edges_ms) * ROWS_AT_A_TIME // max(1, count))
     for first in range(0, len(edges_ms) - 1, step):
-        yield range(edges_ms[first], edges_ms[min(first + step, len(edges_ms) - 1)])
+        yield _Part(
+            range(edges_ms[first], edges_ms[min(first + step, len(edges_ms) - 1)]), until_ms
+        )
 
 
-def _totals_in(reader: Reader, query: Query, span_ms: range) -> pl.DataFrame:
-    # After a flush, the topic's newest totals include rows of windows that have not closed.
-    flushed = (
-        s.closed_ms for s in reader.progress.statuses.values() if s.published_ms > s.closed_ms
-    )
-    split_ms = span_ms.stop if query["open"] else min([span_ms.stop, *flushed])
-    split_ms = (
-        max(split_ms, span_ms.start) if query.calendar == query.own_calendar else span_ms.start
-    )
-    as_stored_ms = range(span_ms.start, split_ms)
-    kept = stored(
-        reader, Role.TOTALS, among(query.filters) & windows_in(as_stored_ms), with_was=True
-    )
-    parts = [kept.drop("complete", "was"), *_doubts(reader, query, as_stored_ms)]
+def _sums(
+    reader: Reader, query: Query, filters: Mapping[str, Sequence[str]], span_ms: range
+) -> pl.DataFrame:
+    """The table `totals`, with `was`."""
+    split_ms = max(span_ms.start, min(span_ms.stop, _as_published_until_ms(reader, query)))
+    as_published_ms = range(span_ms.start, split_ms)
+    kept = stored(reader, Role.TOTALS, among(filters) & windows_in(as_published_ms), with_was=True)
+    parts = [kept.drop("complete", "was"), *_doubts(reader, query, as_published_ms)]
     if split_ms < span_ms.stop:
         parts.append(summed_totals(reader, query, range(split_ms, span_ms.stop)))
     rows = added_up(pl.concat(parts)) if len(parts) > 1 else parts[0]
-    rows = rows.filter(
-        True, *(pl.col(name).is_in(values) for name, values in query.filters.items())
-    )
-    rows = rows.with_columns(reported=pl.sum_horizontal(QUALITIES))
-    absent = pl.lit(None, pl.Int64)
-    if query["sum"] != "regions":
-        absent = _absent(reader, query, rows, span_ms)
+    rows = rows.filter(True, *(pl.col(name).is_in(values) for name, values in filters.items()))
     revised = kept.filter(pl.col("was") != pl.col("consumption")).select(*KEYS["totals"], "was")
-    return rows.with_columns(
-        expected=pl.col("reported") + absent, complete=reader.progress.confirmed_ms >= _END_MS
-    ).join(revised, KEYS["totals"], "left")
+    return rows.join(revised, KEYS["totals"], "left")
+
+
+def _as_published_until_ms(reader: Reader, query: Query) -> int:
+    """After a flush, the topic's newest totals include rows of windows that have not closed."""
+    if query.calendar != query.own_calendar:
+        return BEGINNING_MS
+    flushed = [s for s in reader.progress.statuses.values() if s.published_ms > s.closed_ms]
+    return END_MS if query["open"] else min((s.closed_ms for s in flushed), default=END_MS)
 
 
 def _doubts(reader: Reader, query: Query, span_ms: range) -> Iterator[pl.DataFrame]:
     """What to add to the published totals, for the meters whose rows `export` casts doubt on."""
     doubted = " UNION ".join(f"SELECT meter FROM {role} WHERE {on}" for role, on in DOUBTS.items())
-    (windows,) = reader.db.execute(
-        f"SELECT count(*) FROM windows WHERE {windows_in(span_ms).text}", windows_in(span_ms).values
-    ).fetchone()
-    meters, count = reader.db.execute(doubted), max(1, _ROWS_AT_A_TIME // max(20, windows))
-    while windows and (some := [meter for (meter,) in meters.fetchmany(count)]):
-        rows = stored(reader, Role.CONSUMPTION, among({"meter": some}) & windows_in(span_ms))
-        before = published(reader, rows)
+    for before in rows_of(reader, reader.db.execute(doubted), span_ms) if span_ms else ():
         after = as_exported(before, reader.progress, query.calendar, True).results.totals
         less = before.results.totals.with_columns(-pl.col("consumption", *QUALITIES))
         yield added_up(pl.concat([after, less]))
 
 
-def _absent(reader: Reader, query: Query, rows: pl.DataFrame, span_ms: range) -> pl.Expr:
-    """How many more meters each total expects. Only a few meters can be among those."""
-    complete_ms = END_MS if query["open"] else reader.progress.complete_ms
-    judged_ms = range(span_ms.start, max(span_ms.start, min(span_ms.stop, complete_ms)))
+def _completed(reader: Reader, query: Query, rows: pl.DataFrame, part: _Part) -> pl.DataFrame:
+    calendar, keys, span_ms = query.calendar, KEYS["totals"], part.judged_ms
+    absent, projections = pl.zeros(len(rows), pl.Int64, eager=True), []
+    # Whether a meter is projected depends on where the whole range ends.
+    period_ms = range(span_ms.start, max(span_ms.start, part.known_until_ms))
+    for starts, silences, facts in _evidence_of_absence(reader, query, span_ms):
+        found = completeness_of(starts, silences, rows, facts, calendar, span_ms).totals
+        absent += found["expected"] - found["reported"]
+        projections.append(projected_totals(silences, facts, calendar, period_ms))
+    reported = pl.sum_horizontal(QUALITIES)
+    return rows.with_columns(
+        reported=reported,
+        expected=reported + absent,
+        complete=reader.progress.confirmed_ms >= _END_MS,
+    ).join(pl.concat(projections).group_by(keys).sum(), keys, "left")
+
+
+def _evidence_of_absence(
+    reader: Reader, query: Query, span_ms: range
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]]:
+    """The starts, silences and facts of the few meters that can be missing. At least one batch."""
     meters = reader.db.execute(
         "SELECT meter FROM silences "
-        "WHERE (resumed_at_ms IS NULL OR resumed_at_ms > ?1) AND last_at_ms < ?2 AND NOT removed "
+        "WHERE (resumed_at_ms IS NULL OR resumed_at_ms > ?1) AND last_at_ms < ?2 "
         "UNION SELECT meter FROM meters "
         "WHERE first_ms > ?1 AND EXISTS (SELECT 1 FROM facts WHERE facts.meter = meters.meter)",
-        (judged_ms.start, judged_ms.stop),
+        (span_ms.start, span_ms.stop),
     )
-    absent = pl.zeros(len(rows), pl.Int64, eager=True)
-    while some := [meter for (meter,) in meters.fetchmany(METERS_AT_A_TIME)]:
+    batches = in_batches(meters)
+    for some in chain([next(batches, [])], batches):
         theirs = among({"meter": some})
         statement = (
             f"SELECT meter, first_ms FROM meters WHERE first_ms < {END_MS} AND {theirs.text}"
         )
-        starts = reader.db.execute(statement, theirs.values).fetchall()
-        firsts = pl.DataFrame(starts, {"meter": pl.String, "ms": pl.Int64}, orient="row")
-        firsts = firsts.select("meter", first_at=query.calendar.moment(pl.col("ms")))
-        silences, facts = stored(reader, Role.SILENCES, theirs), stored(reader, Role.FACTS, theirs)
-        found = completeness_of(
-            firsts, silences, rows, stated_facts(facts), query.calendar, judged_ms
-        )
-        absent += found.totals["expected"] - found.totals["reported"]
-    return pl.lit(absent)
+        found = reader.db.execute(statement, theirs.values).fetchall()
+        first_rows = pl.DataFrame(found, {"meter": pl.String, "ms": pl.Int64}, orient="row")
+        first_rows = first_rows.select("meter", first_at=query.calendar.moment(pl.col("ms")))
+        starts = pl.concat([stored(reader, Role.STARTS, theirs)[first_rows.columns], first_rows])
+        facts = stated_facts(stored(reader, Role.FACTS, theirs))
+        yield starts, stored(reader, Role.SILENCES, theirs), facts
 
 
 def _over_regions(rows: pl.DataFrame) -> pl.DataFrame:
@@ -122,6 +177,7 @@ def _over_regions(rows: pl.DataFrame) -> pl.DataFrame:
     was = pl.coalesce("was", "consumption").sum()
     sums = rows.group_by(*_MEASURE, "window_start", "window_end").agg(
         pl.sum("consumption", *QUALITIES, "reported"),
+        _PROJECTED,
         pl.col("complete").all(),
         was=pl.when(pl.col("was").is_not_null().any()).then(was),
     )
@@ -134,6 +190,7 @@ def _over_windows(rows: pl.DataFrame) -> pl.DataFrame:
         pl.min("window_start"),
         pl.max("window_end", *QUALITIES, "reported", "expected"),
         pl.sum("consumption"),
+        _PROJECTED,
         pl.col("complete").all(),
     )
     return sums.with_columns(was=pl.lit(None, AMOUNT))

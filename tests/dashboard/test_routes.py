@@ -79,7 +79,7 @@ async def live(connection, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:  # so that little data comes in many parts
         for module in (store, rollups):
             patch.setattr(module, "METERS_A_SHARE", 12)
-        patch.setattr(totals, "_ROWS_AT_A_TIME", 600)
+        patch.setattr(totals, "ROWS_AT_A_TIME", 600)
         patch.setattr(neighbours, "FIRST_REACH", 40)
         async with (
             open_topology(connection, settings, partitions=2) as topology,
@@ -106,7 +106,7 @@ async def require_export(client, snapshot, folder, window=None, is_open=False, d
     span = dict(zip(("from", "to"), days, strict=False))
     figures = span | {"window": window or "", "open": str(is_open)}
     meters = [meter for (meter,) in await client.rows("meters", "meter")]
-    queries = {"consumption": figures | {"meter": meters}, "totals": figures}
+    queries = {"consumption": figures | {"meter": meters}, "totals": figures, "balance": figures}
     for name, query in (
         queries | {name: span if name != "facts" else {} for name in lists}
     ).items():
