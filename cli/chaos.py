@@ -81,6 +81,7 @@ def chaos(
     from meterstream.files.writing import check_writable
     from meterstream.harness import chaos as job
     from meterstream.harness.schedule import draw_schedule, possible_kinds
+    from meterstream.harness.troubles import with_troubles
     from meterstream.jobs.batch import read_inputs
     from meterstream.metering.inputs import Inputs
     from meterstream.producers.delivery import Delivery
@@ -100,7 +101,7 @@ def chaos(
     inputs = read_inputs(files, fact_files, read_options, calendar)
     if not files:
         network = network_choices.over(job.usual_network(seed, faults))
-        inputs = Inputs.joined([inputs, job.with_misreads(network.whole(calendar))])
+        inputs = Inputs.joined([inputs, with_troubles(network.whole(calendar))])
     inputs = replace(inputs, readings=delivery.disturb(inputs.readings, calendar))
     kinds = possible_kinds(settings, is_embedded=connection is None)
     schedule = draw_schedule(seed, faults, workers, brokers, kinds)

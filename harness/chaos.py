@@ -9,8 +9,6 @@ from datetime import date
 from itertools import cycle
 from pathlib import Path
 
-import polars as pl
-
 from meterstream.broker.connection import Connection
 from meterstream.broker.listening import Listener
 from meterstream.harness.audit import Check, audit
@@ -24,7 +22,6 @@ from meterstream.harness.tasks import together
 from meterstream.jobs.snapshot import Snapshot, read_snapshot
 from meterstream.jobs.topology import Topology, open_topology
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.amounts import MICRO
 from meterstream.metering.calendar import HOUR_MS, Duration
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.inputs import Inputs
@@ -71,19 +68,6 @@ def usual_network(seed: int, faults: int) -> Network:
     """Long enough to last out the faults, and all in the past."""
     hours = min(48 + 6 * faults, 40_000)
     return Network(seed, cadence="hour", start=date(2020, 1, 1), span=Duration(hours * HOUR_MS))
-
-
-def with_misreads(inputs: Inputs) -> Inputs:
-    """In 20 of every 60 readings, a fifth of a `Network`'s meters show too much.
-
-    Half of those add 800, which is booked at first and struck when the true readings return. The
-    others show ten times their index, which raises an alert.
-    """
-    lot, index = pl.col("meter").rank("dense") % 10, pl.col("index_micro")
-    is_misread = (pl.int_range(pl.len()).over("meter") % 60).is_between(10, 29)
-    misread = pl.when(lot == 1).then(index + 800 * MICRO).when(lot == 2).then(index * 10)
-    shown = pl.when(is_misread).then(misread).fill_null(index)
-    return replace(inputs, readings=inputs.readings.with_columns(index_micro=shown))
 
 
 def usual_delivery(seed: int) -> Delivery:

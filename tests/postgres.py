@@ -18,7 +18,7 @@ import pytest
 
 from meterstream.broker.children import Child
 from meterstream.broker.ports import LOOPBACK, free_ports
-from meterstream.metering.results import KEYS, schemas
+from meterstream.metering.results import BALANCE_KEY, KEYS, balance_schema, schemas
 from meterstream.warehouse.database import Database
 
 # PostgreSQL refuses to run as root.
@@ -71,7 +71,7 @@ def read_back(database, relation):
     """
     table = relation.removeprefix("monthly_")
     [(timezone,)] = query(database, "SELECT timezone FROM settings")
-    schema = dict(schemas(timezone)[table])
+    schema = dict(schemas(timezone).get(table) or balance_schema(timezone))
     if table == "totals":
         schema |= {"reported": pl.Int64, "expected": pl.Int64}
     columns = (
@@ -80,7 +80,7 @@ def read_back(database, relation):
     )
     rows = query(database, f"SELECT {', '.join(columns)} FROM {relation}")
     stored = {name: pl.Int64 if dtype == pl.Datetime else dtype for name, dtype in schema.items()}
-    return pl.DataFrame(rows, stored, orient="row").cast(schema).sort(KEYS[table])
+    return pl.DataFrame(rows, stored, orient="row").cast(schema).sort(KEYS.get(table, BALANCE_KEY))
 
 
 @contextmanager

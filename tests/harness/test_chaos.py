@@ -7,11 +7,12 @@ from dataclasses import replace
 import pytest
 
 from meterstream.cli.chaos import chaos as command
-from meterstream.harness.chaos import SEEDED_OPTIONS, Plan, run_chaos, usual_network, with_misreads
+from meterstream.harness.chaos import SEEDED_OPTIONS, Plan, run_chaos, usual_network
 from meterstream.harness.failpoints import Point
 from meterstream.harness.faults.promotion import due_promotions
 from meterstream.harness.holdings import Holdings
 from meterstream.harness.schedule import Fault, FaultKind, draw_schedule, possible_kinds
+from meterstream.harness.troubles import with_troubles
 from meterstream.jobs.batch import batch
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
@@ -92,7 +93,7 @@ def test_a_standby_is_due_for_promotion_only_where_the_balance_allows_it():
 
 def test_the_shortest_seeded_run_keeps_all_history_and_has_alerts_and_strikes():
     settings = Settings.from_options(Method().options() | SEEDED_OPTIONS)
-    inputs = with_misreads(usual_network(seed=1, faults=1).whole(settings.calendar))
+    inputs = with_troubles(usual_network(seed=1, faults=1).whole(settings.calendar))
     results = batch(inputs, settings.method).results
 
     assert settings.retention is None

@@ -55,9 +55,11 @@ class Site:
         out = self.folder / "batch"
         run("batch", *self.files, *self.options, *options, "--out", out, "--out-format", "parquet")
         for table in ("consumption", "totals"):
-            expected = pl.read_parquet(out / f"{table}.parquet")
+            expected = pl.read_parquet(out / f"{table}.parquet").drop("projected", strict=False)
             assert len(expected)
             assert_frame_equal(read_back(self.database, prefix + table), expected)
+        if (balance := out / "balance.parquet").exists() and not prefix:
+            assert_frame_equal(read_back(self.database, "balance"), pl.read_parquet(balance))
         if "--from" not in options and "--to" not in options:
             for table in FINDINGS:
                 expected = pl.read_parquet(out / f"{table}.parquet")

@@ -8,7 +8,7 @@ import polars as pl
 from meterstream.jobs.batch import batch
 from meterstream.lake.dates import Dates
 from meterstream.metering.evaluation import Method
-from meterstream.metering.results import QUALITIES
+from meterstream.metering.results import QUALITIES, balance_schema
 from meterstream.warehouse.loading import FINDINGS, Cargo, Part, logged_run
 from meterstream.warehouse.schema import prepare
 from tests.model import Reading
@@ -39,7 +39,8 @@ def part_of(results, method=None, days=None, version="1"):
     totals = dates.dated(results.totals.with_columns(reported=reported, expected=reported + 1))
     days = days or rows["date"].unique().sort().to_list()
     wanted = pl.col("date").is_in(pl.Series(days, dtype=pl.Date).implode())
-    return Part(dict.fromkeys(days, version), rows.filter(wanted), totals.filter(wanted))
+    balance = dates.dated(balance_schema(dates.calendar.timezone).to_frame())
+    return Part(dict.fromkeys(days, version), rows.filter(wanted), totals.filter(wanted), balance)
 
 
 def write(database, parts, method=None, findings_of=None):

@@ -219,3 +219,23 @@ def test_a_load_keeps_others_out_and_changes_nothing_if_it_ends_halfway(site, tm
     site.load("--catch-up")
     site.assert_equals_batch()
     assert statuses(database) == ["done", "interrupted", "done"]
+
+
+def test_the_balance_and_the_alerts_are_loaded_and_revised(tmp_path, database):
+    start, meters = datetime(2025, 3, 1, tzinfo=UTC), tmp_path / "meters.csv"
+    meters.write_text("meter,role\nmain,inflow\n")
+    site, shown = Site(tmp_path, database), "SELECT loss, missing FROM balance{} ORDER BY date"
+
+    site.build(
+        counting("main", start, range(73)) + counting("a", start, range(25)), "--meters", meters
+    )
+    site.load("--catch-up")
+    assert query(database, shown.format("")) == [(0, 0), (24, 1), (24, 1)]
+    assert query(database, "SELECT meter, kind FROM alerts") == [("a", "silent")]
+    site.build(counting("a", start, range(25, 73)))
+    site.load("--catch-up")
+
+    assert query(database, shown.format("")) == [(0, 0)] * 3
+    assert query(database, shown.format("_history")) == [(24, 1)] * 2
+    assert query(database, "SELECT FROM alerts") == []
+    site.assert_equals_batch("--meters", meters)

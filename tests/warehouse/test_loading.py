@@ -19,7 +19,11 @@ AFTER = figures(daily("a", 0, 2, 3, 6) + daily("b", 10, 20, 30))
 def test_the_tables_hold_what_was_written(database):
     part = part_of(BEFORE)
     loaded = write(database, [part])
-    assert loaded.changes == {"consumption": Change(inserted=6), "totals": Change(inserted=3)}
+    assert loaded.changes == {
+        "consumption": Change(inserted=6),
+        "totals": Change(inserted=3),
+        "balance": Change(),
+    }
     assert_frame_equal(read_back(database, "consumption"), BEFORE.consumption)
     assert_frame_equal(read_back(database, "totals"), part.totals.drop("date"))
     log = query(database, "SELECT status, dates, rows_inserted, ended_at >= started_at FROM loads")
@@ -81,7 +85,11 @@ def test_other_dates_are_left_alone(database):
 def test_a_date_whose_rows_were_all_withdrawn_is_emptied(database):
     write(database, [part_of(BEFORE)])
     loaded = write(database, [part_of(figures(daily("a", 0, 1)), days=DAYS[2:], version="2")])
-    assert loaded.changes == {"consumption": Change(deleted=2), "totals": Change(deleted=1)}
+    assert loaded.changes == {
+        "consumption": Change(deleted=2),
+        "totals": Change(deleted=1),
+        "balance": Change(),
+    }
     assert query(database, "SELECT max(date) FROM consumption") == [(DAYS[1],)]
 
 
