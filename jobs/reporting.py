@@ -1,4 +1,4 @@
-"""A delivery as `report.html`: the dashboard's pages, with their tables in the same file."""
+"""A result as `report.html`: the dashboard's pages, with their tables in the same file."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -7,29 +7,49 @@ from pathlib import Path
 import polars as pl
 
 from meterstream.files.writing import check_writable, write_tables
+from meterstream.jobs.bills.billing import Billing
 from meterstream.jobs.delivery import Delivery, prepare
 from meterstream.jobs.destination import MANIFEST, Destination
 from meterstream.jobs.outcome import Outcome
 from meterstream.jobs.snapshot import Snapshot
 from meterstream.jobs.watcher import Watcher
+from meterstream.metering.derived.bills.cycles import is_cycle
+from meterstream.metering.derived.bills.tables import ORDER
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.results import as_text
-from meterstream.report.changes import changed_sums, with_earlier
+from meterstream.report.bills import bill_sums
+from meterstream.report.changes import DIFFERENCE, changed_sums, with_earlier
 from meterstream.report.findings import Findings, findings_view
-from meterstream.report.meters import meter_tables
+from meterstream.report.meters import add_meters
 from meterstream.report.page import View, page
 from meterstream.report.partitions import lateness_view, partitions_view
-from meterstream.report.tables import listed, newest_windows
+from meterstream.report.tables import Tables
 from meterstream.report.verdicts import CORRECTIONS_HEADING, OFFERS, WHY
 
 REPORT = "report.html"
 
-_LISTS = ("alerts", "rejected", "breaks", "missing", "late", "facts", "changes")
+_LISTS = ("alerts", "rejected", "breaks", "missing", "late", "facts")
 
 
 def report(delivery: Delivery) -> dict[str, str]:
     """The `documents` for `deliver`."""
     return {REPORT: page(_result_view(delivery))}
+
+
+def bills_report(billing: Billing) -> dict[str, str]:
+    """The `documents` for `write_billing`."""
+    tables, bills = Tables(), billing.tables["bills"]
+    for name in ("bills", "unassigned", "alerts", "rejected", "breaks"):
+        tables.add_first_rows(name, billing.parts(name))
+    marked = (rows.drop_nulls("review").sort(ORDER["bills"]) for rows in bills)
+    tables.add_first_rows("review", marked, file="bills")
+    billed = {
+        "accounts": len(bills.counts()),
+        "cycle": billing.cycle if is_cycle(billing.cycle) else None,
+        "sums": as_text(bill_sums(bills)).to_dicts(),
+    }
+    own = {"settings": {"timezone": billing.method.calendar.timezone}, "billed": billed}
+    return {REPORT: page(_common_view(tables, billing.tables["alerts"]) | own)}
 
 
 def check_findings_folder(folder: Path) -> None:
@@ -52,34 +72,29 @@ def write_findings(folder: Path, findings: Findings, snapshot: Snapshot | None) 
 
 
 def _result_view(delivery: Delivery) -> View:
-    outcome, tables, progress = delivery.outcome, delivery.tables, delivery.outcome.progress
-    packed, notes = listed({name: tables[name] for name in _LISTS if name in tables})
+    outcome, results, progress = delivery.outcome, delivery.tables, delivery.outcome.progress
+    tables, changed = Tables(), None
+    for name in (name for name in _LISTS if name in results):
+        tables.add_first_rows(name, results[name])
     is_complete = pl.col("window_end").to_physical() <= outcome.complete_ms
-    totals, changed = delivery.totals.with_columns(complete=is_complete), None
-    if (changes := tables.get("changes")) is not None:
-        totals = with_earlier(totals, changes)
-        sums = as_text(changed_sums(changes)).to_dicts()
+    totals = delivery.totals.with_columns(complete=is_complete)
+    if (changes := results.get("changes")) is not None:
+        tables.add_first_rows("changes", (rows.with_columns(DIFFERENCE) for rows in changes))
+        totals, sums = with_earlier(totals, changes), as_text(changed_sums(changes)).to_dicts()
         changed = {"meters": len(changes.counts()), "sums": sums}
-    left_out: dict[str, str | None] = dict(notes)
-    packed["totals"], left_out["totals"] = newest_windows("totals", [totals])
-    if "balance" in tables:
-        packed["balance"], left_out["balance"] = newest_windows("balance", tables["balance"])
-    meters, left_out["consumption"] = meter_tables(tables)
-    counts = {name: len(rows) for name, rows in tables.items()}
-    return {
-        "kind": "result",
+    tables.add_newest_windows("totals", totals)
+    if "balance" in results:
+        tables.add_newest_windows("balance", pl.concat(results["balance"]))
+    add_meters(tables, results)
+    return _common_view(tables, results.get("alerts", ())) | {
         "settings": {**(progress.options if progress else {}), **outcome.method.options()},
         "as_of": {"complete_until": _end_text(delivery)},
         "fates": asdict(outcome.tally),
         "meter_count": delivery.extents["meter"].n_unique(),
-        "window_count": meters["windows"]["count"],
-        "counts": counts | {"open_alerts": _count_open(tables.get("alerts", ()))},
+        "window_count": tables.packed["windows"]["count"],
         "changed": changed,
         "lateness": progress and lateness_view(progress),
         "partitions": progress and partitions_view(progress, {}, {}),
-        "advice": _advice(),
-        "left_out": left_out,
-        "tables": packed | meters,
     }
 
 
@@ -91,13 +106,11 @@ def _end_text(delivery: Delivery) -> str | None:
     return delivery.outcome.method.calendar.local(end_ms).isoformat()
 
 
-def _count_open(alerts: Iterable[pl.DataFrame]) -> int:
-    return sum(rows["until"].null_count() for rows in alerts)
-
-
-def _advice() -> View:
+def _common_view(tables: Tables, alerts: Iterable[pl.DataFrame]) -> View:
+    tables.counts["open_alerts"] = sum(rows["until"].null_count() for rows in alerts)
     offers = {
         table: {kind: [offer._asdict() for offer in some] for kind, some in kinds.items()}
         for table, kinds in OFFERS.items()
     }
-    return {"why": WHY, "offers": offers, "heading": CORRECTIONS_HEADING}
+    advice = {"why": WHY, "offers": offers, "heading": CORRECTIONS_HEADING}
+    return {"kind": "result", "advice": advice, **tables.view()}

@@ -8,7 +8,7 @@ from meterstream.files.spill import Spill
 from meterstream.metering.inputs import SERIES
 from meterstream.metering.results import QUALITIES
 from meterstream.report.packing import packed
-from meterstream.report.page import View
+from meterstream.report.tables import Tables
 
 # Up to the first, the report holds every row. Of a larger result it holds only the second.
 MOST_ROWS, CHOSEN_ROWS = 3_000_000, 250_000
@@ -16,30 +16,31 @@ MOST_ROWS, CHOSEN_ROWS = 3_000_000, 250_000
 _FINDINGS = ("alerts", "rejected", "breaks")
 
 
-def meter_tables(tables: Mapping[str, Spill[str]]) -> tuple[dict[str, View], str | None]:
-    """The packed tables `meters`, `windows` and `consumption`, and a note on what they leave out.
+def add_meters(report: Tables, tables: Mapping[str, Spill[str]]) -> None:
+    """Add the tables `meters`, `windows` and `consumption`.
 
     `consumption` has the rows of one series after another, each from its `first_row` in `meters`.
     """
-    consumption, note = tables["consumption"], None
+    consumption = tables["consumption"]
     series, windows = _summed(consumption)
     meters = _with_findings(series, tables)
     held, is_held = iter(consumption), pl.col("windows") > 0
     if len(consumption) > MOST_ROWS:
         chosen = _chosen(meters)
         held, is_held = iter([consumption.read(chosen)]), pl.col("meter").is_in(chosen.implode())
-        note = (
+        report.left_out["consumption"] = (
             f"This result has {len(consumption):,} figures, and a report holds them all only up to "
             f"{MOST_ROWS:,}. It has the total of every meter, but the single windows of only "
             f"{len(chosen):,} of the {series['meter'].n_unique():,}: the largest consumers, and "
             "those with the most alerts, rejections and breaks. The consumption file has them all."
         )
     lengths = pl.when(is_held).then(pl.col("windows").cast(pl.Int64))
-    return {
+    report.counts["consumption"] = len(consumption)
+    report.packed |= {
         "meters": packed([meters.with_columns(first_row=lengths.cum_sum() - lengths)]),
         "windows": packed([windows]),
         "consumption": packed(_differences(held, windows["window_start"].to_physical())),
-    }, note
+    }
 
 
 def _summed(consumption: Spill[str]) -> tuple[pl.DataFrame, pl.DataFrame]:

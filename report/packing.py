@@ -24,13 +24,6 @@ def packed(parts: Iterable[pl.DataFrame]) -> View:
     return {"types": types, "count": count, "block_rows": BLOCK_ROWS, "blocks": blocks}
 
 
-def first_rows(parts: Iterable[pl.DataFrame], most: int) -> Iterator[pl.DataFrame]:
-    for rows in parts:
-        yield rows.head(most)
-        if (most := most - len(rows)) <= 0:
-            return
-
-
 def _blocks(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """All but the last are full, so that the page can tell which block holds a row."""
     rest: list[pl.DataFrame] = []

@@ -1,47 +1,53 @@
-"""The result tables in `report.html`, each up to a size, with a sentence on what is left out."""
+"""The tables in `report.html`, each up to a size, with a sentence on what is left out."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from meterstream.files.spill import Spill
-from meterstream.report.changes import DIFFERENCE
-from meterstream.report.packing import first_rows, packed
+from meterstream.report.packing import packed
 from meterstream.report.page import View
 
 MOST_LISTED = 300_000
 
 _LONGEST_TEXT = 500  # a rejected record can have 8 KB
+_TEXTS = pl.selectors.by_name("record", "detail", "at", "index", require_all=False)
 
 
-def listed(tables: Mapping[str, Spill[Any]]) -> tuple[dict[str, View], dict[str, str]]:
-    """The packed tables, and a note for each that is cut short."""
-    notes = {
-        name: f"The report holds the first {MOST_LISTED:,} of the {len(rows):,} rows of this list, "
-        f"in the order of the {name} file. That file has them all."
-        for name, rows in tables.items()
-        if len(rows) > MOST_LISTED
-    }
-    return {name: _packed_list(name, rows) for name, rows in tables.items()}, notes
+class Tables:
+    def __init__(self) -> None:
+        self.packed: dict[str, View] = {}
+        self.counts: dict[str, int] = {}  # of all rows, held or not
+        self.left_out: dict[str, str] = {}
 
+    def view(self) -> View:
+        return {"tables": self.packed, "counts": self.counts, "left_out": self.left_out}
 
-def newest_windows(name: str, parts: Iterable[pl.DataFrame]) -> tuple[View, str | None]:
-    """Whole windows only, or the page would add up a part of the regions."""
-    rows, note = pl.concat(parts), None
-    if len(rows) > MOST_LISTED:
-        sizes = rows.group_by("window_start").len().sort("window_start", descending=True)
-        kept = sizes.head(max(1, int((sizes["len"].cum_sum() <= MOST_LISTED).sum())))
-        rows = rows.join(kept, on="window_start", how="semi", maintain_order="left")
-        note = (
-            f"The report holds the newest {len(kept):,} of the {len(sizes):,} windows here, "
-            f"since it takes at most {MOST_LISTED:,} rows. The {name} file has them all."
-        )
-    return packed([rows]), note
+    def add_first_rows(self, name: str, parts: Iterable[pl.DataFrame], file: str = "") -> None:
+        """`file` has all the rows, if that is not the file of the same name."""
+        self.counts[name] = 0
 
+        def held() -> Iterator[pl.DataFrame]:
+            for rows in parts:
+                first = rows.head(max(0, MOST_LISTED - self.counts[name]))
+                yield first.with_columns(_TEXTS.str.head(_LONGEST_TEXT))
+                self.counts[name] += len(rows)
 
-def _packed_list(name: str, parts: Iterable[pl.DataFrame]) -> View:
-    texts = pl.selectors.by_name("record", "detail", "at", "index", require_all=False)
-    added = [DIFFERENCE] if name == "changes" else []
-    shown = first_rows(parts, MOST_LISTED)
-    return packed(rows.with_columns(texts.str.head(_LONGEST_TEXT), *added) for rows in shown)
+        self.packed[name] = packed(held())
+        if self.counts[name] > MOST_LISTED:
+            self.left_out[name] = (
+                f"The report holds the first {MOST_LISTED:,} of the {self.counts[name]:,} rows "
+                f"of this list. The {file or name} file has them all."
+            )
+
+    def add_newest_windows(self, name: str, rows: pl.DataFrame) -> None:
+        """Whole windows only, or the page would add up a part of the regions."""
+        self.counts[name] = len(rows)
+        if len(rows) > MOST_LISTED:
+            sizes = rows.group_by("window_start").len().sort("window_start", descending=True)
+            kept = sizes.head(max(1, int((sizes["len"].cum_sum() <= MOST_LISTED).sum())))
+            rows = rows.join(kept, on="window_start", how="semi", maintain_order="left")
+            self.left_out[name] = (
+                f"The report holds the newest {len(kept):,} of the {len(sizes):,} windows here, "
+                f"since it takes at most {MOST_LISTED:,} rows. The {name} file has them all."
+            )
+        self.packed[name] = packed([rows])

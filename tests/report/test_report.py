@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from contextlib import chdir
 from datetime import date
 from decimal import Decimal
 
@@ -13,6 +14,7 @@ from playwright.async_api import expect
 from meterstream.jobs.reporting import write_findings
 from meterstream.report import meters, packing, tables
 from meterstream.report.findings import Findings, Section
+from tests.bills.desk import Desk, steady
 from tests.report.samples import delivered, fact, hour, hourly, reading
 from tests.report.tabs import MARKUP, PHONE, rows_of
 
@@ -198,6 +200,31 @@ async def test_an_hour_that_repeats_has_its_offset_and_days_can_be_chosen(tab, t
     await expect(tab(".series strong").first).to_have_text("25 m3")
     hours = [bar[0].removeprefix("2026-10-25 ") for bar in await tab.read_bars(5)]
     assert hours == ["00:00", "01:00", "02:00 +02:00", "02:00 +01:00", "03:00"]
+
+
+async def test_bills_are_summed_listed_and_marked_for_review(tab, shell):
+    desk, out = Desk(shell), shell.folder / "feb"
+    desk.accounts("ann,m1,2026-01-01,,1", "bob,m2,2026-01-01,,1", "cy,unheard,2026-01-01,,1")
+    readings = [steady(meter, "2026-01-01", "2026-03-01", hours=24) for meter in ("m1", "m2")]
+    desk.readings(readings[0], steady("m2", "2026-01-01", "2026-01-30", 1, hours=24))
+    with chdir(shell.folder):
+        desk.bill("--cycle 2026-02", out="jan")
+        desk.readings(*readings)
+        desk.bill("--cycle 2026-03 --since jan", out="feb")
+    await tab.open(out)
+
+    lines = rows_of(out / "bills.csv")
+    tiles = await tab.tiles()
+    assert [tiles[name] for name in ("Accounts", "Lines")] == ["3", str(len(lines))]
+    assert tiles["To review"] == str(sum(bool(line["review"]) for line in lines)) != "0"
+    await tab.shows("#sums", "Consumption", [f"{2 * 2 * 24 * 28:,}"])
+    assert total(lines, "adjustment") > 0
+    await tab.shows("#sums", "Adjustment", [f"+{total(lines, 'adjustment')}"])
+    await tab.shows("#sums", "Due", [f"{total(lines, 'due'):,}"])
+    assert await tab.download("#bills") == lines
+    await tab.search("BOB")
+    await expect(tab("h1")).to_have_text("m2")
+    await tab.shows("#bills", "Account", ["bob", "bob"])
 
 
 async def test_a_result_without_figures_and_a_failed_run_have_their_pages(tab, tmp_path):

@@ -14,6 +14,7 @@ function findingsPage() {
       const boxes = section.charts.map((n) => chartBox("tall", columns[n].label, { hasReadout: false }));
       const terms = el("dl", {}, section.terms.map(([word, meaning]) => el("div", {}, el("dt", {}, word), el("dd", {}, meaning))));
       const rows = section.rows.length ? table(columns, section.rows) : empty("None.");
+      rows.classList.toggle("low", section.rows.length > 30);
       node.append(card(`section-${at}`, section.title, section.note, rows, terms, el("div.row.thirds", {}, boxes)));
       section.charts.forEach((n, place) => boxes[place].draw(findingsChart(section, n)));
     });

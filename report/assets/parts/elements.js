@@ -42,7 +42,7 @@ function term(name, text = name) {
     const fitsBelow = bottom + note.offsetHeight + 12 < innerHeight;
     note.style.left = `${scrollX + Math.max(8, Math.min(left, document.body.clientWidth - note.offsetWidth - 8))}px`;
     note.style.top = `${scrollY + (fitsBelow ? bottom + 6 : top - note.offsetHeight - 6)}px`;
-    button.onblur = () => note.remove();
+    addEventListener("keydown", () => note.remove(), { once: true });
   };
   return el("button.term", { onclick, title: TERMS[name], ariaLabel: text === "?" ? `What “${name}” means` : null }, text);
 }
@@ -74,10 +74,13 @@ function alignPoints(cells) {
 function region(name, draw) {
   const node = el(name, {});
   const controls = () => [...node.querySelectorAll("a, button, input")];
-  let drawn;
+  let drawn, retry;
   node.show = (value) => {
     const text = JSON.stringify(value ?? null);
+    clearTimeout(retry);
     if (text === drawn) return;
+    // A click is lost if its target is replaced while the button is down.
+    if (node.matches(":active")) return void (retry = setTimeout(node.show, 50, value));
     const focused = controls().indexOf(document.activeElement);
     const scrolled = node.scrollTop;
     drawn = text;

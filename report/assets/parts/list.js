@@ -30,7 +30,7 @@ function listPanel(name, { chosen = {}, onchange = () => {}, hasSearch = false, 
   const facets = region("div.chips", ([counts, value]) => {
     const chip = (text, count, to) => choice([userText(text), el("small", {}, countText(count))], to === value, () => change({ [facet]: to }));
     const all = counts.reduce((sum, [, count]) => sum + count, 0);
-    return (counts.length > 1 || value != null) && [chip("all", all, null), counts.map(([each, count]) => chip(each, count, each))];
+    return (counts.length > 1 || value != null) && [chip("all", all, null), counts.map(([each, count]) => chip(each || "none", count, each))];
   });
   const download = el("button.plain", { onclick: () => source.download(name, matching()) }, "Download CSV");
   const pagers = [0, 1].map(() => region("div.pager", (place) => pager(place, pageRows, turnTo)));

@@ -38,7 +38,7 @@ const billColumns = [
   amountColumn("due", "Due", { term: "due" }),
   unitColumn,
   qualityColumn,
-  textColumn("review", "Review", { ...IF_ANY, term: "review" }),
+  column("review", "Review", "text", (reasons) => reasons?.split("; ").map((reason) => [tag(reason, "caution"), " "]) ?? "")({ ...IF_ANY, term: "review" }),
 ];
 
 // `facet` is the column whose values are offered as filters. `explains` adds a button to each row.

@@ -19,9 +19,9 @@ function queried(name, all, types, { q, open, last, from, to, sum, sort = USUAL_
   );
   if (last) rows = newest(rows, last);
   if (sum) rows = summed(rows, sum);
-  const counts = facet && groupsOf(rows, facet).map((group) => [group[0][facet], group.length]);
-  if (chosen != null) rows = rows.filter((row) => row[facet] === chosen);
-  return { rows: sort ? sorted(rows, sort, types) : rows, counts: counts && Object.fromEntries(counts.filter(([value]) => value != null)) };
+  const counts = facet && groupsOf(rows, facet).map((group) => [group[0][facet] ?? "", group.length]);
+  if (chosen != null) rows = rows.filter((row) => (row[facet] ?? "") === chosen);
+  return { rows: sort ? sorted(rows, sort, types) : rows, counts: counts && Object.fromEntries(counts) };
 }
 
 function newest(rows, windows) {

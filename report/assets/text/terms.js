@@ -26,7 +26,7 @@ const TERMS = {
   loss: "Inflow, less outflow, less what the customers' meters counted. It is leaks, theft and meter error, and also the use of any meter that has no figure.",
   "missing meters": "The district's meters that have no figure. Their use shows up as loss.",
   band: "The tariff's name for certain hours, such as peak. All other hours are standard.",
-  review: "Why someone should look at this line before it is sent.",
+  review: "Why someone should look at this line before it is sent: its quality, a break that left some use unbooked, or an alert. “unchecked” means that the readings did not reach back to this earlier bill, and “withdrawn” that it no longer applies.",
   adjustment: "The figure as it is now, less what was billed before. Both include the projection.",
   due: "The quantity to charge now.",
   cause: "The likeliest reason, judged from the two result folders.",
