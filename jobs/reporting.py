@@ -83,7 +83,7 @@ def _result_view(delivery: Delivery) -> View:
         totals, sums = with_earlier(totals, changes), as_text(changed_sums(changes)).to_dicts()
         changed = {"meters": len(changes.counts()), "sums": sums}
     tables.add_newest_windows("totals", totals)
-    if "balance" in results:
+    if len(results["balance"]):
         tables.add_newest_windows("balance", pl.concat(results["balance"]))
     add_meters(tables, results)
     return _common_view(tables, results.get("alerts", ())) | {

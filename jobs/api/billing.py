@@ -11,6 +11,7 @@ from meterstream.jobs.api.results import Bills
 from meterstream.jobs.bills.billing import Billing
 from meterstream.jobs.bills.folder import check_folder, write_billing
 from meterstream.jobs.bills.terms import Terms, read_terms
+from meterstream.jobs.reporting import bills_report
 from meterstream.metering.evaluation import Method
 
 
@@ -47,5 +48,5 @@ class BillRequest:
         if self._out:
             read = [*read, self._accounts, *filter(None, [self._tariff])]
             billing.provenance = {**billing.provenance, "sha256": digests(read)}
-            write_billing(billing, self._out, self._out_format)
+            write_billing(billing, self._out, self._out_format, bills_report(billing))
         return Bills(billing, warnings)

@@ -202,6 +202,33 @@ async def test_an_hour_that_repeats_has_its_offset_and_days_can_be_chosen(tab, t
     assert hours == ["00:00", "01:00", "02:00 +02:00", "02:00 +01:00", "03:00"]
 
 
+async def test_alerts_and_the_balance_lead_to_the_meter_and_the_district(tab, tmp_path):
+    hours = range(73)
+    values = [
+        fact("main", role="inflow"),
+        *hourly("main", [10 * n for n in hours], region="hill"),
+        *hourly("home", [500 + 7 * n for n in hours], region="hill"),
+        *hourly("gone", [500 + n for n in hours[:11]], region="hill"),
+    ]
+    delivered(values, tmp_path)
+    await tab.open(tmp_path)
+
+    await tab.shows("#largest", "Meter", ["home", "gone"])
+    await tab.shows("#balance", "Loss", [str(2 * 10 + 3 * 62)])
+    await tab.shows("#balance", "Loss, %", ["28.6"])
+    await tab.shows("#balance", "Missing meters", ["in 62 of 72 windows"])
+    await tab("#balance a").click()
+    await expect(tab(".pager").first).to_contain_text("of 72")
+    assert (await tab.drawn(1))[9:11] == [2, 3]
+    assert (await tab.download(".list"))[::-1] == rows_of(tmp_path / "balance.csv")
+    await tab.visit("Overview")
+    await tab("#alerts a", has_text="silent").click()
+    await tab.shows("#alerts", "Meter", ["gone"])
+    await tab("#alerts a").click()
+    await expect(tab(".heading .tag")).to_have_text(["silent"])
+    assert await tab.drawn() == [1] * 10 + [None] * 24
+
+
 async def test_bills_are_summed_listed_and_marked_for_review(tab, shell):
     desk, out = Desk(shell), shell.folder / "feb"
     desk.accounts("ann,m1,2026-01-01,,1", "bob,m2,2026-01-01,,1", "cy,unheard,2026-01-01,,1")

@@ -6,12 +6,12 @@ function districtsOf(rows) {
     const known = own.filter((row) => row.loss != null);
     const sums = Object.fromEntries(["inflow", "outflow", "consumption", "loss"].map((name) => [name, known.length ? sumOf(known, name) : null]));
     const { region, commodity, unit } = own[0];
-    const supplied = sums.inflow - sums.outflow;
     return {
       key: { region, commodity, unit },
       rows: own,
       ...sums,
-      loss_percent: supplied > 0 ? ((100 * sums.loss) / supplied).toFixed(1) : null,
+      loss_percent: sums.inflow > 0 ? ((100 * sums.loss) / sums.inflow).toFixed(1) : null,
+      windows: own.length,
       incomplete: own.filter((row) => row.loss == null || row.missing > 0).length,
     };
   });
@@ -19,6 +19,7 @@ function districtsOf(rows) {
 }
 
 function districtsTable(districts, name) {
+  const doubt = ({ incomplete, windows }) => (incomplete ? tag(`in ${countText(incomplete)} of ${plural(windows, "window")}`, "caution") : "none");
   const columns = [
     { label: "District", kind: "text", cell: name },
     amountColumn("inflow", "Inflow"),
@@ -27,7 +28,7 @@ function districtsTable(districts, name) {
     amountColumn("loss", "Loss", { heading: term("loss", "Loss") }),
     { label: "Unit", kind: "text", cell: ({ key }) => userText(measureText(key)) },
     amountColumn("loss_percent", "Loss, %"),
-    countColumn("incomplete", "Windows with missing meters", { heading: term("missing meters", "Windows with missing meters") }),
+    { label: "Missing meters", kind: "text", heading: term("missing meters", "Missing meters"), cell: doubt },
   ];
   return table(columns, districts);
 }
