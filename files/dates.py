@@ -88,6 +88,8 @@ def is_time_of_day(text: pl.Series) -> bool:
 
 
 def _written_times(text: pl.Series, order: str | None) -> pl.DataFrame:
+    if not text.count():  # most meters files state no time
+        return text.cast(pl.Int64).to_frame("clock_ms").with_columns(utc=True, bare=False)
     times = _iso_times(text)
     unread = text.filter(times["clock_ms"].is_null()).drop_nulls().unique().to_frame("text")
     if unread.is_empty():

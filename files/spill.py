@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import groupby, islice
 from typing import Any, Generic, TypeVar
 
@@ -48,7 +49,7 @@ class Spill(Generic[K]):
         self, schema: Mapping[str, pl.DataType], key: str | pl.Expr, run_rows: int | None = None
     ) -> None:
         self.run_rows = run_rows or RUN_ROWS
-        self._empty = pl.Schema(schema).to_frame()
+        self._empty = _blank(**schema)
         self._key = (pl.col(key) if isinstance(key, str) else key).alias("key")
         self._key_type = schema[key] if isinstance(key, str) else self._keys(self._empty).dtype
         if self._key_type == pl.String:
@@ -59,11 +60,9 @@ class Spill(Generic[K]):
         self._file = FrameFile()
         # The first row written. A run leaves out the columns in which it only repeats this row.
         self._usual = self._empty
-        keys, place = self._key_type, pl.Int64()
-        self._blocks = pl.Schema(
-            {"first": keys, "last": keys, "start": place, "size": place}
-        ).to_frame()
-        self._written = pl.Schema({"key": keys, "len": pl.Int64()}).to_frame()
+        keys, count = self._key_type, pl.Int64()
+        self._blocks = _blank(first=keys, last=keys, start=count, size=count)
+        self._written = _blank(key=keys, len=count)
 
     def __len__(self) -> int:
         return self._length
@@ -71,7 +70,7 @@ class Spill(Generic[K]):
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """All rows in ascending shares, each of them sorted only if its rows were added so."""
         if self._blocks.is_empty():
-            yield pl.concat(self._waiting or [self._empty])
+            yield pl.concat(self._waiting or [self._empty]).clone()  # a caller may change it
         else:
             yield from map(self.read, shares_of(self))
 
@@ -101,7 +100,7 @@ class Spill(Generic[K]):
     def read(self, keys: Iterable[K]) -> pl.DataFrame:
         wanted = pl.Series(list(keys), dtype=self._key_type).sort()
         if wanted.is_empty() or not self._length:
-            return self._empty
+            return self._empty.clone()
         is_wanted = self._key.is_in(wanted.implode())
         if self._blocks.is_empty():
             return self._between(self._run(), wanted).filter(is_wanted)
@@ -167,6 +166,12 @@ def _filtered(blocks: Iterable[pl.DataFrame], is_wanted: pl.Expr) -> Iterator[pl
     rest = iter(blocks)
     while some := list(islice(rest, _BLOCKS_AT_A_TIME)):
         yield pl.concat(some, rechunk=True).filter(is_wanted)
+
+
+@lru_cache
+def _blank(**schema: pl.DataType) -> pl.DataFrame:
+    """Making one takes long enough to show in a small job, which has some twenty spills."""
+    return pl.DataFrame(schema=schema)
 
 
 def _summed(counts: Iterable[pl.DataFrame]) -> pl.DataFrame:

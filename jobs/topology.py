@@ -112,7 +112,7 @@ class Topology:
 
 @asynccontextmanager
 async def open_topology(
-    connection: Connection | None,
+    connection: Connection | EmbeddedKafka | None,
     settings: Settings,
     *,
     partitions: int | None = None,
@@ -125,8 +125,9 @@ async def open_topology(
     async with AsyncExitStack() as stack:
         kafka, topics = None, Topics(name or f"meterstream-{uuid.uuid4().hex[:12]}")
         if connection is None:
-            kafka = stack.enter_context(start_kafka(watcher or Watcher(), brokers=brokers))
-            connection = Connection(kafka.address)
+            connection = stack.enter_context(start_kafka(watcher or Watcher(), brokers=brokers))
+        if isinstance(connection, EmbeddedKafka):  # it ends with the topology, topics and all
+            kafka, connection = connection, Connection(connection.address)
         else:
             await connection.wait_until_reachable(REACH_LIMIT_S)
             stack.push_async_callback(delete_topics, connection, topics)

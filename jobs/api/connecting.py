@@ -89,16 +89,14 @@ async def embedded(
     stack = AsyncExitStack()
     try:
         with calling_kafka(watcher, warnings) as call:
-            kafka = None if broker is not None else await _started_kafka(stack, call)
-            connection = Connection(kafka.address if kafka else str(broker))
-            name = _USUAL_NAME if kafka else None
+            kafka = await _started_kafka(stack, call) if broker is None else Connection(str(broker))
+            name = _USUAL_NAME if broker is None else None
             own = await stack.enter_async_context(
-                open_topology(connection, settings, partitions=partitions, ticks=True, name=name)
+                open_topology(kafka, settings, partitions=partitions, ticks=True, name=name)
             )
-            own.kafka = kafka
             own.start_worker()
             await own.emit()  # from now on, the topology's settings are known to every client
-        topology = Topology(connection, own.topics, watcher)
+        topology = Topology(own.connection, own.topics, watcher)
         topology.warnings = warnings
         yield await stack.enter_async_context(aclosing(topology))
     finally:
