@@ -21,7 +21,7 @@ rows.sort("meter", "at").with_columns(used=pl.col("index").diff().over("meter"))
 """
 
 
-def _save(feed: Feed, path: Path) -> None:
+def save_csv(feed: Feed, path: Path) -> None:
     at = pl.col("at_ms").cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%SZ")
     with path.open("wb") as file:
         for number, rows in enumerate(feed.rounds()):
@@ -46,8 +46,8 @@ def _publish_and_work(file: Path, size: int, broker: str) -> tuple[float, float]
 def main(rounds: int) -> None:
     feed = Feed(meters=20_000, days=21)
     with TemporaryDirectory() as folder:
-        _save(feed, file := Path(folder, "readings.csv"))
-        _save(Feed(meters=2, days=0), ten_rows := Path(folder, "ten.csv"))
+        save_csv(feed, file := Path(folder, "readings.csv"))
+        save_csv(Feed(meters=2, days=0), ten_rows := Path(folder, "ten.csv"))
         commands = {
             "plain polars": shlex.join([sys.executable, "-c", _PLAIN, str(file)]),
             "batch": f"{PROGRAM} batch {file} --out {folder}/out",

@@ -23,6 +23,7 @@ from meterstream.metering.screening import LATEST_MS
 _REQUIRED = ("account", "meter", "from", "to")
 _HINT = "Name a column with --column KEY=HEADING"
 _YEAR_1899_MS = -2_240_524_800_000
+_DATABASE_NULLS = ["NULL", "null", r"\N"]
 _MOST_NAMED = 10
 _FROM, _TO = pl.col("from_ms"), pl.col("to_ms")
 
@@ -41,9 +42,10 @@ def read_accounts(
     layout = vocabulary.layout(sheets[0])
     if has_cycle and "cycle_day" not in layout and "cycle_day" not in given:
         _warn_of_unused_cycle(sheets[0])
-    rows = rows.with_columns(
-        to=stated_end(pl.col("to")),
-        day=pl.col("cycle_day").str.extract(r"^([0-9]{1,2})(?:[.,]0*|st|nd|rd|th)?$").cast(int),
+    number = pl.col("cycle_day").str.replace(",", ".").str.replace(r"(?:st|nd|rd|th)$", "")
+    day = number.cast(pl.Float64, strict=False)
+    rows = rows.with_columns(pl.col("to", "cycle_day").replace(_DATABASE_NULLS, None)).with_columns(
+        to=stated_end(pl.col("to")), day=pl.when(day % 1 == 0).then(day.cast(int, strict=False))
     )
     dates = date_convention(options)
     stated = pl.concat(rows.select(LINE, text=key) for key in ("from", "to"))

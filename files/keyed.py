@@ -37,4 +37,5 @@ def keyed_rows(
         cells = dict.fromkeys(vocabulary.keys, pl.lit(None, pl.String))
         cells |= {key: name_text(joined_cell(sheet, places)) for key, places in layout.items()}
         parts.append(sheet.cells.select(LINE, origin_prefix=pl.lit(sheet.origin_prefix), **cells))
-    return pl.concat(parts).with_columns(origin=origin_text())
+    is_filled = pl.any_horizontal(pl.col(vocabulary.keys).is_not_null())
+    return pl.concat(parts).filter(is_filled).with_columns(origin=origin_text())

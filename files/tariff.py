@@ -34,7 +34,9 @@ def read_tariff(path: Path | Source, options: ReadOptions) -> Tariff:
     sheets = keyed_sheets(path, _VOCABULARY, options)
     rows = keyed_rows(sheets, _VOCABULARY, _REQUIRED)
     if not 1 <= len(rows) <= _MOST_ROWS:
-        raise BadInputError(f"a tariff has 1 to {_MOST_ROWS:,} rows, and {sheets[0].name} has not")
+        raise BadInputError(
+            f"a tariff has 1 to {_MOST_ROWS:,} rows, and {sheets[0].name} has {len(rows):,}"
+        )
     tariff = []
     for row in rows.fill_null("").iter_rows(named=True):
         try:
@@ -47,6 +49,8 @@ def read_tariff(path: Path | Source, options: ReadOptions) -> Tariff:
 def _band_hours(row: Mapping[str, str]) -> BandHours:
     if not 1 <= len(row["band"]) <= NAME_LIMIT:
         raise ValueError(f"a band has 1 to {NAME_LIMIT} characters")
+    if not any(row[key] for key in ("days", "from", "to", "months")):
+        raise ValueError(f"the band {row['band']!r} has no days and no times")
     days, months = _members(row["days"], _DAYS), _members(row["months"], _MONTHS)
     if not days:
         raise ValueError(f"days are written as mon-fri, sat sun or all, not {row['days'][:80]!r}")

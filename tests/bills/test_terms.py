@@ -40,7 +40,7 @@ def test_accounts_as_a_billing_system_exports_them(accounts):
         "Contracts\n\nKunde;Meter No;Move-in date;Move out;Billing day\n"
         "007;m;20.11.2026 12:00;31.12.9999;08\n"
         "007;m;20.11.2026 12:00;31.12.9999;08\n"
-        "008;m;25.11.2026;25.11.2026;8\n"
+        "008;m;25.11.2026;25.11.2026;NULL\n;;;;\n"
     )
     columns = {"account": "Kunde", "meter": "only in the readings"}
     assert accounts(text, columns=columns) == [("m", noon_ms, END_MS, "007", 8)]
