@@ -21,7 +21,7 @@ def _save_accounts(feed: Feed, path: Path) -> None:
     meters, number = next(feed.rounds()), pl.col("number")
     moved = pl.when(number % 20 == 0).then(pl.format("2025-05-{} 12:00", number % 19 + 10))
     first = meters.select(
-        "meter", account=pl.format("A{}", number), since=pl.lit("2025-05-01"), to=moved
+        "meter", account=pl.format("A{}", number), since=pl.lit("2020-01-01"), to=moved
     )
     second = meters.filter(number % 100 != 0).select(
         "meter", account=pl.format("B{}", number), since=moved

@@ -27,15 +27,15 @@ def echo_billing(billing: Billing, folder: Path) -> None:
     echo_sums("Projected", bills, pl.when(is_new).then("projected"))
     if billing.since:
         changed = sum(int((rows["adjustment"] != 0).sum()) for rows in bills)
-        echo_line("Adjusted", f"{changed:,} lines differ from what was billed")
+        echo_line("Adjusted", f"lines that differ from what was billed: {changed:,}")
         echo_sums("", bills, pl.col("adjustment").replace(0, None))
     unassigned = pl.col("due" if billing.since else "consumption")
     echo_sums("Unbilled", billing.tables["unassigned"], unassigned, ", which belongs to no account")
     if billing.unchecked:
         echo_line(
             "Unchecked",
-            f"{billing.unchecked:,} lines stand as billed, {billing.unchecked_projections:,} of "
-            "them with a projection. To adjust them, give the readings of their cycles too",
+            f"lines that stand as billed: {billing.unchecked:,}, of which projected: "
+            f"{billing.unchecked_projections:,}. To adjust them, give their cycles' readings too",
         )
     _echo_review(billing, accounts)
     echo_line("Written", f"to {folder}")

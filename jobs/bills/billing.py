@@ -11,7 +11,7 @@ import polars as pl
 from meterstream.files.spill import Spill, in_shares
 from meterstream.jobs.bills.manifest import LEDGER_TABLE, read_ledger
 from meterstream.jobs.bills.terms import Terms
-from meterstream.metering.calendar import END_MS
+from meterstream.metering.calendar import DAY_MS, END_MS
 from meterstream.metering.derived.bills.adjustments import LEDGER
 from meterstream.metering.derived.bills.compute import (
     FINDINGS,
@@ -20,9 +20,10 @@ from meterstream.metering.derived.bills.compute import (
     compute_bills,
     extents_of,
 )
+from meterstream.metering.derived.bills.cycles import is_cycle
 from meterstream.metering.derived.bills.periods import ACCOUNTS
 from meterstream.metering.derived.bills.tables import ORDER, bills_of, unassigned_of
-from meterstream.metering.derived.bills.tariff import Bands
+from meterstream.metering.derived.bills.tariff import edge_minutes
 from meterstream.metering.derived.projection import LONGEST_PROJECTED_MS
 from meterstream.metering.evaluation import Method, Tally
 from meterstream.metering.facts import STATED_FACTS, unmatched_rulings
@@ -96,7 +97,7 @@ class Biller:
         self._billing.idle_corrections += len(unmatched_rulings(share.facts, readings))
         if extents.is_empty():
             return
-        sizes = pl.col("len").cast(pl.Int64) + self._most_rows(extents)
+        sizes = pl.col("len").cast(pl.Int64) + self._most_rows()
         groups = extents.with_columns(group=sizes.cum_sum() // ROWS_AT_A_TIME)
         numbers = readings["meter"].replace_strict(groups["meter"], groups["group"])
 
@@ -117,12 +118,14 @@ class Biller:
             self._bill(meters, READINGS.to_frame(), STATED_FACTS.to_frame(), END_MS)
         return self._billing
 
-    def _most_rows(self, extents: pl.DataFrame) -> int:
-        """How many windows one register can have."""
-        from_ms, to_ms = extents.select(pl.min("first_ms"), pl.max("last_ms")).row(0)
-        zone, to_ms = self._plan.method.calendar.zone, to_ms + LONGEST_PROJECTED_MS
-        every = (Bands.of(each, zone, from_ms, to_ms) for each in set(self._plan.tariffs.values()))
-        return max(len(bands.edges_ms) for bands in every) + _LEAST_ROWS * len(self._plan.tariffs)
+    def _most_rows(self) -> pl.Expr:
+        """About how many windows and lines a meter can have, from its extent."""
+        tariffs, cycles = self._plan.tariffs.values(), len(self._plan.tariffs)
+        daily = max(len(edge_minutes(tariff)) for tariff in tariffs)
+        days = (pl.col("last_ms") - pl.col("first_ms") + LONGEST_PROJECTED_MS) // DAY_MS
+        if is_cycle(self._billing.cycle):  # bands are laid only over the time that is billed
+            days = days.clip(upper_bound=31 * (cycles + 1))
+        return daily * days + _LEAST_ROWS * cycles
 
     def _bill(
         self, meters: Sequence[str], readings: pl.DataFrame, facts: pl.DataFrame, now_ms: int

@@ -53,8 +53,7 @@ class BilledPeriod:
             )
         if len(meters := lines["meter"].unique().sort()) > 1:
             raise BadInputError(f"name one of the meters of {name!r}: {', '.join(meters.head(20))}")
-        tariff = manifest.tariffs[lines["cycle"][0]] if lines["account"][0] else ()
-        return cls(meters[0], lines, tariff, method)
+        return cls(meters[0], lines, manifest.tariffs[lines["cycle"][0]], method)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ class Manifest(msgspec.Struct):
     ledger_sha256: str
     tariffs: dict[str, Tariff]  # for each cycle so far, the oldest first
 
+    def __post_init__(self) -> None:
+        if self.cycle not in self.tariffs:
+            raise ValueError(f"the cycle {self.cycle} has no tariff")
+
 
 def billing_settings(method: Method) -> dict[str, str]:
     """A bill does not depend on the size of windows."""

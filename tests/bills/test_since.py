@@ -88,10 +88,10 @@ def test_a_line_stands_if_its_readings_are_not_given(desk):
     desk.accounts("a,m,2020-01-01,,")
     desk.readings(november)
     desk.bill("--cycle 2026-11", out="nov")
-    desk.readings(december)
+    desk.readings(december, "m,,2000-01-01,2500,kWh,\n")
     assert desk.bill("--cycle 2026-11 --since nov", "due review") == ["0 unchecked"]
     assert desk.bill("--cycle 2026-12 --since nov", "due", "dec") == ["1488"]
-    assert "1 lines stand as billed, 1 of them with a projection" in desk.said
+    assert "lines that stand as billed: 1, of which projected: 1" in desk.said
     desk.readings(november, december)
     assert desk.bill("--cycle 2026-12 --since dec", "due") == ["60", "0"]
 

@@ -12,8 +12,8 @@ from meterstream.metering.derived.bills.lines import LINES
 from meterstream.metering.derived.bills.periods import PERIODS
 from meterstream.metering.derived.bills.review import joined_reasons
 
-# `first_ms` is the time of the meter's first reading in the run that computed the line.
-LEDGER = pl.Schema(LINES | {"first_ms": pl.Int64()})
+# `reach_ms` is how far back the meter's readings went in the run that computed the line.
+LEDGER = pl.Schema(LINES | {"reach_ms": pl.Int64()})
 
 # A line stays the same one when its dates change, as after a move-out that is reported late.
 _KEY = ("meter", "account", "cycle", "part", "register", "unit", "band")
@@ -28,10 +28,10 @@ def with_frozen(
 
     Otherwise, December's readings alone would refund all of November.
     """
-    reaches = extents.select("meter", now_ms="first_ms")
-    needed_ms = pl.max_horizontal("from_ms", "first_ms")
+    reaches = extents.select("meter", reach_now_ms="reach_ms")
+    needed_ms = pl.max_horizontal("from_ms", "reach_ms")
     lines = ledger.join(reaches, on="meter", how="left").with_columns(
-        is_frozen=pl.col("now_ms").fill_null(END_MS) > needed_ms
+        is_frozen=pl.col("reach_now_ms").fill_null(END_MS) > needed_ms
     )
     # A vacancy must not keep its time from an account that claims it.
     claimed = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from meterstream.metering.calendar import END_MS, Calendar
+from meterstream.metering.calendar import DAY_MS, END_MS, Calendar
 from meterstream.metering.derived.bills.adjustments import (
     LEDGER,
     adjusted,
@@ -22,7 +22,7 @@ from meterstream.metering.screening import EARLIEST_MS
 
 FINDINGS = ("rejected", "breaks", "alerts")
 
-_IS_VACANT = pl.col("account").is_null()
+_CREDIBLE_MS = 10 * 366 * DAY_MS
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,15 @@ class Billed:
 
 
 def extents_of(readings: pl.DataFrame) -> pl.DataFrame:
-    """The `first_ms`, the `last_ms` and the `len` of each meter's readings, in order of meter."""
-    first_ms = pl.coalesce("start_ms", "at_ms").min()
-    extents = readings.group_by("meter").agg(pl.len(), first_ms=first_ms, last_ms=pl.max("at_ms"))
+    """For each meter in order, the `len` of its readings and their `first_ms` and `last_ms`.
+
+    They `reach_ms` as far back as the first that was not dated by a clock reset to 2000.
+    """
+    start_ms, last_ms = pl.coalesce("start_ms", "at_ms"), pl.max("at_ms")
+    reach_ms = start_ms.filter(pl.col("at_ms") > last_ms - _CREDIBLE_MS).min()
+    extents = readings.group_by("meter").agg(
+        pl.len(), first_ms=start_ms.min(), last_ms=last_ms, reach_ms=reach_ms
+    )
     return extents.sort("meter")
 
 
@@ -86,16 +92,15 @@ def compute_bills(
         parts.append(lines_of(advanced, outputs, some, bands))
     lines, frozen = pl.concat(parts), ledger.filter("is_frozen").select(LEDGER.names())
     stamped = lines.join(extents, on="meter", how="left").select(LEDGER.names())
-    settled = pl.concat([frozen, stamped.with_columns(pl.col("first_ms").fill_null(END_MS))])
+    settled = pl.concat([frozen, stamped.with_columns(pl.col("reach_ms").fill_null(END_MS))])
     return Billed(adjusted(lines, ledger, cycle, plan.is_rerun), settled, frozen, findings, tally)
 
 
 def _by_tariff(periods: pl.DataFrame, plan: Plan) -> list[tuple[Tariff, pl.DataFrame]]:
-    """This cycle's tariff comes first, even if no period has it. A vacancy has no bands."""
+    """This cycle's tariff comes first, even if no period has it."""
     found: list[tuple[Tariff, pl.DataFrame]] = []
-    for tariff in dict.fromkeys([plan.tariff, (), *plan.tariffs.values()]):
+    for tariff in dict.fromkeys([plan.tariff, *plan.tariffs.values()]):
         cycles = [name for name, theirs in plan.tariffs.items() if theirs == tariff]
-        has_it = pl.when(_IS_VACANT).then(not tariff).otherwise(pl.col("cycle").is_in(cycles))
-        if len(some := periods.filter(has_it)) or not found:
+        if len(some := periods.filter(pl.col("cycle").is_in(cycles))) or not found:
             found.append((tariff, some))
     return found

@@ -158,10 +158,15 @@ def _is_too_coarse(band_ms: pl.Expr) -> pl.Expr:
 def _projections(spans: pl.DataFrame, bands: Bands) -> pl.DataFrame:
     """From the last good reading to the period's end. Nobody is billed for a vacancy."""
     silent = spans.filter(is_projected(_TO), pl.col("account").is_not_null())
-    start_ms, end_ms = pl.max_horizontal("start_ms", _LAST_MS), pl.col("end_ms")
+    silences = silent.select(
+        *("series", "to_ms", "unit", "last_at", "projected_per_hour"),
+        period_ms=_FROM,
+        from_ms=pl.max_horizontal(_FROM, _LAST_MS),
+    )
+    start_ms, end_ms = pl.col("start_ms"), pl.col("end_ms")
     return (
-        bands.cut(silent.select(*_PERIOD, "to_ms", "unit", "last_at", "projected_per_hour"))
-        .filter(start_ms < end_ms)
+        bands.cut(silences)
+        .with_columns(from_ms="period_ms")
         .group_by(*_PERIOD, "band", "unit")
         .agg(projected=projected(start_ms, end_ms).sum(), projected_ms=(end_ms - start_ms).sum())
     )

@@ -7,7 +7,7 @@ from meterstream.metering.results import KEYS
 
 ORDER = {
     "bills": ("account", "meter", "from", "register", "unit", "band", "to"),
-    "unassigned": ("meter", "from", "register", "unit", "to"),
+    "unassigned": ("meter", "from", "register", "unit", "band", "to"),
     "ledger": ("meter", "from_ms", "register", "unit", "band"),
 } | {name: KEYS[name] for name in ("rejected", "breaks", "alerts")}
 
@@ -22,7 +22,7 @@ def unassigned_of(lines: pl.DataFrame, calendar: Calendar, is_adjusted: bool) ->
     """What was used while a meter had no account."""
     is_used = (pl.col("consumption") != 0) | (pl.col("due") != 0)
     shown = _shown(lines.filter(_IS_VACANT, is_used), calendar, is_adjusted)
-    return shown.drop("account", "band", "projected")
+    return shown.drop("account", "projected")
 
 
 def _shown(lines: pl.DataFrame, calendar: Calendar, is_adjusted: bool) -> pl.DataFrame:

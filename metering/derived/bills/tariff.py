@@ -85,11 +85,16 @@ class Bands:
         ).drop("place")
 
 
+def edge_minutes(tariff: Tariff) -> Numbers:
+    """The times of day at which a band can start or end."""
+    minutes = {minute for row in tariff for minute in (row.from_minute, row.to_minute)}
+    return np.array(sorted(minutes), np.int64)
+
+
 def _possible_edges_ms(tariff: Tariff, zone: Zone, from_ms: int, to_ms: int) -> Numbers:
     """Each instant at which the clock shows one of the tariff's times, or is itself changed."""
-    minutes = np.array([m for row in tariff for m in (row.from_minute, row.to_minute)], np.int64)
     days = np.arange(from_ms // DAY_MS - 1, to_ms // DAY_MS + 2)
-    clocks_ms = (days[:, None] * DAY_MS + np.unique(minutes) * MINUTE_MS).reshape(-1)
+    clocks_ms = (days[:, None] * DAY_MS + edge_minutes(tariff) * MINUTE_MS).reshape(-1)
     changes_ms, _ = zone.offsets(from_ms, to_ms)
     found_ms = np.concatenate([[from_ms], changes_ms, *zone.instants(clocks_ms)])
     return np.unique(found_ms[found_ms >= from_ms])
