@@ -30,7 +30,10 @@ DATA_SUFFIXES = (
     *(".parquet", ".xlsx", ".xlsm", ".zip"),
 )
 _UNREAD_SUFFIXES = (".xls", ".ods")  # listed, so that they are refused and not passed over
-_RESULTS = (*KEYS, "facts", "late", "missing", "changes", "manifest")
+_RESULTS = (
+    *(*KEYS, "balance", "facts", "late", "missing", "changes", "manifest"),
+    *("bills", "unassigned", "ledger"),
+)
 _BLOCK_CHARS = 16_000_000
 _SAMPLE_BYTES = 65_536
 # Often the only thing that is not ASCII, and by letter frequencies alone it would be Polish.
@@ -149,7 +152,8 @@ def _files_at(path: Path) -> list[Path]:
 def _data_files(folder: Path) -> Iterator[Path]:
     """Files at any depth, less hidden ones, spreadsheets' lock files and our own results."""
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
-    holds_results = {"consumption", "totals"} <= {path.stem for path in paths}
+    stems = {path.stem for path in paths}
+    holds_results = {"consumption", "totals"} <= stems or {"bills", "ledger"} <= stems
     results = _RESULTS if holds_results else ()
     for path in paths:
         if path.is_dir():

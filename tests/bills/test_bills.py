@@ -7,7 +7,7 @@ import pytest
 from meterstream.files import shares, spill
 from meterstream.jobs.bills import billing
 from meterstream.metering.errors import BadInputError
-from tests.bills.desk import steady
+from tests.bills.desk import HEADING, steady
 
 DECEMBER = "--cycle 2026-12"
 
@@ -26,6 +26,16 @@ def test_a_meter_changes_hands_at_noon(desk):
     assert "readings.csv:471" not in traced
     with pytest.raises(BadInputError, match="no line of 'm' at 2026-10-01"):
         desk.run("explain m 2026-10-01 readings.csv --bill out")
+
+
+def test_bills_among_the_readings_are_not_read_as_usage(desk):
+    (desk.folder / "data").mkdir()
+    desk.save("data/readings.csv", HEADING + steady("m", "2026-11-01", "2026-11-02"))
+    desk.accounts("a,m,2026-11-01,2026-11-02,")
+    for _ in range(2):
+        assert "25 used, 0 repeated, 0 rejected" in desk.run(
+            "bill data --accounts accounts.csv --out data/out"
+        )
 
 
 def test_cycle_days_in_short_months_and_a_gas_day(desk):

@@ -48,6 +48,13 @@ def bash(shell, script):
     return done.stdout
 
 
+def follow(shell, step):
+    (script,) = re.findall(r"```sh\n(.*?)```", step, re.S)
+    said = bash(shell, script)
+    for shown in re.findall(r"```text\n(.*?)```", step, re.S):
+        assert [line for line in shown.splitlines() if line not in said] == [], said
+
+
 def batch_arguments(folder):
     """Whatever the page has published so far, as files."""
     facts = [
@@ -65,16 +72,15 @@ def test_a_billing_month(live, database):
     live.start("worker")
     save_network(live, "network.csv", date(2026, 5, 30), "35d")
     live.save("corrections.csv", "meter,at,ruling,by,why\n")
-    introduction, *steps, _ = (ROOT / "docs/month-end.md").read_text().split("\n## ")
+    introduction, *steps, bills, adjustments = (
+        (ROOT / "docs/month-end.md").read_text().split("\n## ")
+    )
     (nightly,) = re.findall(r"```sh\n(.*?)```", introduction, re.S)
     assert len(steps) == 6
 
     for step in steps:
-        (script,) = re.findall(r"```sh\n(.*?)```", step, re.S)
-        said = bash(live, script)
-        for shown in re.findall(r"```text\n(.*?)```", step, re.S):
-            assert [line for line in shown.splitlines() if line not in said] == [], said
-        if "meterstream correct" in script:
+        follow(live, step)
+        if "meterstream correct" in step:
             live.save(
                 "corrections.csv",
                 "meter,at,ruling,by,why\n"
@@ -101,6 +107,13 @@ def test_a_billing_month(live, database):
         .equals(june)
     )
     assert len(live.rows("restated/changes.csv", "cause")) == 1
+
+    follow(live, bills)
+    follow(live, adjustments)
+    files = batch_arguments(live.folder).removesuffix(JUNE)
+    terms = "--accounts accounts.csv --cycle 2026-06 --since june"
+    live.run(f"bill handover.csv {files} {terms} --out from-files")
+    assert live.csv_files("from-files") == live.csv_files("june-again")
 
 
 def test_history_a_new_district_and_other_windows(live, connection, topics):
