@@ -10,6 +10,7 @@ from meterstream.broker.decoding import Decoder, Sorted
 from meterstream.broker.fetched import Record, record_at
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.others import place_prefix
+from meterstream.broker.records.packed import as_json
 from meterstream.broker.routing import Routing
 from meterstream.broker.sending import partition_of
 from meterstream.broker.source_records import forwarded_copy, meter_key
@@ -87,7 +88,8 @@ class Intake:
                 record_at(records, o) for o in away.offsets[away.partitions == partition].tolist()
             ]
             values = [
-                forwarded_copy(r.value or b"", f"{prefix}{r.offset}", self._tag) for r in some
+                forwarded_copy(as_json(r.value or b""), f"{prefix}{r.offset}", self._tag)
+                for r in some
             ]
             keys, timestamps_ms = list(map(meter_key, values)), [r.timestamp for r in some]
             outputs.append(Outgoing.of(Role.READINGS, partition, keys, values, timestamps_ms))

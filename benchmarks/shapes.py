@@ -3,17 +3,18 @@
 import json
 from dataclasses import replace
 from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
 from statistics import median
+from threading import Thread
 
 import click
 
 from benchmarks.feed import AVRO_SCHEMA, MAPPING, Feed
 from benchmarks.rig import WORKER, Result, Source, trial_on
 from meterstream.broker.embedded import EmbeddedKafka
-from tests.translation.registry import StandIn
 
-_PLAIN = Feed(20_000, 6)
+_PLAIN = Feed(20_000)
 _SHAPES = {
     "plain": (_PLAIN, ""),
     "15min": (_PLAIN, "--window 15min"),
@@ -28,18 +29,32 @@ _SHAPES = {
 }
 
 
+class _Registry(BaseHTTPRequestHandler):
+    """It has the feed's schema under every id."""
+
+    def do_GET(self) -> None:
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"schema": json.dumps(AVRO_SCHEMA)}).encode())
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
 @click.command(help=__doc__)
 @click.option("--rounds", default=3, help="The median of so many is shown.")
 @click.option("--only", multiple=True, type=click.Choice(list(_SHAPES)))
-def main(rounds: int, only: tuple[str, ...]) -> None:
+@click.option("--days", default=15, help="Of readings. Fewer make too few commits to measure.")
+def main(rounds: int, days: int, only: tuple[str, ...]) -> None:
     results = {name: list[Result]() for name in ("plain", *(only or _SHAPES))}
-    with EmbeddedKafka() as kafka, StandIn() as registry:
-        registry.register("feed", {"schema": json.dumps(AVRO_SCHEMA)})
+    with EmbeddedKafka() as kafka, ThreadingHTTPServer(("127.0.0.1", 0), _Registry) as registry:
+        Thread(target=registry.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{registry.server_port}"
         filled = cache(lambda feed: Source(kafka.address, feed))
         for _, name in product(range(rounds), results):
             feed, options = _SHAPES[name]
-            with trial_on(filled(feed)) as trial:
-                worker = trial.start(f"{WORKER} {options.format(registry=registry.url)}")
+            with trial_on(filled(replace(feed, days=days))) as trial:
+                worker = trial.start(f"{WORKER} {options.format(registry=url)}")
                 results[name].append(trial.watch(worker, translates=feed.shape != "ours"))
     per_s = {name: median(run.per_s for run in runs) for name, runs in results.items()}
     cpu_ns = {name: median(1e9 / run.per_cpu_s for run in runs) for name, runs in results.items()}

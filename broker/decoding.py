@@ -10,6 +10,7 @@ import polars as pl
 from meterstream.broker.fetched import Fetched, Record, record_at
 from meterstream.broker.records.dating import fill_dates
 from meterstream.broker.records.others import Others, is_foreign, place_prefix, quoted
+from meterstream.broker.records.packed import as_json
 from meterstream.broker.records.parsing import Parser
 from meterstream.broker.records.usage import UsageKind, complete_intervals
 from meterstream.broker.routing import Routing
@@ -52,7 +53,7 @@ class _Name(NamedTuple):
     register: str
     unit: str
     region: str
-    amount: str  # `usage` or `index`, if more fields follow
+    amount: str  # the number of the field that holds it, if more fields follow
     copy_tag: str = ""
     commodity: str = ""
     interval: str | None = None  # None for an index
@@ -264,7 +265,7 @@ class Decoder:
         rows = rows.with_columns(
             reason=pl.coalesce(is_blank, "unread", of_index, "unusable", "reason")
         )
-        values = [record_at(records, offset).value or b"" for offset in rows["offset"]]
+        values = [as_json(record_at(records, offset).value or b"") for offset in rows["offset"]]
         stated_at = pl.Series(map(stated_time, values), dtype=pl.String).str.head(NAME_LIMIT)
         lacks_field = pl.col("reason") == Reason.MISSING_FIELD.value
         return as_rejected(rows, self._calendar).with_columns(

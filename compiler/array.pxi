@@ -100,6 +100,9 @@ cdef class {array}:
         memcpy(&number, self.items + place, 8)
         return number
 
+    cdef inline void prefetch(self, long place) noexcept nogil:
+        prefetch_memory(self.items + place)
+
     cdef inline bytes between(self, long start, long stop):
         if start >= stop:
             return b""

@@ -27,6 +27,7 @@ cdef extern from * nogil:
     int failure
     bint has_failed()
     void fail(int why) noexcept
+    void prefetch_memory "__builtin_prefetch"(void*) noexcept
 
 cdef enum:
     BAD_INDEX, NO_MEMORY, ZERO_DIVISOR

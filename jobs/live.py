@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import polars as pl
 from aiokafka import TopicPartition
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.log import open_log
@@ -21,6 +22,7 @@ from meterstream.broker.topics import (
     partition_count,
     require_partitions,
 )
+from meterstream.broker.translation.sampling import require_our_records
 from meterstream.jobs.snapshot import Snapshot, read_output, read_snapshot
 from meterstream.jobs.topology import REACH_LIMIT_S
 from meterstream.jobs.translation import untranslated, wait_for_translation
@@ -63,9 +65,18 @@ async def feeding(
 ) -> AsyncIterator[Publisher]:
     """A publisher, for a readings topic that is created if need be."""
     topics = await located(connection, topics)
+    await _require_ours(connection, topics)
     partitions = await ensure_topics(connection, topics, partitions, [Role.READINGS])
     async with open_publisher(connection, topics, partitions) as publisher:
         yield publisher
+
+
+async def _require_ours(connection: Connection, topics: Topics) -> None:
+    """Until a worker has begun, only its records show whether a topic is another system's."""
+    is_named = Role.READINGS in topics.overrides and not topics.source
+    if is_named and not await partition_count(connection, topics[Role.WINDOWS_CHANGELOG]):
+        with suppress(TopicAuthorizationFailedError):  # a producer may have only the right to write
+            await require_our_records(connection, topics[Role.READINGS], 1)
 
 
 async def current_snapshot(

@@ -124,6 +124,9 @@ class Array(Generic[T]):
         """Whether two records agree in every field."""
         return vars(self[place]) == vars(other[other_place])
 
+    def prefetch(self, place: int) -> None:
+        """Have the processor load an item into its cache. No place is out of bounds."""
+
     def between(self, start: int, stop: int) -> bytes:
         """The bytes that some items are stored in."""
         return self.numpy()[start:stop].tobytes()

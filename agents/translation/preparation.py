@@ -9,9 +9,8 @@ from aiokafka.errors import KafkaError
 
 from meterstream.agents.options import WorkerOptions
 from meterstream.agents.translation.patience import once_registry_answers
-from meterstream.broker.decoding import decode
 from meterstream.broker.topics import Role, Topics, ensure_topics, partition_count
-from meterstream.broker.translation.sampling import take_sample
+from meterstream.broker.translation.sampling import require_our_records, take_sample
 from meterstream.broker.translation.state import stored_translation
 from meterstream.broker.translation.suggestion import require_fit
 from meterstream.metering.errors import BadInputError, MeterstreamError, UnavailableError
@@ -49,7 +48,8 @@ async def _check(options: WorkerOptions, say: Callable[[str], None]) -> None:
                 f"this topology was started with {its}. Give the same one, or start a new --name."
             )
         if not has_begun and Role.READINGS in topics.overrides:
-            await _require_our_records(options)
+            # A forgotten mapping would make us write ticks among another system's records.
+            await require_our_records(connection, topics[Role.READINGS], _FEWEST_SAMPLED)
         return
     if has_begun and not translates:
         raise BadInputError(
@@ -70,26 +70,6 @@ async def _check(options: WorkerOptions, say: Callable[[str], None]) -> None:
     usual = Topics(topics.name)[Role.READINGS]
     if usual != topics.source and await partition_count(connection, usual):
         logger.warning("%s is not read. If `publish` has filled it, publish that again.", usual)
-
-
-async def _require_our_records(options: WorkerOptions) -> None:
-    """A forgotten mapping would make us write ticks among another system's records."""
-    topic = options.topics[Role.READINGS]
-    if not await partition_count(options.connection, topic):
-        return
-    sample = await take_sample(options.connection, topic, None)
-    calendar = options.settings.calendar
-    found = [
-        decode(records, partition, calendar) for partition, records in sample.partitions.items()
-    ]
-    if len(sample.records) >= _FEWEST_SAMPLED and sum(len(f.set_aside) for f in found) == len(
-        sample.records
-    ):
-        raise BadInputError(
-            f"none of the {len(sample.records):,} sampled records of {topic} is a reading as it "
-            "stands. Nothing was changed. For a mapping that reads them, run: meterstream inspect "
-            f"--broker {options.connection.address} --topic readings={topic}"
-        )
 
 
 async def _await_source(options: WorkerOptions, source: str, say: Callable[[str], None]) -> None:

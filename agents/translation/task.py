@@ -1,30 +1,37 @@
 """The task that translates every partition of the source into the readings topic."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from time import monotonic
 from typing import TypeVar
 
-import numpy as np
 from aiokafka import TopicPartition
 
 from meterstream.agents.monitoring import BATCH_SECONDS, PROCESSED, UNTRANSLATED, Holding
 from meterstream.agents.task import UNWATCHED_S, ClaimingTask, compute
 from meterstream.agents.translation.patience import once_registry_answers
 from meterstream.broker.admin import Admin
-from meterstream.broker.fetched import Fetched, Stamp, record_at
-from meterstream.broker.translation.merging import Merge, interleaved
+from meterstream.broker.fetched import Fetched
+from meterstream.broker.translation.merging import Merge
+from meterstream.broker.translation.pending import Pending
+from meterstream.broker.translation.problems import named
 from meterstream.broker.translation.registry_client import RegistryClient
-from meterstream.broker.translation.state import Place
 from meterstream.broker.translation.tail import Tail, open_tail
 from meterstream.broker.translation.translated import SchemasNeededError, Translated
 from meterstream.broker.translation.translator import Translator
 from meterstream.tables.translation import TranslationClaim
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _PAUSE_S = 0.05
+# In a backlog, a commit waits for so many readings, or so long. Small commits would give the meter
+# agents small steps, each of which costs as much for its state and its emit as a large one.
+_READINGS_A_COMMIT = 1_000_000
+_COMMIT_S = 5.0
 
 
 class TranslationTask(ClaimingTask[TranslationClaim]):
@@ -61,6 +68,8 @@ class TranslationTask(ClaimingTask[TranslationClaim]):
         """Return once the source has other partitions. The next claim deals with that."""
         count, admin = len(tail.positions), Admin(claim.producer.client)
         merge, checked_s, fetched_s = Merge(count), monotonic(), [monotonic()] * count
+        calendar = self._options.settings.calendar
+        pending = Pending(calendar)
         while True:
             if monotonic() - checked_s > UNWATCHED_S:
                 if await admin.partition_count(self.source.topic) != count:
@@ -70,19 +79,25 @@ class TranslationTask(ClaimingTask[TranslationClaim]):
             fetched = await tail.poll(wanted) if (wanted := merge.with_room()) else {}
             if unwatched := [p for p in fetched if monotonic() - fetched_s[p] > UNWATCHED_S]:
                 await claim.confirm_source(unwatched)
-            began_s = monotonic()
+            if not pending.outputs:
+                began_s = monotonic()
             for partition, records in fetched.items():
                 translated = await self._translated(claim, translator, records, partition)
                 merge.add(partition, translated, monotonic())
                 fetched_s[partition] = monotonic()
-            taken = merge.take(tail.behind(), monotonic())
+            if taken := merge.take(tail.behind(), monotonic()):
+                await compute(partial(pending.add, taken))
+            is_young = monotonic() - began_s < _COMMIT_S
+            if tail.behind() and is_young and 0 < len(pending) < _READINGS_A_COMMIT:
+                continue
             for partition, place in enumerate(claim.translation.places):
-                _advance(place, taken.get(partition, ()))
+                pending.advance(partition, place)
                 if not merge.holds(partition):
                     place.next_offset = tail.positions[partition]
             if claim.offsets() != self._committed:
-                await self._commit(claim, taken)
+                await self._commit(claim, pending, translator)
                 BATCH_SECONDS.observe(monotonic() - began_s)
+                pending = Pending(calendar)
             elif not wanted:
                 await asyncio.sleep(_PAUSE_S)
 
@@ -102,27 +117,24 @@ class TranslationTask(ClaimingTask[TranslationClaim]):
                     translator.learn(schema_id, schema)
                     known.update([schema_id] if schema else [])
 
-    async def _commit(self, claim: TranslationClaim, taken: dict[int, list[Translated]]) -> None:
-        parts = [part for some in taken.values() for part in some]
-        outputs = await compute(partial(interleaved, parts)) if parts else []
+    async def _commit(
+        self, claim: TranslationClaim, pending: Pending, translator: Translator
+    ) -> None:
         async with self._committing:
-            await claim.commit(outputs)
+            await claim.commit(pending.outputs)
         self._committed = claim.offsets()
-        for partition, some in taken.items():
-            labels = (self.source.topic, partition)
-            PROCESSED.labels(*labels).inc(sum(part.records for part in some))
-            UNTRANSLATED.labels(*labels).inc(sum(int(p.is_set_aside.sum()) for p in some))
+        for partition, records in pending.records.items():
+            PROCESSED.labels(self.source.topic, partition).inc(records)
+            UNTRANSLATED.labels(self.source.topic, partition).inc(pending.set_aside[partition])
+        for column in translator.newly_dropped():
+            logger.warning(
+                "records of %s begin to lack %s, and are read without it. If their producer has "
+                "renamed it, change the mapping with --remap.",
+                self.source.topic,
+                named(column),
+            )
 
     async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
         answer = await once_registry_answers(ask, partial(setattr, self, "awaited"))
         self.awaited = None
         return answer
-
-
-def _advance(place: Place, taken: Sequence[Translated]) -> None:
-    for part in taken:
-        if len(usable := np.flatnonzero(~part.is_set_aside)):
-            place.retry_offset = int(part.rows["offset"][usable[-1]]) + 1
-    if taken:
-        last = record_at(taken[-1].source, int(taken[-1].rows["offset"][-1]))
-        place.next_offset, place.last = last.offset + 1, Stamp.of(last)

@@ -22,6 +22,8 @@ from meterstream.metering.native import (
 # Before compression. With a value of at most 512 KB, no batch reaches Kafka's limit of 1 MB.
 _BATCH_BYTES = 700_000
 _RECORD_OVERHEAD_BYTES = 40
+_AHEAD = 16
+_CACHE_LINE_BYTES = 64
 NO_BYTES = -1
 _DAMAGED = -2
 _ALL_BUT_SIGN = 2**63 - 1
@@ -157,10 +159,18 @@ class Body(NamedTuple):
 
 
 class Strings(NamedTuple):
-    """Byte strings laid end to end. A length of NO_BYTES is a null."""
+    """Byte strings in one buffer. A length of NO_BYTES is a null."""
 
     content: object  # any buffer
     lengths: Numbers
+    starts: Numbers | None = None  # unless they are laid end to end
+
+    def places(self) -> Numbers:
+        if self.starts is not None:
+            return self.starts
+        sizes = self.lengths.clip(0)
+        starts: Numbers = sizes.cumsum() - sizes
+        return starts
 
 
 def header_bytes(headers: list[tuple[str, bytes]]) -> bytes:
@@ -181,14 +191,17 @@ class _Writer:
     _value_lengths: Array[int]
     _times_ms: Array[int]
     _headers: Bytes
-    _key_start: int
-    _value_start: int
+    _key_starts: Array[int]
+    _value_starts: Array[int]
 
     def __init__(self, keys: Strings, values: Strings, times_ms: Numbers, headers: bytes) -> None:
         self._keys, self._key_lengths = Bytes(keys.content), Array(int, keys.lengths)
         self._values, self._value_lengths = Bytes(values.content), Array(int, values.lengths)
         self._times_ms, self._headers = Array(int, times_ms), Bytes(headers)
-        self._key_start = self._value_start = 0
+        self._key_starts, self._value_starts = (
+            Array(int, keys.places()),
+            Array(int, values.places()),
+        )
 
     def write(self, body: Bytes, first: int) -> int:
         """Write the next records until the batch is full, and return where they end."""
@@ -199,6 +212,10 @@ class _Writer:
     @kernel
     def _fill(self, body: Bytes, first: int) -> int:
         for number in range(first, len(self._times_ms)):
+            # Values that lie scattered would each cost a wait for memory.
+            coming = self._value_starts[min(number + _AHEAD, len(self._times_ms) - 1)]
+            self._values.prefetch(coming)
+            self._values.prefetch(coming + _CACHE_LINE_BYTES)
             key_length, value_length = self._key_lengths[number], self._value_lengths[number]
             size = max(key_length, 0) + max(value_length, 0) + len(self._headers)
             if number > first and len(body) + size + _RECORD_OVERHEAD_BYTES > _BATCH_BYTES:
@@ -209,8 +226,8 @@ class _Writer:
             body.append(0)
             write_varint(body, delta_ms)
             write_varint(body, number - first)
-            self._key_start = _write_string(body, self._keys, self._key_start, key_length)
-            self._value_start = _write_string(body, self._values, self._value_start, value_length)
+            _write_string(body, self._keys, self._key_starts[number], key_length)
+            _write_string(body, self._values, self._value_starts[number], value_length)
             body.extend(self._headers, 0, len(self._headers))
         return len(self._times_ms)
 
@@ -230,11 +247,9 @@ def bodies(keys: Strings, values: Strings, timestamps_ms: Numbers, headers: byte
 
 
 @kernel
-def _write_string(body: Bytes, content: Bytes, start: int, length: int) -> int:
-    """Return where the next string starts."""
+def _write_string(body: Bytes, content: Bytes, start: int, length: int) -> None:
     write_varint(body, length)
     body.extend(content, start, start + length)
-    return start + max(length, 0)
 
 
 @kernel

@@ -31,7 +31,7 @@ def plain_micro(text: Bytes, start: int, length: int) -> int:
     while point < start + length and text[point] != _POINT:
         point += 1
     decimals = max(start + length - point - 1, 0)
-    if point - start > 12 or decimals > 6:
+    if not 0 < point - start <= 12 or decimals > 6:
         return -1
     whole, fraction = digits(text, start, point), digits(text, point + 1, start + length)
     for _ in range(6 - decimals):

@@ -12,6 +12,7 @@ class Kind(IntEnum):
     NUMBER = 1
     NONE = 2
     BOOLEAN = 3
+    WHOLE = 4  # a number in binary, which only a packed reading has
     TEXT = 5
     ARRAY = 6
     OBJECT = 7

@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from meterstream.broker.fetched import Record
+from meterstream.broker.records.packed import as_json
 from meterstream.broker.routing import Routing
 from meterstream.broker.source_records import (
     NESTING_LIMIT,
@@ -69,7 +70,9 @@ def place_prefix(partition: int) -> str:
 
 def quoted(value: bytes | None) -> str | None:
     """The start of a record's bytes as text, with escapes for those that are not UTF-8."""
-    return None if value is None else value[:_QUOTED_BYTES].decode(errors="backslashreplace")
+    if value is None:
+        return None
+    return as_json(value)[:_QUOTED_BYTES].decode(errors="backslashreplace")
 
 
 def is_foreign(copy_tag: str | None, routing: Routing | None) -> bool:
@@ -90,7 +93,7 @@ class Others:
 
     def sort_out(self, record: Record) -> None:
         try:
-            self._keep(_parse_other(record.value), record)
+            self._keep(_parse_other(record.value and as_json(record.value)), record)
         except _RefusalError as refusal:
             self._refuse(record, refusal.reason, refusal.detail)
 

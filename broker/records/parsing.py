@@ -1,7 +1,8 @@
 """Notes the fields of each reading as numbers, without the GIL. `decoding` does the rest.
 
-yyjson parses the JSON, and the record types say what each field may hold. A record that does not
-plainly fit is put to msgspec, which has the last word on whether it is a reading.
+A record is JSON, which yyjson parses, or is packed. The record types say what each field may hold.
+A record that does not plainly fit is put to msgspec, which has the last word on whether it is a
+reading.
 """
 
 import struct
@@ -24,6 +25,16 @@ from meterstream.broker.records.digits import (
 )
 from meterstream.broker.records.distinct import ABSENT, Distinct, first_bytes
 from meterstream.broker.records.members import Kind, Member
+from meterstream.broker.records.numerals import is_numeral
+from meterstream.broker.records.packed import (
+    FIELDS,
+    OFFSET_BYTES,
+    VERSION,
+    Stated,
+    as_json,
+    read_field,
+)
+from meterstream.broker.records.utf8 import is_utf8
 from meterstream.broker.records.yyjson import read_members
 from meterstream.broker.source_records import (
     NESTING_LIMIT,
@@ -34,6 +45,7 @@ from meterstream.broker.source_records import (
 )
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
 from meterstream.metering.core.transposed import Transposed
+from meterstream.metering.inputs import NAME_LIMIT
 from meterstream.metering.native import (
     Array,
     Bytes,
@@ -46,6 +58,10 @@ from meterstream.metering.native import (
 
 _MINUS = ord("-")
 _FIRST_OF_REMOVED = ord("r")
+_EPOCH = 1  # its place in `texts`
+_INSTANTS = (Stated.AT, Stated.START, Stated.END, Stated.RECEIVED_AT)
+_INSTANT_LIMIT_MS = 10**13
+_AMOUNT_LIMIT_MICRO = 10**18
 
 
 class Rule(Record):
@@ -58,35 +74,6 @@ class Rule(Record):
     shortest: int
     longest: int
     is_literal: bool
-
-
-class Stated(IntEnum):
-    """The fields that are read, by their names. The commonest come first."""
-
-    METER = 0
-    INDEX = 1
-    UNIT = 2
-    AT = 3
-    PERIOD = 4
-    REGISTER = 5
-    REGION = 6
-    RECEIVED_AT = 7
-    ESTIMATED = 8
-    EVENT = 9
-    ORIGIN = 10
-    METERSTREAM_COPY = 11
-    RECORD = 12
-    FORMAT_VERSION = 13
-    COMMODITY = 14
-    REPLACES = 15
-    # These count only in a record that has no index.
-    USAGE = 16
-    START = 17
-    END = 18
-    INTERVAL = 19
-
-
-_FIELDS = 20
 
 
 class Noted(IntEnum):
@@ -131,7 +118,8 @@ class Parser:
     others: list[int]  # the places of the records that are no well-formed readings
 
     _rules: Array[Rule]
-    _literals: Distinct  # each with its field's name
+    _literals: Distinct  # each with its field's number
+    _numbers: Bytes  # of the fields, to be spelt in a key
     _names: Distinct
     _texts: Distinct
     _odd_indexes: Array[int]  # an offset and a place in `texts`, in turn
@@ -150,20 +138,23 @@ class Parser:
     _amount: int  # the field that holds it: an index, or usage
     _amount_micro: int
     _is_plain: bool
+    _is_packed: bool
     _memory: Bytes
     _timestamp_ms: int
 
     def __init__(self) -> None:
         self._literals, self._names = Distinct(), Distinct()
         self._rules, self._members, self._places = Array(Rule), Array(Member), Array(int)
-        self._places.resize(_FIELDS)
-        self._text, self._memory = Bytes(), Bytes()
+        self._places.resize(FIELDS)
+        self._text, self._memory, self._numbers = Bytes(), Bytes(), Bytes(bytes(range(FIELDS + 8)))
         self._values, self._cursor = Array(Value), Array(Cursor)
         self._cursor.resize(1)
         described: Any = msgspec.inspect.multi_type_info([ReadingRecord, UsageRecord])
         types = {field.name: field.type for kind in described for field in kind.fields}
         for name in map(str.lower, Stated.__members__):
             self._add_rule(name.encode(), types.get(name))
+        for field in (*_INSTANTS, Stated.INDEX, Stated.USAGE):
+            self._rules[field].kinds |= 1 << Kind.WHOLE
 
     def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Transposed, Numbers]:
         """The readings, their `Times`, and every offset. A batch is packed, or a list."""
@@ -172,6 +163,7 @@ class Parser:
         self._readings = Array(int, np.zeros((Noted.TIMESTAMP_MS + 1) * self._room, np.int64))
         self._offsets, self._odd_indexes = Array(int), Array(int)
         self._texts = Distinct()
+        self._texts.add([b"1970-01-01T00:00:00Z"])
         for batch in batches:
             if isinstance(batch, PackedBatch):
                 self._parse_packed(batch)
@@ -224,7 +216,7 @@ class Parser:
                 for value in option.values:
                     kind = Kind.TEXT if isinstance(value, str) else Kind.NUMBER
                     rule.kinds |= 1 << kind
-                    self._literals.add([name, str(value).encode()])
+                    self._literals.add([bytes([len(self._rules) - 1]), str(value).encode()])
             else:
                 rule.kinds |= 1 << kinds[type(option)]
 
@@ -256,7 +248,7 @@ class Parser:
 
     @compiled
     def _reconsider(self, content: bytes) -> None:
-        plain = plain_reading(content)
+        plain = plain_reading(as_json(content))
         if plain is None:
             self.others.append(len(self._offsets) - 1)
             return
@@ -279,17 +271,24 @@ class Parser:
         """Find the record's fields, and return whether every field is as it should be."""
         self._text.resize(0)
         self._text.extend(body, start, start + length)
-        # A record with no more values than that cannot be nested any deeper.
-        fits = 0 < read_members(self._text, self._members, self._memory) <= NESTING_LIMIT
-        self._text.append_number(0, 8)
-        for field in range(_FIELDS):
+        self._is_packed = length > 0 and self._text[0] == VERSION
+        if self._is_packed:
+            self._text.append_number(0, 8)
+            fits = self._read_packed(length - OFFSET_BYTES)
+            if not fits:
+                return False
+        else:  # A record with no more values than that cannot be nested any deeper.
+            fits = 0 < read_members(self._text, self._members, self._memory) <= NESTING_LIMIT
+            self._text.append_number(0, 8)
+        for field in range(FIELDS):
             self._places[field] = len(self._members)
         fits_as_usage = True
         for number in range(len(self._members)):
-            field = self._field_of(self._members[number])
+            member = self._members[number]
+            field = member.name_start if self._is_packed else self._field_of(member)
             if field != ABSENT:
                 is_first = self._places[field] == len(self._members)
-                if not (is_first and self._fits(field, self._members[number])):
+                if not (is_first and self._fits(field, member)):
                     fits, fits_as_usage = fits and field >= Stated.USAGE, False
                 self._places[field] = number
         self._members.add()  # it stands for every field that is absent
@@ -297,14 +296,49 @@ class Parser:
         if self._stated(Stated.INDEX).kind == Kind.ABSENT:
             self._amount, fits = Stated.USAGE, fits and fits_as_usage
         amount = self._stated(self._amount)
+        is_named = self._stated(Stated.METER).kind != Kind.ABSENT
+        fits = fits and is_named and self._stated(Stated.UNIT).kind != Kind.ABSENT
+        if amount.kind == Kind.WHOLE:
+            self._amount_micro, self._is_plain = self._whole(amount), True
+            return fits
         if amount.kind != Kind.NUMBER:
             return False
         sign = self._amount == Stated.USAGE and self._text[amount.start] == _MINUS
         size_micro = plain_micro(self._text, amount.start + sign, amount.length - sign)
         self._amount_micro, self._is_plain = -size_micro if sign else size_micro, size_micro >= 0
-        is_named = self._stated(Stated.METER).kind != Kind.ABSENT
-        fits = fits and is_named and self._stated(Stated.UNIT).kind != Kind.ABSENT
         return fits and (self._is_plain or fits_a_float(self._text, amount.start, amount.length))
+
+    @kernel
+    def _read_packed(self, end: int) -> bool:
+        """Fill `members`, with a field's number as its `name_start`. False if it is damaged."""
+        self._members.resize(0)
+        place = 1
+        while place < end:
+            member = self._members.add()
+            member.name_start = read_field(self._text, place, member)
+            place = member.start + member.length
+            if place > end or member.name_start >= FIELDS or not self._is_sound(member):
+                return False
+        return place == end
+
+    @kernel
+    def _is_sound(self, member: Member) -> bool:
+        """Whether a packed value is of its kind, which for JSON yyjson sees to."""
+        start, stop = member.start, member.start + member.length
+        if member.kind == Kind.TEXT:
+            is_long = member.name_start == Stated.ORIGIN and member.length > NAME_LIMIT
+            return not is_long and is_utf8(self._text, start, stop)
+        if member.kind == Kind.WHOLE:
+            is_amount = member.name_start in (Stated.INDEX, Stated.USAGE)
+            limit = _AMOUNT_LIMIT_MICRO if is_amount else _INSTANT_LIMIT_MS
+            return member.length <= 8 and 0 <= self._whole(member) < limit
+        if member.kind == Kind.NUMBER and is_numeral(self._text, start, stop):
+            return fits_a_float(self._text, start, member.length)
+        return member.kind == Kind.BOOLEAN
+
+    @kernel
+    def _whole(self, member: Member) -> int:
+        return first_bytes(self._text, member.start, member.length)
 
     @kernel
     def _stated(self, field: int) -> Member:
@@ -313,7 +347,7 @@ class Parser:
     @kernel
     def _field_of(self, member: Member) -> int:
         head = first_bytes(self._text, member.name_start, member.name_length)
-        for field in range(_FIELDS):
+        for field in range(FIELDS):
             rule = self._rules[field]
             if rule.name_head == head and rule.name_length == member.name_length:
                 rest = member.name_length - 8
@@ -331,7 +365,7 @@ class Parser:
         if member.kind not in (Kind.TEXT, Kind.NUMBER):
             return True
         if rule.is_literal:
-            self._literals.spell(self._text, member.name_start, member.name_length)
+            self._literals.spell(self._numbers, field, 1)
             self._literals.spell(self._text, member.start, member.length)
             return self._literals.find() != ABSENT
         # A text with more bytes may still have few enough characters.
@@ -364,14 +398,19 @@ class Parser:
             is_removal = self._text[event.start] == _FIRST_OF_REMOVED
             self._note(Noted.EVENT, Event.REMOVED if is_removal else Event.INSTALLED)
         if origin.kind == Kind.TEXT:
-            end, origin.length = (
-                origin.length,
-                length_before_number(self._text, origin.start, origin.length),
-            )
-            number = digits(self._text, origin.start + origin.length, origin.start + end)
-            self._note(Noted.ORIGIN_NUMBER, number if end > origin.length else NO_NUMBER)
+            self._note(Noted.ORIGIN_NUMBER, self._cut_number(origin))
             self._note(Noted.ORIGIN_PREFIX, self._text_of(Stated.ORIGIN))
         self._count += 1
+
+    @kernel
+    def _cut_number(self, origin: Member) -> int:
+        """Take the number off an origin's end."""
+        if self._is_packed:
+            return first_bytes(self._text, len(self._text) - 8 - OFFSET_BYTES, OFFSET_BYTES)
+        end = origin.start + origin.length
+        origin.length = length_before_number(self._text, origin.start, origin.length)
+        start = origin.start + origin.length
+        return digits(self._text, start, end) if start < end else NO_NUMBER
 
     @kernel
     def _note(self, field: int, number: int) -> None:
@@ -391,6 +430,9 @@ class Parser:
         if member.kind == Kind.TEXT:
             self._note(instant_field, cut_to_the_hour(self._text, member.start, member.length))
             self._note(text_field, self._text_of(field))
+        elif member.kind == Kind.WHOLE:
+            self._note(instant_field, self._whole(member))
+            self._note(text_field, _EPOCH)
 
     @kernel
     def _name(self) -> int:
@@ -399,10 +441,10 @@ class Parser:
         self._add_to_name(Stated.UNIT)
         self._add_to_name(Stated.REGION)
         tag, commodity = self._stated(Stated.METERSTREAM_COPY), self._stated(Stated.COMMODITY)
-        is_usage, amount = self._amount == Stated.USAGE, self._stated(self._amount)
+        is_usage = self._amount == Stated.USAGE
         has_more = is_usage or Kind.TEXT in (tag.kind, commodity.kind)
         # This part tells how many follow, so that no name is the beginning of another.
-        self._names.spell(self._text, amount.name_start, amount.name_length if has_more else 0)
+        self._names.spell(self._numbers, self._amount, int(has_more))
         if has_more:
             self._add_to_name(Stated.METERSTREAM_COPY)
             self._add_to_name(Stated.COMMODITY)

@@ -8,11 +8,11 @@ import numpy as np
 from meterstream.broker.records.batches import NO_BYTES, Cursor, Value, read_varint
 from meterstream.broker.records.distinct import Distinct, first_bytes
 from meterstream.broker.records.members import Kind, Member
+from meterstream.broker.records.numerals import spell_decimal, spell_float, spell_scaled
 from meterstream.broker.records.yyjson import open_member, read_members
 from meterstream.broker.translation.avro_plan import Plan, Step, UnusableSchemaError, Walk
 from meterstream.broker.translation.instants import Style, spell_instant
 from meterstream.broker.translation.mapping import FieldPath
-from meterstream.broker.translation.numerals import spell_decimal, spell_float, spell_scaled
 from meterstream.broker.translation.paths import (
     KEY_BRANCH,
     NO_BRANCH,
@@ -125,13 +125,6 @@ class Fields:
             self._note(TIMESTAMP_BRANCH, Kind.TEXT, start)
         self.text.append_number(0, 8)
         return problem
-
-    @kernel
-    def is_json(self, content: Bytes, start: int, stop: int) -> bool:
-        """Whether a stretch of `content` is an object in UTF-8. What was found is lost."""
-        self.text.resize(0)
-        self.text.extend(content, start, stop)
-        return read_members(self.text, self._members, self._memory) > 0
 
     @kernel
     def _read_value(self, body: Bytes, start: int, stop: int) -> int:

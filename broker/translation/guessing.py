@@ -84,7 +84,7 @@ class Guess:
         self._fall_back()
         self._choose_amount(given)
         for key in [k for k, text in self.columns.items() if text == k and k not in given]:
-            if key not in ("index", "usage"):
+            if key not in ("index", "usage", "register"):  # named, so that its loss is noticed
                 del self.columns[key]
 
     def _free(self) -> list[_Field]:

@@ -28,8 +28,9 @@ class Style(IntEnum):
 @kernel
 def epoch_ms(text: Bytes, start: int, length: int) -> int:
     """Seconds, milli-, micro- or nanoseconds, told apart by their count of digits as in files."""
-    stop, point = start + length, start
+    stop, point, at_ms = start + length, start, 0
     while point < stop and 0 <= text[point] - _ZERO <= 9:
+        at_ms = 10 * at_ms + text[point] - _ZERO if point - start < 13 else at_ms
         point += 1
     whole = point - start
     is_zero = whole == 1 and text[start] == _ZERO
@@ -41,8 +42,7 @@ def epoch_ms(text: Bytes, start: int, length: int) -> int:
         if not 0 <= text[place] - _ZERO <= 9:
             return BEGINNING_MS
     if whole >= 13:
-        return digits(text, start, start + 13)
-    at_ms = digits(text, start, point)
+        return at_ms
     for place in range(point + 1, point + 4):
         at_ms = 10 * at_ms + (text[place] - _ZERO if place < stop else 0)
     return at_ms

@@ -50,6 +50,12 @@ class Column(NamedTuple):
     paths: tuple[FieldPath, ...]
     joins: bool = False
     default: str | None = None
+    must_be_named: bool = False  # by each record, though its value may be null
+
+    @property
+    def register(self) -> str:
+        """Of an amount in a list."""
+        return self.paths[0][-1][:NAME_LIMIT]
 
 
 @dataclass(frozen=True)
@@ -110,8 +116,7 @@ class FieldMapping:
                 if not shape[amount].paths or shape[amount].joins:
                     raise BadInputError(f"--column {amount} takes a field, or a list such as a,b")
                 if self.is_wide:
-                    name = shape[amount].paths[0][-1][:NAME_LIMIT]
-                    shape["register"] = Column("register", (), default=name)
+                    shape["register"] = Column("register", (), default=shape[amount].register)
                 shapes.append([each for each in shape.values() if each.paths or each.default])
         registers = [c.default for shape in shapes for c in shape if c.key == "register"]
         if self.is_wide and len(set(registers)) < len(registers):
@@ -142,6 +147,10 @@ class FieldMapping:
         return {k: text for k, text in (("unit", self.unit), ("interval", self.interval)) if text}
 
     def _column(self, key: str, text: str) -> Column:
+        # If a renamed register passed for none, the registers of a meter would run together.
+        must_be_named = key == "register" and bool(self.columns.get(key))
+        if must_be_named and not _split(text, "|")[-1]:
+            text, must_be_named = text.rstrip()[:-1], False
         joined, choices = _split(text, "+"), _split(text, "|")
         if len(joined) > 1 and len(choices) > 1:
             raise BadInputError(f"--column {key}={text} cannot have both + and |")
@@ -151,7 +160,7 @@ class FieldMapping:
                 raise BadInputError(
                     f"only a key in Avro has fields; a JSON key is {KEY} as a whole"
                 )
-        return Column(key, paths, len(joined) > 1, self._defaults.get(key))
+        return Column(key, paths, len(joined) > 1, self._defaults.get(key), must_be_named)
 
 
 def origin_prefix(topic: str, partition: int) -> str:

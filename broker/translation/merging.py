@@ -14,7 +14,6 @@ from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.batches import NO_BYTES, Strings, bodies, header_bytes
 from meterstream.broker.topics import Role
 from meterstream.broker.translation.translated import Translated
-from meterstream.broker.translation.translator import gathered
 from meterstream.metering.calendar import BEGINNING_MS, DAY_MS, END_MS
 from meterstream.metering.native import Numbers
 
@@ -106,7 +105,7 @@ def interleaved(taken: Iterable[Translated]) -> list[Outgoing]:
         for first in range(0, len(places), _ROWS_AT_A_TIME):
             some = places[first : first + _ROWS_AT_A_TIME]
             keys = Strings(b"", np.full(len(some), NO_BYTES))
-            values = gathered(content, starts[some], lengths[some])
+            values = Strings(content, lengths[some], starts[some])
             packed += bodies(keys, values, timestamps_ms[some], header_bytes([]))
         outputs += [Outgoing(Role.READINGS, partition, packed)] if packed else []
     return outputs

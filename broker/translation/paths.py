@@ -25,5 +25,5 @@ class Branch(Record):
 
 def branches_of(paths: Iterable[FieldPath]) -> list[FieldPath]:
     """The roots, and then every path and every start of one. The place is a branch's number."""
-    longer = {path[:length] for path in paths for length in range(2, len(path) + 1)}
-    return [*((root,) for root in ROOTS), *sorted(longer, key=lambda path: (len(path), path))]
+    longer = dict.fromkeys(path[:length] for path in paths for length in range(2, len(path) + 1))
+    return [*((root,) for root in ROOTS), *sorted(longer, key=lambda path: (len(path), path[:-1]))]

@@ -26,6 +26,7 @@ class Problem(IntEnum):
     TOO_LARGE = 13
     UNKNOWN_WORD = 14
     BINARY_KEY = 15
+    NOT_NAMED = 16
 
 
 # `field` is the key with its path, and `schema` says what is known of the record's schema.
@@ -38,9 +39,10 @@ _WORDINGS = {
     ),
     Problem.UNUSABLE_SCHEMA: (Reason.UNREADABLE, "{schema}"),
     Problem.NOT_AVRO: (Reason.UNREADABLE, "the bytes do not fit {schema}"),
-    Problem.NOT_UTF8: (Reason.UNREADABLE, "a mapped text is not UTF-8"),
+    Problem.NOT_UTF8: (Reason.UNREADABLE, "{field} is not UTF-8"),
     Problem.BINARY_KEY: (Reason.WRONG_TYPE, "the key is not text"),
     Problem.MISSING: (Reason.MISSING_FIELD, "{field} is missing or empty"),
+    Problem.NOT_NAMED: (Reason.MISSING_FIELD, "the record has no field for {field}"),
     Problem.NO_TIME: (Reason.MISSING_FIELD, "the time is missing or empty: {times}"),
     Problem.WRONG_TYPE: (Reason.WRONG_TYPE, "{field} is {kind}"),
     Problem.TOO_LONG: (Reason.TOO_LONG, f"{{field}} has over {NAME_LIMIT} characters"),
@@ -62,15 +64,15 @@ def worded(
     times = (c for c in columns if CONTENTS[c.key] is Content.TIME and c.key != "received_at")
     detail = wording.format(
         schema=schema,
-        field=_named(column),
+        field=named(column),
         kind=_KINDS.get(kind),
         words=", ".join(WORDS.get(CONTENTS[column.key], ())),
-        times=", ".join(dict.fromkeys(map(_named, times))) if problem is Problem.NO_TIME else "",
+        times=", ".join(dict.fromkeys(map(named, times))) if problem is Problem.NO_TIME else "",
     )
     return reason, detail[: 2 * NAME_LIMIT]
 
 
 @lru_cache(256)
-def _named(column: Column) -> str:
+def named(column: Column) -> str:
     paths = ("+" if column.joins else "|").join(map(path_text, column.paths))
     return f"`{paths}`" if paths == column.key else f"{column.key} (`{paths}`)"

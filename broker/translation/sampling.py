@@ -14,8 +14,8 @@ from meterstream.broker.connection import Connection
 from meterstream.broker.decoding import decode
 from meterstream.broker.fetched import Record
 from meterstream.broker.log import open_log
-from meterstream.broker.records.batches import Unpacked
 from meterstream.broker.records.members import Kind
+from meterstream.broker.records.others import place_prefix
 from meterstream.broker.source_records import PARSE_FAILURES
 from meterstream.broker.translation.avro_plan import UnusableSchemaError, leaves, parsed
 from meterstream.broker.translation.mapping import KEY, TIMESTAMP, VALUE, FieldMapping, FieldPath
@@ -27,8 +27,10 @@ from meterstream.broker.translation.registry import (
 )
 from meterstream.broker.translation.registry_client import RegistryClient
 from meterstream.broker.translation.state import source_extents
+from meterstream.broker.translation.translated import as_logged
 from meterstream.broker.translation.translator import Translator, found_at
 from meterstream.metering.calendar import Calendar
+from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import origin_text
 
 _RECORDS = 4000
@@ -87,17 +89,12 @@ class Sample:
     def tried(self, mapping: FieldMapping, calendar: Calendar) -> Trial:
         """Through the same translator and decoder as in a worker."""
         translator = Translator(mapping, self.topic, 1)
-        ours: list[Record] = []
+        parts = []
         for partition, records in self.partitions.items():
             for known, schema in self.schemas.items():
                 translator.learn(known, schema)
-            translated = translator.translate(records, partition)
-            stamped = zip(
-                translated.rows["timestamp_ms"].tolist(), translated.values(), strict=True
-            )
-            for timestamp_ms, value in stamped:
-                ours.append(Unpacked(len(ours), timestamp_ms, None, value, []))
-        decoded = decode(ours, 0, calendar)
+            parts.append(translator.translate(records, partition))
+        decoded = decode(as_logged(parts), 0, calendar)
         return Trial(decoded.readings, decoded.set_aside)
 
     def _encoding(self, record: Record) -> str:
@@ -152,6 +149,22 @@ async def take_sample(
             sample.schemas.update(dict.fromkeys(of_keys))
             sample.schemas.update(await RegistryClient(registry).schemas(sorted(of_keys)))
     return sample
+
+
+async def require_our_records(connection: Connection, topic: str, fewest: int) -> None:
+    """Before we write into a topic. Refuse if `fewest` records are sampled, and none is ours."""
+    sample, foreign = await take_sample(connection, topic, None), 0
+    for partition, records in sample.partitions.items():
+        # What `publish` sends has an origin of its own, even if it cannot be used.
+        origins = decode(records, partition, Calendar()).set_aside["origin"]
+        foreign += int(origins.str.starts_with(place_prefix(partition)).sum())
+    if foreign == len(sample.records) >= fewest:
+        raise BadInputError(
+            f"none of the {foreign:,} sampled records of {topic} is a reading as it stands. "
+            "Nothing was changed. If it is another system's topic, first start a worker with a "
+            "mapping, which only reads it. To find one, run: meterstream inspect "
+            f"--broker {connection.address} --topic readings={topic}"
+        )
 
 
 def _json(value: bytes) -> object:

@@ -25,7 +25,7 @@ class Place(msgspec.Struct):
 
     first_offset: int
     next_offset: int
-    # Every record from here on was set aside, so another mapping can try them and repeat nothing.
+    # Every record from here on was rejected, so another mapping can try them and repeat nothing.
     retry_offset: int
     last: Stamp | None = None
 

@@ -57,6 +57,14 @@ def require_fit(sample: Sample, mapping: FieldMapping, calendar: Calendar) -> li
     if typos:
         key, path, meant = typos[0]
         fault = f"--column {key} names {path_text(path)}, and the {count} have {meant} instead."
+    elif trial.usable and (lenient := _with_optional_register(sample, mapping, trial, calendar)):
+        register = mapping.columns["register"]
+        raise BadInputError(
+            f"{lenient.trial.usable - trial.usable:,} of the {count} have no field {register}. "
+            "Nothing was changed. If it has another name there, give both, as in --column "
+            f"'register={register}|other'. If those meters have only one register, give --column "
+            f"'register={register}|'."
+        )
     elif not trial.usable:
         fault = f"none of the {count} can be used with `{mapping}`: {worded_faults(trial)[0]}."
     else:
@@ -108,6 +116,19 @@ def _meant(sample: Sample, mapping: FieldMapping, path: FieldPath) -> str | None
     return free[close[0]] if is_slip else None
 
 
+def _with_optional_register(
+    sample: Sample, mapping: FieldMapping, trial: Trial, calendar: Calendar
+) -> Suggestion | None:
+    """If that reads more records."""
+    register = mapping.columns.get("register")
+    if not register or register.endswith("|") or trial.rejected.is_empty():
+        return None
+    lenient = replace(mapping, columns={**mapping.columns, "register": f"{register}|"})
+    better = sample.tried(lenient, calendar)
+    note = f"Some records have no {register}: check that they do not name it otherwise."
+    return Suggestion(lenient, better, [note]) if better.usable > trial.usable else None
+
+
 def _completed(
     sample: Sample, columns: dict[str, str], given: FieldMapping, calendar: Calendar
 ) -> Suggestion | None:
@@ -155,6 +176,9 @@ def _tried(
     if mapping.columns.get("usage") and not trial.usable and not mapping.interval:
         mapping = _with_interval(sample, mapping, calendar, guess.notes)
         trial = sample.tried(mapping, calendar)
+    if lenient := _with_optional_register(sample, mapping, trial, calendar):
+        mapping, trial = lenient.mapping, lenient.trial
+        guess.notes += lenient.notes
     # A field can have one of our names and another meaning, as `event` often has.
     for key in {path_text(path) for path in sample.fields} & CONTENTS.keys() - {"meter", "unit"}:
         if key not in mapping.columns and len(trial.rejected):

@@ -1,6 +1,6 @@
 """Our records for a fetch of theirs, on their way to the partitions of their meters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meterstream.broker.fetched import Record as KafkaRecord
+from meterstream.broker.records.batches import Unpacked
 from meterstream.metering.calendar import BEGINNING_MS, DAY_MS
 from meterstream.metering.native import Numbers, Record, Records
 from meterstream.metering.watermark import event_times_ms
@@ -65,9 +66,15 @@ class Translated:
             times_ms=self.times_ms[some],
         )
 
-    def values(self) -> list[bytes]:
-        places = self.rows[["start", "length"]].tolist()
-        return [self.content[start : start + length].tobytes() for start, length in places]
+
+def as_logged(parts: Iterable[Translated]) -> list[KafkaRecord]:
+    """As one partition of ours would hold them."""
+    records: list[KafkaRecord] = []
+    for part in parts:
+        for timestamp_ms, start, length in part.rows[["timestamp_ms", "start", "length"]].tolist():
+            value = part.content[start : start + length].tobytes()
+            records.append(Unpacked(len(records), timestamp_ms, None, value, []))
+    return records
 
 
 def times_of(rows: Records) -> Numbers:

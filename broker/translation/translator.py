@@ -1,11 +1,12 @@
-"""Spells each record of theirs as records of ours, without the GIL or an object for each.
+"""Turns each record of theirs into packed readings, without the GIL or an object for each.
 
-What it writes is always a well-formed record with an `origin`. The decoder then judges the times
-and amounts in it, as it does any producer's.
+It checks that a reading is well-formed. The decoder then judges the times and amounts in it, as
+it does any producer's.
 """
 
 import time
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -14,16 +15,18 @@ from aiokafka.errors import CorruptRecordException
 
 from meterstream.broker.fetched import Fetched, PackedBatch
 from meterstream.broker.fetched import Record as KafkaRecord
-from meterstream.broker.records.batches import NO_BYTES, Cursor, Strings, Value, find_values
-from meterstream.broker.records.digits import fits_a_float
+from meterstream.broker.records.batches import NO_BYTES, Cursor, Value, find_values
+from meterstream.broker.records.digits import fits_a_float, plain_micro
 from meterstream.broker.records.distinct import ABSENT, Distinct
 from meterstream.broker.records.members import Kind, Member
+from meterstream.broker.records.numerals import is_numeral, spell_shortest
 from meterstream.broker.records.others import quoted
-from meterstream.broker.records.spelling import spell_digits
+from meterstream.broker.records.packed import OFFSET_BYTES, VERSION, Stated, write_text, write_whole
+from meterstream.broker.records.utf8 import is_utf8
 from meterstream.broker.sending import partition_of
 from meterstream.broker.source_records import SetAsideRecord
 from meterstream.broker.translation.fields import Fields
-from meterstream.broker.translation.instants import Style, epoch_ms, rough_ms, spell_instant
+from meterstream.broker.translation.instants import epoch_ms, rough_ms
 from meterstream.broker.translation.mapping import (
     CONTENTS,
     WORDS,
@@ -33,7 +36,6 @@ from meterstream.broker.translation.mapping import (
     FieldPath,
     origin_prefix,
 )
-from meterstream.broker.translation.numerals import spell_numeral
 from meterstream.broker.translation.problems import Problem, worded
 from meterstream.broker.translation.registry import Schema
 from meterstream.broker.translation.translated import (
@@ -45,45 +47,43 @@ from meterstream.broker.translation.translated import (
 )
 from meterstream.metering.calendar import BEGINNING_MS, MINUTE_MS
 from meterstream.metering.inputs import NAME_LIMIT
-from meterstream.metering.native import (
-    Array,
-    Bytes,
-    Numbers,
-    Record,
-    compiled,
-    gil_released,
-    kernel,
-)
+from meterstream.metering.native import Array, Bytes, Record, compiled, gil_released, kernel
 
-_QUOTE = ord('"')
-_BACKSLASH = ord("\\")
 _SPACE = ord(" ")
 _TAB = ord("\t")
 _RETURN = ord("\r")
-_OPEN = ord("{")
-_CLOSE = ord("}")
 _ZERO = ord("0")
 _LETTER_A = ord("a")
 _CAPITAL_A = ord("A")
-_ESCAPE = _BACKSLASH | ord("u") << 8 | _ZERO << 16 | _ZERO << 24
 _LONGEST_WORD = 16
 # By default Kafka refuses a timestamp that is an hour ahead of it, whatever their topic allows.
 _MOST_AHEAD_MS = 30 * MINUTE_MS
 _MOST_METERS = 3_000_000
+_HABIT = 100  # after so many records with a field, one without it is news
 
 
 class Slot(Record):
-    """A `Column`. Its name and its default are pieces, and its paths are `parts`."""
+    """A `Column`. Its default is a piece, and its paths are `parts`."""
 
+    field: int
     content: int
-    name: int
     default: int  # 0 for none
     first: int
     count: int
     joins: bool
-    is_meter: bool
     is_required: bool
-    is_receipt: bool
+    must_be_named: bool
+    values: int  # how many it had before a record first lacked it
+    was_lacking: bool
+
+
+class Fault(Record):
+    """Why the record in hand, or one of its amounts, must be set aside."""
+
+    problem: int
+    slot: int
+    kind: int
+    is_of_amount: bool
 
 
 @compiled
@@ -93,7 +93,7 @@ class Translator:
     _mapping: Any
     _topic: str
     _columns: list[Column]  # one for each slot
-    _faults: dict[int, str | None]  # by schema id
+    _schema_faults: dict[int, str | None]  # by id
     _partition_count: int
     _partitions: Array[int]  # by a meter's number
 
@@ -109,7 +109,7 @@ class Translator:
     _word: Bytes
     _meters: Distinct
 
-    _origin: Bytes
+    _opening: Bytes  # of each reading: its version and origin
     _now_ms: int
     _values: Array[Value]  # of the batch in hand
     _cursor: Array[Cursor]
@@ -118,41 +118,58 @@ class Translator:
     _has_own_times: bool
     _content: Bytes
     _rows: Array[Row]
-    _stated: Array[Member]  # the value in hand
-    _is_ascii: bool
+    _made: Array[Member]  # one that is absent, and then one that was joined
+    _amount_micro: int  # or -1 if it is not plain digits
+    _kind: int  # of the value in hand
     _slot: int  # the one in hand
-    _problem: int
+    _faults: Array[Fault]
 
     def __init__(self, mapping: FieldMapping, topic: str, partitions: int) -> None:
         """`partitions` are those of our topic."""
         self._mapping, self._topic, self._partition_count = mapping, topic, partitions
-        self._columns, self._faults, self._is_wide = [], {}, mapping.is_wide
+        self._columns, self._schema_faults, self._is_wide = [], {}, mapping.is_wide
         self._slots, self._shape_ends, self._parts = Array(Slot), Array(int), Array(int)
         self._pieces, self._piece_ends, self._word = Bytes(), Array(int), Bytes()
         self._vocabulary, self._spellings = Distinct(), Array(int)
         self._meters, self._partitions = Distinct(), Array(int)
-        self._values, self._cursor, self._stated = Array(Value), Array(Cursor), Array(Member)
+        self._values, self._cursor, self._made = Array(Value), Array(Cursor), Array(Member)
+        self._faults = Array(Fault)
         self._cursor.resize(1)
-        self._stated.resize(1)
+        self._made.resize(2)
         self._piece_ends.append(0)
         shapes = mapping.shapes()
-        paths = [path for shape in shapes for column in shape for path in column.paths]
+        # The fields that the user names are likelier to be there, so they are looked for first.
+        columns = sorted(chain(*shapes), key=lambda column: column.key not in mapping.columns)
+        paths = [path for column in columns for path in column.paths]
         self._fields = Fields(paths, mapping.has_registry)
-        for shape in shapes:
-            for column in shape:
+        for amount, *others in shapes:
+            for column in (amount, *reversed(others)):  # the meter last, beside what else changes
                 self._add_slot(column)
             self._shape_ends.append(len(self._slots))
         for content, words in WORDS.items():
             for word, meaning in words.items():
                 self._vocabulary.add([bytes([content]) + word.encode()])
-                self._spellings.append(self._add_piece(msgspec.json.encode(meaning)))
+                spelt = meaning.encode() if isinstance(meaning, str) else bytes(meaning)
+                self._spellings.append(self._add_piece(spelt))
+        self._pieces.append_number(0, 8)
 
     def learn(self, schema_id: int, schema: Schema | None) -> None:
         """None, for one that the registry lacks, holds until the next records are translated."""
-        self._faults[schema_id] = self._fields.learn(schema_id, schema)
+        self._schema_faults[schema_id] = self._fields.learn(schema_id, schema)
+
+    def newly_dropped(self) -> list[Column]:
+        """The optional ones that every record had, until one did not. Each is named once."""
+        dropped = []
+        for number in range(len(self._slots)):
+            if self._slots[number].was_lacking and self._slots[number].values >= _HABIT:
+                self._slots[number].values = 0
+                dropped.append(self._columns[number])
+        return dropped
 
     def translate(self, records: Sequence[KafkaRecord], partition: int) -> Translated:
-        self._origin = Bytes(b',"origin":"' + origin_prefix(self._topic, partition).encode())
+        origin = origin_prefix(self._topic, partition).encode()
+        self._opening, padded = Bytes(bytes([VERSION])), Bytes(origin + bytes(8))
+        write_text(self._opening, Stated.ORIGIN, Kind.TEXT, padded, 0, len(origin))
         self._now_ms = time.time_ns() // 1_000_000
         self._content, self._rows = Bytes(), Array(Row)
         if self._meters.count() > _MOST_METERS:  # ids that never come again
@@ -160,9 +177,9 @@ class Translator:
         for batch in records.batches if isinstance(records, Fetched) else [records]:
             self._take_batch(batch, partition)
         _require_schemas(self._fields)
-        for schema_id in [schema_id for schema_id, fault in self._faults.items() if fault]:
+        for schema_id in [schema_id for schema_id, fault in self._schema_faults.items() if fault]:
             self._fields.forget(schema_id)
-        self._faults.clear()
+        self._schema_faults.clear()
         for number in range(len(self._partitions), self._meters.count()):
             meter = self._meters.strings(number)[0].decode(errors="replace")
             self._partitions.append(partition_of(meter, self._partition_count))
@@ -184,10 +201,9 @@ class Translator:
         self._columns.append(column)
         slot = self._slots.add()
         slot.content, slot.joins = CONTENTS[column.key], column.joins
-        slot.name = self._add_piece(f',"{column.key}":'.encode())
-        slot.default = self._add_piece(msgspec.json.encode(column.default)) if column.default else 0
+        slot.field, slot.must_be_named = Stated[column.key.upper()], column.must_be_named
+        slot.default = self._add_piece(column.default.encode()) if column.default else 0
         slot.first, slot.count = len(self._parts), len(column.paths)
-        slot.is_meter, slot.is_receipt = column.key == "meter", column.key == "received_at"
         slot.is_required = column.key in ("meter", "unit") or slot.content == Content.AMOUNT
         for path in column.paths:
             self._parts.append(self._fields.branches.index(path))
@@ -205,24 +221,26 @@ class Translator:
                 number = self._take_from(body, number)
             if number == len(self._values):
                 return
-            self._set_aside(body, self._values[number], partition)
+            for fault in range(len(self._faults)):
+                self._set_aside(body, self._values[number], self._faults[fault], partition)
             number += 1
 
     @compiled
-    def _set_aside(self, body: Bytes, value: Value, partition: int) -> None:
+    def _set_aside(self, body: Bytes, value: Value, fault: Fault, partition: int) -> None:
         row = self._add_row(value)
         schema_id: int = self._fields.schema_id
         reason, detail = worded(
-            Problem(self._problem),
+            Problem(fault.problem),
             self._columns,
-            self._slot,
-            Kind(self._stated[0].kind),
-            self._faults.get(schema_id) or f"schema {schema_id}",
+            fault.slot,
+            Kind(fault.kind),
+            self._schema_faults.get(schema_id) or f"schema {schema_id}",
         )
         theirs = body.between(value.start, value.start + value.length)
         record = SetAsideRecord(
             "set_aside",
             reason,
+            register=self._columns[fault.slot].register if fault.is_of_amount else None,
             origin=f"{origin_prefix(self._topic, partition)}{row.offset}",
             detail=detail,
             text=quoted(None if value.length == NO_BYTES else theirs),
@@ -232,17 +250,27 @@ class Translator:
 
     @kernel
     def _take_from(self, body: Bytes, first: int) -> int:
-        """Return the first record that must be set aside, or else the count."""
+        """Return the first record that has `faults`, or else the count."""
+        self._faults.resize(0)
         for number in range(first, len(self._values)):
             value, rows, length = self._values[number], len(self._rows), len(self._content)
-            self._problem = self._fields.read(body, value, self._timestamp_ms(value))
-            if not self._problem:
-                self._problem = self._spell_record(value)
-            if self._problem > Problem.NEEDS_SCHEMA:
+            problem = self._fields.read(body, value, self._timestamp_ms(value))
+            if not problem:
+                problem = self._pack_record(value)
+            if problem > Problem.NEEDS_SCHEMA:
                 self._rows.resize(rows)
                 self._content.resize(length)
+                self._faults.resize(0)
+                self._add_fault(problem, False)
+            if len(self._faults):
                 return number
         return len(self._values)
+
+    @kernel
+    def _add_fault(self, problem: int, is_of_amount: bool) -> None:
+        fault = self._faults.add()
+        fault.problem, fault.slot, fault.kind = problem, self._slot, self._kind
+        fault.is_of_amount = is_of_amount
 
     @kernel
     def _timestamp_ms(self, value: Value) -> int:
@@ -258,131 +286,173 @@ class Translator:
         return row
 
     @kernel
-    def _spell_record(self, value: Value) -> int:
-        rows, first = len(self._rows), 0
-        self._is_ascii = True
+    def _pack_record(self, value: Value) -> int:
+        """In a list of amounts, a bad one is a fault of its own, and the others are read."""
+        first, has_amount = 0, False
         for shape in range(len(self._shape_ends)):
-            if self._find(self._slots[first]) and (self._is_wide or len(self._rows) == rows):
-                problem = self._spell_row(self._add_row(value), first, self._shape_ends[shape])
-                if problem:
+            amount, end = self._find(self._slots[first]), self._shape_ends[shape]
+            if amount.kind != Kind.ABSENT and (self._is_wide or not has_amount):
+                self._slot, self._kind, has_amount = first, amount.kind, True
+                problem = self._amount_problem(amount)
+                if not problem:
+                    problem = self._pack_row(self._add_row(value), first, end, amount)
+                    if problem:
+                        return problem
+                elif self._is_wide:
+                    self._add_fault(problem, True)
+                else:
                     return problem
-            first = self._shape_ends[shape]
-        if len(self._rows) == rows:
-            self._slot = 0
-            return Problem.MISSING
-        # Avro's texts and a key are bytes that no parser has seen yet.
-        for number in range(len(self._rows) if self._is_ascii else rows, len(self._rows)):
-            row = self._rows[number]
-            if not self._fields.is_json(self._content, row.start, row.start + row.length):
-                return Problem.NOT_UTF8
-        return Problem.NONE
+            first = end
+        self._slot = 0
+        return Problem.NONE if has_amount else Problem.MISSING
 
     @kernel
-    def _spell_row(self, row: Row, first: int, end: int) -> int:
-        """The value of its first slot is in hand."""
+    def _amount_problem(self, amount: Member) -> int:
+        if amount.kind not in (Kind.TEXT, Kind.NUMBER):
+            return Problem.WRONG_TYPE
+        self._amount_micro = plain_micro(self._fields.text, amount.start, amount.length)
+        if self._amount_micro >= 0:
+            return Problem.NONE
+        if not is_numeral(self._fields.text, amount.start, amount.start + amount.length):
+            return Problem.NOT_A_NUMBER
+        fits = fits_a_float(self._fields.text, amount.start, amount.length)
+        return Problem.NONE if fits else Problem.TOO_LARGE
+
+    @kernel
+    def _pack_row(self, row: Row, first: int, end: int, amount: Member) -> int:
+        self._content.extend(self._opening, 0, len(self._opening))
         is_dated = False
-        for number in range(first, end):
-            self._slot, slot = number, self._slots[number]
-            if number == first or self._find(slot):
-                self._spell_piece(slot.name)
-                problem = self._spell_value(slot, self._stated[0], row)
-                if problem:
-                    return problem
-                is_dated = is_dated or (slot.content == Content.TIME and not slot.is_receipt)
-            elif slot.default:
-                self._spell_piece(slot.name)
-                self._spell_piece(slot.default)
-            elif slot.is_required:
-                return Problem.MISSING
-        self._content[row.start] = _OPEN  # in place of the first field's comma
-        self._content.extend(self._origin, 0, len(self._origin))
-        spell_digits(self._content, row.offset, 1)
-        self._content.append_number(_QUOTE | _CLOSE << 8, 2)
+        for number in range(first + 1, end):
+            slot = self._slots[number]
+            stated = self._find(slot)
+            if stated.kind != Kind.ABSENT:
+                problem = self._pack_value(slot, stated, row)
+                slot.values += int(not slot.was_lacking)
+                is_dated |= slot.content == Content.TIME and slot.field != Stated.RECEIVED_AT
+            else:
+                problem = self._pack_default(slot)
+            if problem:
+                self._slot, self._kind = number, stated.kind
+                return problem
+        if self._amount_micro >= 0:
+            write_whole(self._content, self._slots[first].field, self._amount_micro)
+        else:
+            self._pack_text(self._slots[first], Kind.NUMBER, amount)
+        self._content.append_number(row.offset, OFFSET_BYTES)
         row.length = len(self._content) - row.start
         return Problem.NONE if is_dated else Problem.NO_TIME
 
     @kernel
-    def _spell_piece(self, piece: int) -> None:
-        self._content.extend(self._pieces, self._piece_ends[piece - 1], self._piece_ends[piece])
+    def _pack_default(self, slot: Slot) -> int:
+        if slot.default:
+            self._pack_piece(slot, Kind.TEXT, slot.default)
+        elif slot.is_required:
+            return Problem.MISSING
+        if not slot.was_lacking and not self._is_named(slot):
+            if slot.must_be_named:
+                return Problem.NOT_NAMED
+            slot.was_lacking = True
+        return Problem.NONE
 
     @kernel
-    def _find(self, slot: Slot) -> bool:
-        """Take a slot's value in hand, if it has one."""
+    def _pack_text(self, slot: Slot, kind: int, stated: Member) -> None:
+        write_text(self._content, slot.field, kind, self._fields.text, stated.start, stated.length)
+
+    @kernel
+    def _pack_piece(self, slot: Slot, kind: int, piece: int) -> None:
+        start, stop = self._piece_ends[piece - 1], self._piece_ends[piece]
+        write_text(self._content, slot.field, kind, self._pieces, start, stop - start)
+
+    @kernel
+    def _is_named(self, slot: Slot) -> bool:
+        """Whether the record has the slot's field, if only with a null."""
+        named = 0
+        for part in range(slot.first, slot.first + slot.count):
+            named += int(self._fields.found[self._parts[part]].kind != Kind.ABSENT)
+        return named == slot.count if slot.joins else named > 0
+
+    @kernel
+    def _find(self, slot: Slot) -> Member:
+        """A slot's value, whose kind is ABSENT if it has none."""
         if slot.joins:
             return self._join(slot)
-        for part in range(slot.first, slot.first + slot.count):  # noqa: SIM110
-            if self._take_part(part):
-                return True
-        return False
-
-    @kernel
-    def _take_part(self, part: int) -> bool:
-        """As in a file, white space around a text is dropped, and an empty one is no value."""
-        found = self._fields.found[self._parts[part]]
-        if found.kind in (Kind.ABSENT, Kind.NONE):
-            return False
-        self._stated[0] = found
-        stated = self._stated[0]
-        if stated.kind != Kind.TEXT:
-            return True
-        while stated.length and _is_space(self._fields.text[stated.start]):
-            stated.start, stated.length = stated.start + 1, stated.length - 1
-        while stated.length and _is_space(self._fields.text[stated.start + stated.length - 1]):
-            stated.length -= 1
-        return stated.length > 0
-
-    @kernel
-    def _join(self, slot: Slot) -> bool:
-        start, stated = len(self._fields.text), self._stated[0]
         for part in range(slot.first, slot.first + slot.count):
-            if not self._take_part(part):
-                return False
-            if stated.kind not in (Kind.TEXT, Kind.NUMBER):
-                return True  # to be refused for its type
-            self._fields.text.extend(self._fields.text, stated.start, stated.start + stated.length)
-            self._fields.text.append(_SPACE)
-        stated.kind, stated.start = Kind.TEXT, start
-        stated.length = len(self._fields.text) - 1 - start
-        self._fields.text.append_number(0, 8)
-        return True
+            found = self._fields.found[self._parts[part]]
+            if found.kind != Kind.ABSENT and self._has_value(found):
+                return found
+        return self._made[0]
 
     @kernel
-    def _spell_value(self, slot: Slot, stated: Member, row: Row) -> int:
+    def _has_value(self, found: Member) -> bool:
+        """As in a file, white space around a text is dropped, and an empty one is no value."""
+        if found.kind != Kind.TEXT:
+            return found.kind not in (Kind.ABSENT, Kind.NONE)
+        while found.length and _is_space(self._fields.text[found.start]):
+            found.start, found.length = found.start + 1, found.length - 1
+        while found.length and _is_space(self._fields.text[found.start + found.length - 1]):
+            found.length -= 1
+        return found.length > 0
+
+    @kernel
+    def _join(self, slot: Slot) -> Member:
+        start, joined = len(self._fields.text), self._made[1]
+        for part in range(slot.first, slot.first + slot.count):
+            found = self._fields.found[self._parts[part]]
+            if not self._has_value(found):
+                return self._made[0]
+            if found.kind == Kind.NUMBER:
+                spell_shortest(self._fields.text, found.start, found.start + found.length)
+            elif found.kind == Kind.TEXT:
+                self._fields.text.extend(self._fields.text, found.start, found.start + found.length)
+            else:
+                return found  # to be refused for its type
+            self._fields.text.append(_SPACE)
+        joined.kind, joined.start = Kind.TEXT, start
+        joined.length = len(self._fields.text) - 1 - start
+        self._fields.text.append_number(0, 8)
+        return joined
+
+    @kernel
+    def _pack_value(self, slot: Slot, stated: Member, row: Row) -> int:
         if slot.content >= Content.FLAG:
-            return self._spell_word(slot, stated)
+            return self._pack_word(slot, stated)
         if stated.kind not in (Kind.TEXT, Kind.NUMBER):
             return Problem.WRONG_TYPE
-        start, stop, first = stated.start, stated.start + stated.length, len(self._content)
-        if slot.content == Content.AMOUNT:
-            if not spell_numeral(self._content, self._fields.text, start, stop):
-                return Problem.NOT_A_NUMBER
-            fits = fits_a_float(self._content, first, len(self._content) - first)
-            return Problem.NONE if fits else Problem.TOO_LARGE
+        if slot.content == Content.TIME and self._pack_instant(slot, stated, row):
+            return Problem.NONE
+        if stated.kind == Kind.NUMBER:  # the meter 4711.0 is the meter 4711
+            start = len(self._fields.text)
+            spell_shortest(self._fields.text, stated.start, stated.start + stated.length)
+            stated.start, stated.length = start, len(self._fields.text) - start
+            self._fields.text.append_number(0, 8)
+        start, stop = stated.start, stated.start + stated.length
+        if not is_utf8(self._fields.text, start, stop):
+            return Problem.NOT_UTF8
         if stated.length > NAME_LIMIT and self._characters(start, stop) > NAME_LIMIT:
             return Problem.TOO_LONG
-        self._content.append(_QUOTE)
-        if slot.content == Content.TIME:
-            self._spell_time(slot, stated, row)
-        else:
-            self._spell_text(start, stop)
-        self._content.append(_QUOTE)
-        if slot.is_meter:
+        self._pack_text(slot, Kind.TEXT, stated)
+        if slot.field == Stated.METER:
             self._meters.spell(self._fields.text, start, stated.length)
             row.meter = self._meters.number()
         return Problem.NONE
 
     @kernel
-    def _spell_time(self, slot: Slot, stated: Member, row: Row) -> None:
+    def _pack_instant(self, slot: Slot, stated: Member, row: Row) -> bool:
+        """Note any time for the merge. One that is no count since 1970 is left to be packed.
+
+        It stays text, since a rebuild in another zone must read a local time anew.
+        """
         at_ms = epoch_ms(self._fields.text, stated.start, stated.length)
-        if at_ms == BEGINNING_MS:
-            self._spell_text(stated.start, stated.start + stated.length)
-            at_ms = rough_ms(self._fields.text, stated.start, stated.length)
+        is_count = at_ms != BEGINNING_MS and slot.field != Stated.PERIOD
+        if is_count:
+            write_whole(self._content, slot.field, at_ms)
         else:
-            spell_instant(self._content, at_ms, Style.UTC)
-        if slot.is_receipt:
+            at_ms = rough_ms(self._fields.text, stated.start, stated.length)
+        if slot.field == Stated.RECEIVED_AT:
             row.received_ms = at_ms
         else:
             row.at_ms = max(row.at_ms, at_ms)
+        return is_count
 
     @kernel
     def _characters(self, start: int, stop: int) -> int:
@@ -392,21 +462,7 @@ class Translator:
         return count
 
     @kernel
-    def _spell_text(self, start: int, stop: int) -> None:
-        for place in range(start, stop):
-            byte = self._fields.text[place]
-            if byte > 127:
-                self._is_ascii = False
-            elif byte < _SPACE or byte in (_QUOTE, _BACKSLASH):
-                self._content.extend(self._fields.text, start, place)
-                self._content.append_number(_ESCAPE, 4)
-                self._content.append(_ZERO + (byte >> 4))
-                self._content.append((byte & 15) + (_ZERO if byte & 15 < 10 else _LETTER_A - 10))
-                start = place + 1
-        self._content.extend(self._fields.text, start, stop)
-
-    @kernel
-    def _spell_word(self, slot: Slot, stated: Member) -> int:
+    def _pack_word(self, slot: Slot, stated: Member) -> int:
         self._word.resize(0)
         self._word.append(slot.content)
         if stated.kind == Kind.BOOLEAN:
@@ -422,7 +478,8 @@ class Translator:
         word = self._vocabulary.find()
         if word == ABSENT:
             return Problem.UNKNOWN_WORD
-        self._spell_piece(self._spellings[word])
+        kind = Kind.BOOLEAN if slot.content == Content.FLAG else Kind.TEXT
+        self._pack_piece(slot, kind, self._spellings[word])
         return Problem.NONE
 
 
@@ -491,20 +548,3 @@ def _located(batch: Any, cursor: Cursor, values: Array[Value]) -> Bytes:
         value.length = NO_BYTES if record.value is None else len(record.value)
         body.write(record.value or b"")
     return body
-
-
-def gathered(content: Any, starts: Numbers, lengths: Numbers) -> Strings:
-    """Stretches of a buffer, laid end to end."""
-    laid = Bytes()
-    source = Bytes(content)
-    firsts = Array(int, starts)
-    sizes = Array(int, lengths)
-    with gil_released():
-        _gather(laid, source, firsts, sizes)
-    return Strings(laid.numpy(), lengths)
-
-
-@kernel
-def _gather(laid: Bytes, source: Bytes, starts: Array[int], lengths: Array[int]) -> None:
-    for number in range(len(starts)):
-        laid.extend(source, starts[number], starts[number] + lengths[number])

@@ -6,6 +6,7 @@ DIE_AT names the step of the commit that it does not live to take.
 import os
 import signal
 
+from meterstream.agents.translation import task
 from meterstream.broker.translation import tail
 from meterstream.cli.main import main
 from meterstream.tables.translation import TranslationClaim
@@ -26,7 +27,7 @@ def dying(*arguments):
     return step(*arguments)
 
 
-tail._FETCH_BYTES = tail._LEAST_FETCH_BYTES = 1
+task._READINGS_A_COMMIT = tail._FETCH_BYTES = tail._LEAST_FETCH_BYTES = 1
 TranslationClaim.commit = counted
 setattr(TranslationClaim, os.environ["DIE_AT"], dying)
 main()

@@ -5,8 +5,10 @@ from decimal import Decimal
 
 from meterstream.broker.fetched import Fetched, PackedBatch
 from meterstream.broker.outgoing import Outgoing, whole_batch
+from meterstream.broker.records.packed import as_json
 from meterstream.broker.topics import Role
 from meterstream.broker.translation.mapping import FieldMapping
+from meterstream.broker.translation.translated import as_logged
 from meterstream.broker.translation.translator import Translator
 
 NOW_MS = 1_767_225_600_000  # 2026
@@ -32,6 +34,10 @@ def translated(mapping, values, keys=None, schemas=(), **more):
 
 
 def ours(mapping, values, **more):
+    return spelt(translated(mapping, values, **more))
+
+
+def spelt(found):
     """With exact numbers."""
-    found = translated(mapping, values, **more).values()
-    return [json.loads(value, parse_float=Decimal, parse_int=Decimal) for value in found]
+    values = [as_json(record.value) for record in as_logged([found])]
+    return [json.loads(value, parse_float=Decimal, parse_int=Decimal) for value in values]

@@ -19,7 +19,7 @@ from meterstream.broker.translation.mapping import VALUE
 from meterstream.broker.translation.registry import Schema
 from meterstream.broker.translation.translated import SchemasNeededError
 from meterstream.broker.translation.translator import Translator, found_at
-from tests.translation.records import fetched, mapping_of, ours
+from tests.translation.records import fetched, mapping_of, ours, spelt
 
 SCHEMAS = int(os.environ.get("METERSTREAM_FUZZ_SCHEMAS", 150))
 KEYS = ["a", "b", "a_key_of_over_eight_bytes"]
@@ -260,7 +260,7 @@ def test_a_topic_can_mix_schemas_and_json_and_have_avro_keys():
         assert need.value.schema_ids == needed
         for schema_id in needed:
             translator.learn(schema_id, schemas[schema_id])
-        found = [json.loads(value) for value in translator.translate(records, 0).values()]
+        found = spelt(translator.translate(records, 0))
         assert [r.get("detail") or (r["meter"], r["at"], r["index"]) for r in found] == [
             ("7", "2025-07-14T09:00:00.123Z", 1),
             *[("7", "2025-07-14", 2)] * 2,

@@ -1,10 +1,16 @@
 import json
 import random
 
+import pytest
+
 from meterstream.broker.fetched import PackedBatch
 from meterstream.broker.outgoing import whole_batch
+from meterstream.broker.records.packed import as_json
 from meterstream.broker.sending import partition_of
 from meterstream.broker.translation.merging import PATIENCE_S, Merge, interleaved
+from meterstream.broker.translation.pending import Pending
+from meterstream.broker.translation.state import Place
+from meterstream.metering.calendar import Calendar
 from tests.translation.records import NOW_MS, mapping_of, translated
 
 START_S, DAY_S = 1_735_689_600, 86_400
@@ -19,7 +25,7 @@ def days_in(taken):
     parts = [part for some in taken.values() for part in some]
     outputs = interleaved(parts) if parts else []
     batches = (PackedBatch(whole_batch(body)) for outgoing in outputs for body in outgoing.bodies)
-    return [json.loads(record.value)["index"] for batch in batches for record in batch]
+    return [json.loads(as_json(record.value))["index"] for batch in batches for record in batch]
 
 
 def test_no_partition_runs_ahead_of_one_that_is_behind():
@@ -49,6 +55,19 @@ def test_a_lone_wrong_date_holds_nothing_back_and_a_late_one_keeps_its_place():
     assert days_in(merge.take({0, 1}, 0)) == [1, 300, 1, 2, 2, 3, 0, 3]
 
 
+@pytest.mark.parametrize(
+    "change", [{"at": "14.07.2025"}, {"at": "2025-07-14 noon"}, {"index": -1}, {"index": None}]
+)
+def test_a_new_mapping_would_start_after_the_last_record_that_was_used(change):
+    good, place = {"meter": "a", "at": START_S, "index": 1}, Place.starting_at(0)
+    found = translated(mapping_of("", unit="m3"), [good, good | change, good, *[good | change] * 4])
+    for parts in ([slice(2), slice(2, 4), slice(4, 6)], [slice(6, 7)]):
+        pending = Pending(Calendar())
+        pending.add({2: [found.part(some) for some in parts]})
+        pending.advance(2, place)
+        assert (place.retry_offset, place.next_offset) == (3, parts[-1].stop)
+
+
 def test_every_record_reaches_its_meters_partition_once_and_in_order():
     draw, merge, found = random.Random(4), Merge(3), []
     unsent = {p: list(range(60)) for p in range(3)}
@@ -60,6 +79,9 @@ def test_every_record_reaches_its_meters_partition_once_and_in_order():
         found += sorted(days_in(taken))
         for outgoing in interleaved(sum(taken.values(), [])) if taken else []:  # noqa: RUF017
             for record in PackedBatch(whole_batch(*outgoing.bodies)):
-                assert partition_of(json.loads(record.value)["meter"], 4) == outgoing.partition
+                assert (
+                    partition_of(json.loads(as_json(record.value))["meter"], 4)
+                    == outgoing.partition
+                )
                 assert record.timestamp == NOW_MS
     assert found == sorted([*range(60)] * 3)

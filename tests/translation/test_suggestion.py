@@ -113,3 +113,16 @@ def test_usage_that_is_mapped_as_an_index_gets_a_warning():
     sample = sample_of(lambda m, at_s, _, use: {"meter": m, "at": at_s, "v": use})
     (doubt,) = require_fit(sample, mapping_of("index=v", unit="l"), Calendar())
     assert "map it as usage=" in doubt
+
+
+def test_a_register_that_some_records_lack_must_be_declared_optional():
+    def shape(m, at_s, total, _):
+        register = {"register": "t1"} if m > 1 else {}
+        return {"meter": m, "at": at_s, "index": total, "unit": "m3"} | register
+
+    sample = sample_of(shape)
+    with pytest.raises(BadInputError, match=r"12 of the 36 .* 'register=register\|'"):
+        require_fit(sample, mapping_of("register=register"), Calendar())
+    found = suggest(sample, mapping_of(""), Calendar())
+    assert (found.mapping.columns["register"], found.trial.usable) == ("register|", 36)
+    assert require_fit(sample, found.mapping, Calendar()) == []

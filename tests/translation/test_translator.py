@@ -9,16 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meterstream.broker.decoding import decode
-from meterstream.broker.records.batches import Unpacked
 from meterstream.broker.sending import partition_of
 from meterstream.broker.source_records import LABELS, ReadingRecord, UsageRecord
 from meterstream.broker.translation.mapping import CONTENTS, VALUE, path_text
+from meterstream.broker.translation.translated import as_logged
 from meterstream.broker.translation.translator import Translator
 from meterstream.files.dates import clock_times
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import origin_text
-from tests.translation.records import NOW_MS, fetched, mapping_of, ours, translated
+from tests.translation.records import NOW_MS, fetched, mapping_of, ours, spelt, translated
 
 PLAIN = {"meter": "007", "at": "2025-07-14T09:00:00Z", "index": 5, "unit": "m3"}
 ORIGIN = {"origin": "ami partition 2 offset 0"}
@@ -30,8 +30,7 @@ def one(columns="", value=None, **fields):
 
 
 def decoded(found):
-    records = [Unpacked(n, NOW_MS, None, value, []) for n, value in enumerate(found.values())]
-    return decode(records, 0, Calendar())
+    return decode(as_logged([found]), 0, Calendar())
 
 
 def test_every_field_of_a_reading_can_be_mapped():
@@ -157,6 +156,58 @@ def test_a_record_that_cannot_be_translated_is_set_aside_with_its_bytes(value, r
     )
 
 
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [
+        *((number, "4711") for number in ("4711", "4711.0", "4.711E3", "471100e-2", "4.7110e+03")),
+        *(("1.80", "1.8"), ("-2.50", "-2.5"), ("0.0", "0"), ("1e2", "100"), ("1e-3", "0.001")),
+        *((same, same) for same in ("1e999", "9" * 50, "0." + "1" * 50)),
+        ('"4711.0"', "4711.0"),
+    ],
+)
+def test_a_number_names_one_meter_however_it_is_spelt(number, name):
+    value = json.dumps(PLAIN | {"meter": "?"}).replace('"?"', number).encode()
+    assert one(value=value)["meter"] == name
+    assert one("meter=unit+meter", value)["meter"] == f"m3 {name}"
+
+
+def test_a_bad_amount_in_a_list_costs_only_its_own_register():
+    theirs = PLAIN | {"t1": "n/a", "t2": 2, "t3": [], "t4": -4}
+    values = [theirs, theirs | {"meter": None}]
+    found = decoded(translated(mapping_of("index=t1,t2,t3,t4"), values))
+    assert found.readings.select("register", "index_micro").rows() == [("t2", 2_000_000)]
+    assert sorted(found.set_aside.select("origin", "reason", "register").rows()) == [
+        ("ami partition 2 offset 0", "negative", "t4"),
+        ("ami partition 2 offset 0", "unreadable", "t1"),
+        ("ami partition 2 offset 0", "wrong_type", "t3"),
+        ("ami partition 2 offset 1", "missing_field", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("path", "last"),
+    [("ch", "the record has no field for register (`ch`)"), ("ch|", None), ("ch|channel", "t2")],
+)
+def test_a_mapped_register_may_be_null_but_not_absent(path, last):
+    values = [PLAIN | more for more in ({"ch": "t1"}, {"ch": None}, {"channel": "t2"})]
+    found = ours(mapping_of(f"register={path}"), values)
+    assert [record.get("detail") or record.get("register") for record in found] == [
+        "t1",
+        None,
+        last,
+    ]
+
+
+def test_a_field_that_every_record_had_is_missed_once():
+    translator = Translator(mapping_of("region=area estimated=guess"), "ami", 1)
+    translator.translate(fetched([PLAIN | {"area": "n", "guess": True}] * 200), 0)
+    translator.translate(fetched([PLAIN | {"area": "n", "guess": None}]), 0)
+    assert translator.newly_dropped() == []
+    for expected in (["region"], []):
+        translator.translate(fetched([PLAIN | {"zone": "n", "guess": False}]), 0)
+        assert [column.key for column in translator.newly_dropped()] == expected
+
+
 def test_the_key_can_be_the_meter_if_it_is_text():
     keys = ['a"\\é'.encode(), None, b"\xff", (65).to_bytes(8)]
     found = ours(mapping_of("meter=kafka:key"), [PLAIN] * 4, keys=keys)
@@ -216,7 +267,7 @@ def test_whatever_comes_has_one_outcome_under_its_origin():
         values.append(bytes(value))
     mapping, records = mapping_of("", unit="m3"), fetched(values)
     found = Translator(mapping, "ami", 4).translate(records, 2)
-    assert found.values() == Translator(mapping, "ami", 4).translate(list(records), 2).values()
+    assert spelt(found) == spelt(Translator(mapping, "ami", 4).translate(list(records), 2))
     outcome = decoded(found)
     origins = [*outcome.readings.select(origin_text()).to_series(), *outcome.set_aside["origin"]]
     assert sorted(origins) == sorted(f"ami partition 2 offset {n}" for n in range(len(values)))

@@ -16,6 +16,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from meterstream.broker.log import read_to_end
+from meterstream.broker.records.packed import as_json
 from meterstream.broker.topics import Topics, committed_offsets
 from meterstream.jobs.translation import unaccounted
 from meterstream.jobs.watcher import Watcher
@@ -59,7 +60,7 @@ def history(utility, role, partitions):
     async def read():
         sources = [TopicPartition(f"{utility.name}-{role}", p) for p in range(partitions)]
         fetches = read_to_end(utility.connection, sources)
-        return [json.loads(r.value or "null") async for _, some in fetches for r in some]
+        return [json.loads(as_json(r.value or b"null")) async for _, some in fetches for r in some]
 
     return asyncio.run(read())
 
@@ -78,6 +79,8 @@ def every_command_works_on_a_topic_that_is_only_read(utility):
     refusal = utility.refusal(MAPPING.replace("payload.value", "payload.vaule"))
     assert "have payload.value instead" in refusal
     assert "is a reading as it stands" in utility.refusal("")
+    shell.save("more.csv", "meter,at,index,unit\nA,2025-01-01,1,m3\nA,2025-01-02,3,m3\n")
+    assert "first start a worker" in shell.run(f"publish more.csv {utility.named}", 2).stderr
     assert list(utility.topics()) == [utility.topic]
 
     hint = shell.run(f"inspect {utility.named} --unit m3").stdout.splitlines()[-1]
@@ -92,7 +95,6 @@ def every_command_works_on_a_topic_that_is_only_read(utility):
     assert utility.metric(worker, "untranslated_records_total") == 3
     assert utility.metric(worker, "processed_records_total") == utility.sent
 
-    shell.save("more.csv", "meter,at,index,unit\nA,2025-01-01,1,m3\nA,2025-01-02,3,m3\n")
     shell.run(f"publish more.csv {utility.named}")
     shell.run("correct 2 void --at 2025-01-03 --by desk --why test")
     assert f"{utility.topic} partition 1 offset" in shell.run("explain 1 2025-01-02").stdout

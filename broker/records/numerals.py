@@ -1,5 +1,6 @@
 """Numbers, as text or in Avro's binary forms, spelt as JSON has them."""
 
+from meterstream.broker.records.digits import digits
 from meterstream.broker.records.spelling import spell_digits, spell_whole
 from meterstream.metering.native import Bytes, Wide, kernel
 
@@ -10,35 +11,57 @@ _MINUS = ord("-")
 _EXPONENT = ord("e")
 _LOWER_CASE = 32
 _ONE = 1
+_MOST_DIGITS = 36
 _DECIMALS = 6  # as many as an amount keeps
 _NO_NUMBER = ord("N") | ord("a") << 8 | ord("N") << 16
 _HUGE = ord("1") | ord("e") << 8 | ord("9") << 16 | ord("9") << 24
 
 
 @kernel
-def spell_numeral(content: Bytes, text: Bytes, start: int, stop: int) -> bool:
-    """Copy a number, and mend `+5`, `0012.` or `.5`. False if the text is no number."""
-    if text[start] == _MINUS:
-        content.append(_MINUS)
-    place = start + int(text[start] in (_PLUS, _MINUS))
-    end = _after_digits(text, place, stop)
-    count = end - place
-    while place < end and text[place] == _ZERO:
-        place += 1
-    if place == end:
-        content.append(_ZERO)
-    if end < stop and text[end] == _POINT:
-        point, end = end, _after_digits(text, end + 1, stop)
-        count += end - point - 1
-        content.extend(text, place, end if end > point + 1 else point)
-    else:
-        content.extend(text, place, end)
+def is_numeral(text: Bytes, start: int, stop: int) -> bool:
+    """As in JSON, or like `+5`, `0012.` and `.5`. `text` must go on after `stop`."""
+    first = start + int(text[start] in (_PLUS, _MINUS))
+    end = _after_digits(text, first, stop)
+    has_point = end < stop and text[end] == _POINT
+    if has_point:
+        end = _after_digits(text, end + 1, stop)
+    if end - first <= int(has_point):
+        return False
     if end == stop:
-        return count > 0
-    content.extend(text, end, stop)
-    first = end + 1 + int(end + 1 < stop and text[end + 1] in (_PLUS, _MINUS))
+        return True
+    first = end + 1 + int(text[end + 1] in (_PLUS, _MINUS))
     is_exponent = text[end] | _LOWER_CASE == _EXPONENT and first < stop
-    return count > 0 and is_exponent and _after_digits(text, first, stop) == stop
+    return is_exponent and _after_digits(text, first, stop) == stop
+
+
+@kernel
+def spell_shortest(text: Bytes, start: int, stop: int) -> None:
+    """Append a number of JSON's with no exponent or idle zero: 4711 for 4711.0 and 4.711E3.
+
+    A whole number, or one of over 36 digits, is appended as it is.
+    """
+    unscaled, scale, point, place = Wide(0), 0, stop, start + int(text[start] == _MINUS)
+    if _after_digits(text, place, stop) == stop or stop - start > _MOST_DIGITS:
+        text.extend(text, start, stop)
+        return
+    while place < stop and text[place] | _LOWER_CASE != _EXPONENT:
+        if text[place] == _POINT:
+            point = place
+        else:
+            unscaled, scale = 10 * unscaled + text[place] - _ZERO, scale + int(place > point)
+        place += 1
+    if place < stop:
+        first = place + 1 + int(text[place + 1] in (_PLUS, _MINUS))
+        exponent = digits(text, first, stop) if stop - first <= 3 else _MOST_DIGITS
+        if place - start + exponent > _MOST_DIGITS:
+            text.extend(text, start, stop)
+            return
+        scale += exponent if text[place + 1] == _MINUS else -exponent
+    while scale < 0:
+        unscaled, scale = unscaled * 10, scale + 1
+    while scale > 0 and unscaled % 10 == 0:
+        unscaled, scale = unscaled // 10, scale - 1
+    spell_scaled(text, -unscaled if text[start] == _MINUS else unscaled, scale)
 
 
 @kernel
