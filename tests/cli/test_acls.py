@@ -62,7 +62,7 @@ def test_the_documented_rights_are_enough(shell):
         wait_until(lambda: "claimed" in worker.log_tail(None) or worker.exit_status, 180)
         assert worker.exit_status is None, worker.log_tail()
 
-        logged_in("producer").run("publish r.csv")
+        logged_in("producer").run("publish r.csv --topic readings=meterstream-readings")
         logged_in("operator").run("correct 007 void --at 2025-05-02 --by desk --why test")
         for line in ("export --out out", "verify", "explain 007 2025-05-01"):
             logged_in("operator").run(line)
