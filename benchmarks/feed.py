@@ -63,6 +63,7 @@ class Feed:
     extra_fields: bool = False
     small_batches: bool = False
     intervals: bool = False  # the usage of each hour, in place of the index
+    districts: bool = False  # water meters, of which 2% leak, and some inflow meters
     shape: Literal["ours", "mapped", "avro"] = "ours"  # the last two need the `MAPPING`
 
     @property
@@ -83,6 +84,8 @@ class Feed:
         )
         for hour in self.hours:
             used = _draw(2000, 4, hour)
+            if self.districts and hour % 24 == 3:
+                used *= _NUMBER % 50 == 0
             meters = meters.with_columns(pl.col("milli") + used, used_milli=used)
             yield meters.with_columns(at_ms=START_MS + hour * HOUR_MS + pl.col("drift_ms"))
 
@@ -101,6 +104,10 @@ class Feed:
         """`meter` and `value`, in publishing order."""
         held: dict[int, list[pl.DataFrame]] = {}
         for number, rows in enumerate(self.rounds()):
+            if self.districts and not number:
+                role = pl.when(_NUMBER < 40).then(pl.lit(',"role":"inflow"')).otherwise(pl.lit(""))
+                facts = pl.format('{{"meter":"{}","commodity":"water"{}}}', "meter", role)
+                yield rows.select("meter", value=facts)
             delay = (_draw(50, 5, number) == 0).cast(pl.Int64)
             milli, fault = pl.col("milli"), _draw(200, 6, number)
             if self.rough:

@@ -23,6 +23,7 @@ _SHAPES = {
     "long-ids": (replace(_PLAIN, id_length=64), ""),
     "extra-fields": (replace(_PLAIN, extra_fields=True), ""),
     "small-batches": (replace(_PLAIN, small_batches=True), ""),
+    "districts": (replace(_PLAIN, districts=True), ""),
     "intervals": (replace(_PLAIN, intervals=True), ""),
     "mapped": (replace(_PLAIN, shape="mapped"), MAPPING),
     "avro": (replace(_PLAIN, shape="avro"), f"{MAPPING} --schema-registry {{registry}}"),

@@ -38,21 +38,6 @@ def balance_of(
     return _with_loss(pairs.group_by(BALANCE_KEY).agg(**_figures()))
 
 
-def balance_rolled_up(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    """In coarser windows. `missing` is that of the worst finer one."""
-    if rows.is_empty():
-        return rows
-    starts_ms = rows["window_start"].to_physical()
-    boundaries = calendar.spanning(starts_ms)
-    window = boundaries.search_sorted(starts_ms, "right") - 1
-    rows = rows.with_columns(
-        window_start=calendar.moment(pl.lit(boundaries.gather(window))),
-        window_end=calendar.moment(pl.lit(boundaries.gather(window + 1))),
-    )
-    sums = (pl.when(pl.count(name) > 0).then(pl.sum(name)) for name in _AMOUNTS)
-    return _with_loss(rows.group_by(BALANCE_KEY).agg(*sums, pl.max("missing")))
-
-
 def _lines(sums: pl.DataFrame, absences: pl.DataFrame) -> pl.DataFrame:
     """For each `_GROUP` and window: its amount, its `series` with a row, and those `lacking`."""
     present = sums.select(

@@ -13,8 +13,7 @@ from meterstream.jobs.batch import batch
 from meterstream.jobs.delivery import deliver, prepare
 from meterstream.jobs.destination import Destination
 from meterstream.jobs.watcher import Watcher
-from meterstream.metering.calendar import Calendar, Duration
-from meterstream.metering.derived.balance import balance_rolled_up
+from meterstream.metering.calendar import Duration
 from meterstream.metering.evaluation import Method
 from meterstream.metering.inputs import FACTS, READINGS, Inputs
 from meterstream.metering.results import as_text
@@ -164,13 +163,6 @@ def test_under_a_retention_every_window_gets_its_balance_before_it_is_forgotten(
 
     assert partition.totals.progress.expired_ms > 0
     assert figures(partition.snapshot().balance()) == [WHOLE] * 10
-
-
-def test_finer_rows_of_the_balance_add_up():
-    hourly = outcome_of([*INFLOW, *A, *B], Method(Calendar("hour")))
-    [rows] = prepare(hourly, Destination(None), Watcher()).tables["balance"]
-
-    assert figures(balance_rolled_up(rows, Calendar("day"))) == [WHOLE] * 2
 
 
 @pytest.mark.parametrize(

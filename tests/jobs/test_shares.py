@@ -46,6 +46,7 @@ def network():
                 if number % 5 == 0 and hour == 240:
                     days[-1].append(reading(hour, index + 1, f"m{number}"))
     facts = [fact(f"m{number}", region=f"r{number % 2}") for number in range(0, 16, 3)]
+    facts.append(fact("m6", role="inflow"))
     restated = [fact(f"m{n}", multiplier=2, valid_from=at(100).isoformat()) for n in (3, 7)]
     return [*facts, *(r for day in days[:30] for r in day)], [
         *(r for day in days[30:] for r in day),

@@ -237,5 +237,5 @@ def test_the_balance_and_the_alerts_are_loaded_and_revised(tmp_path, database):
 
     assert query(database, shown.format("")) == [(0, 0)] * 3
     assert query(database, shown.format("_history")) == [(24, 1)] * 2
-    assert query(database, "SELECT FROM alerts") == []
+    assert query(database, "SELECT count(*) FROM alerts") == [(0,)]
     site.assert_equals_batch("--meters", meters)
