@@ -23,8 +23,6 @@ _COMPACT = r"^((?:19|20)[0-9]{6})T?([0-9]{2})([0-9]{2})([0-9]{2})?([Z+-].*)?$"
 # Billing systems write the last day of 9999 for "no end".
 _NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
 _YEAR_1000_MS = -30_610_224_000_000
-_WRITABLE_MS = (_YEAR_1000_MS + 1, 253_402_300_799_999)  # to the end of 9999
-_PER_MS = {"ms": 1, "us": 1000, "ns": 1_000_000}
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from 1899-12-30
 
 
@@ -64,10 +62,10 @@ def clock_times(text: pl.Series, order: str | None, in_utc: bool = False) -> pl.
     if text.dtype.is_integer():
         return text.to_frame("clock_ms").with_columns(utc=True, bare=False)
     if isinstance(text.dtype, pl.Datetime):
-        clock_ms = text.to_physical() // _PER_MS[text.dtype.time_unit]
+        clock_ms = text.cast(pl.Datetime("ms", text.dtype.time_zone)).to_physical()
         is_zoned = text.dtype.time_zone is not None
         return clock_ms.to_frame("clock_ms").select(
-            clock_ms=pl.when(pl.col("clock_ms").is_between(*_WRITABLE_MS)).then("clock_ms"),
+            clock_ms=pl.when(pl.col("clock_ms") > _YEAR_1000_MS).then("clock_ms"),
             utc=pl.lit(is_zoned or in_utc),
             bare=False,
         )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from typing import Self
 
@@ -17,6 +18,9 @@ from meterstream.files.sheets import LINE, Sheet, spelt, typed_number_text
 from meterstream.metering.errors import BadInputError
 
 _ROWS_AT_ONCE = 500_000
+_PER_MS = {"ms": 1, "us": 1000, "ns": 1_000_000}
+_YEARS_MS = (-62_135_596_800_000, 253_402_300_799_999)  # from the year 1 to the end of 9999
+_EXACT_BITS: Mapping[object, int] = {pl.Float32: 24, pl.Float64: 53}
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Frame:
             columns = self.fetch(positions, slice(start, stop))
             cells = [lines]
             for position, column in columns.items():
+                if keys[position] & {"meter", "account"}:
+                    _refuse_rounded_ids(column, f"the column {headings[position]!r} of {name}")
                 if not column.dtype.is_nested():
                     cells.append(_cells(column, keys[position]).alias(str(position)))
                 elif keys[position] and not start:
@@ -72,9 +78,19 @@ class Frame:
 def reading_frame(name: str, kind: str) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, UnicodeError) as error:
         cause = str(error).partition("\n")[0]
         raise BadInputError(f"{name} cannot be read as {kind}: {cause}") from None
+
+
+def _refuse_rounded_ids(ids: pl.Series, which: str) -> None:
+    """One empty cell makes pandas read a column of whole numbers as floats."""
+    bits = _EXACT_BITS.get(ids.dtype.base_type())
+    if bits and (ids.drop_nans().abs() >= 2**bits).any():
+        raise BadInputError(
+            f"{which} holds floats, which round ids of this length, so that two could become one. "
+            "Read it as text"
+        )
 
 
 def _cells(values: pl.Series, keys: set[str]) -> pl.Series:
@@ -88,8 +104,12 @@ def _cells(values: pl.Series, keys: set[str]) -> pl.Series:
         seconds = column.cast(pl.Duration("ms")).to_physical() // 1000
         parts = (seconds // 3600, seconds // 60 % 60, seconds % 60)
         column = pl.concat_str((part.cast(pl.String).str.zfill(2) for part in parts), separator=":")
-    if isinstance(dtype, pl.Datetime):  # an instant needs no zone rules
-        column = column.to_physical().cast(pl.Datetime(dtype.time_unit, dtype.time_zone and "UTC"))
+    # A database's "infinity" is a time that polars cannot spell. An instant needs no zone rules.
+    if isinstance(dtype, pl.Datetime):
+        at_ms = column.to_physical() // _PER_MS[dtype.time_unit]
+        column = at_ms.clip(*_YEARS_MS).cast(pl.Datetime("ms", dtype.time_zone and "UTC"))
+    if dtype == pl.Date:
+        column = column.clip(date.min, date.max)
     if dtype.is_float():
         column = column.fill_nan(None)  # it is how pandas says "empty"
     typed_keys = TIME_KEYS if dtype == pl.Datetime else AMOUNT_KEYS if dtype.is_numeric() else ()

@@ -214,11 +214,18 @@ def test_files_and_tables_can_be_mixed(tmp_path, expected):
     assert "readings[2]:1" in result.rejected["origin"]
 
 
-def test_an_id_that_a_float_has_rounded_is_rejected():
-    rows = of_pandas().assign(meter=[123456789012345678] * 6 + [None] + [7] * 5)
-    rejected = meterstream.batch(rows).rejected.filter(pl.col("reason") == "unreadable")
-    assert len(rejected) == 6
-    assert "rounded the meter's id" in rejected["detail"][0]
+@pytest.mark.parametrize(("meter", "dtype"), [(2**53 + 1, "float64"), (20_000_001, "float32")])
+def test_ids_that_a_float_has_rounded_are_refused(meter, dtype):
+    rows = of_pandas().assign(meter=meter).astype({"meter": dtype})
+    with pytest.raises(meterstream.BadInputError, match="'meter' of readings holds floats"):
+        meterstream.batch(rows)
+
+
+@pytest.mark.parametrize(("dtype", "far"), [(pl.Datetime("us"), 2**63 - 1), (pl.Date, 2**31 - 1)])
+def test_an_infinite_time_is_one_bad_row(dtype, far):
+    rows = pl.DataFrame({"meter": "a", "at": pl.Series([far, -far]).cast(dtype), "index": 1})
+    result = meterstream.batch(rows, unit="m3", timezone=ZONE)
+    assert sorted(result.rejected["reason"]) == ["future", "unreadable"]
 
 
 def test_a_table_with_no_rows_gives_frames_with_none():
