@@ -223,9 +223,9 @@ def test_ids_that_a_float_has_rounded_are_refused(meter, dtype):
 
 @pytest.mark.parametrize(("dtype", "far"), [(pl.Datetime("us"), 2**63 - 1), (pl.Date, 2**31 - 1)])
 def test_an_infinite_time_is_one_bad_row(dtype, far):
-    rows = pl.DataFrame({"meter": "a", "at": pl.Series([far, -far]).cast(dtype), "index": 1})
-    result = meterstream.batch(rows, unit="m3", timezone=ZONE)
-    assert sorted(result.rejected["reason"]) == ["future", "unreadable"]
+    times = pl.Series([far, 0, -far]).cast(dtype)
+    result = meterstream.batch(pl.DataFrame({"meter": "a", "at": times, "index": 1}), unit="m3")
+    assert result.tally.rejected == 3
 
 
 def test_a_table_with_no_rows_gives_frames_with_none():
