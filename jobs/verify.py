@@ -41,6 +41,10 @@ class Verification:
     rows: int
     cells: int
 
+    def __bool__(self) -> bool:
+        """Whether it passed, so that `assert await topology.verify()` can fail."""
+        return not self.differing
+
 
 async def verify(
     connection: Connection, topics: Topics, snapshot: Snapshot, watcher: Watcher

@@ -221,7 +221,8 @@ class Topology:
     async def verify(self) -> Verification:
         """Compute the batch from the readings topic, and hold every published cell against it.
 
-        `differing` counts the cells that differ, and `differences` lists the first of them.
+        The result is true if no cell differs. `differing` counts those that do, and `differences`
+        lists the first of them.
 
         >>> (await topology.verify()).differing
         0

@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -80,7 +81,8 @@ async def test_what_is_published_comes_back_as_the_batch(topology):
         assert found[name].filter(is_ours).equals(wanted[name])
     some = await topology.consumption(["a", "c"], start="2026-03-02", open_windows=True)
     assert some.equals(wanted.consumption.filter(pl.col("meter") != "b"))
-    assert (await topology.verify()).differing == 0
+    assert (passed := await topology.verify())
+    assert not replace(passed, differing=1)
 
 
 async def test_a_follower_sees_a_row_come_and_go(topology):
