@@ -9,15 +9,17 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from meterstream.jobs.batch import batch
 from meterstream.metering.calendar import DAY_MS, END_MS, HOUR_MS, Calendar, epoch_ms
 from meterstream.metering.derived.bills.adjustments import LEDGER
 from meterstream.metering.derived.bills.compute import Plan, compute_bills
 from meterstream.metering.derived.bills.periods import ACCOUNTS, Schedule
 from meterstream.metering.derived.bills.tariff import BandHours, Bands
 from meterstream.metering.evaluation import Method
-from meterstream.metering.facts import STATED_FACTS
-from meterstream.metering.inputs import READINGS, conform
+from meterstream.metering.facts import STATED_FACTS, stated_in_order
+from meterstream.metering.inputs import READINGS, SERIES, conform
 from meterstream.metering.zones import zone_named
+from tests.networks import as_inputs, networks
 
 FIRST_DAY, DAYS = date(2025, 12, 1), 190
 START_MS = Calendar().start_of(FIRST_DAY)
@@ -134,6 +136,29 @@ def test_bills_and_adjustments_add_up_to_the_movement(fleet, two_tariffs, repeat
             *_, account = (account for since, (account, _) in beliefs[-1] if since <= half)
             expected[str(meter), account] += used[half // 2] // 2
     assert {key: amount for key, amount in charged.items() if amount} == expected
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(networks(), tariffs, st.lists(st.floats(0, 1), min_size=4, max_size=4), st.booleans())
+def test_the_lines_of_faulty_meters_add_up_to_the_batch(network, tariff, moves, is_carried):
+    readings, facts = network
+    # Where these change, the batch's own total depends on the size of its windows.
+    left_out = ["report_unit", "role", *["multiplier"] * is_carried]
+    inputs = as_inputs(readings, [fact for fact in facts if fact.name not in left_out])
+    method = Method(Calendar("month", "Europe/Madrid"), gaps="carry" if is_carried else "share")
+    first, last = readings[0].at, readings[-1].at
+    edges_ms = sorted({int(1000 * (first + (last - first) * move)) for move in moves})
+    rows = [(m, *span, f"{m}{n}", None) for m in "ab" for n, span in enumerate(pairwise(edges_ms))]
+    plan = Plan(method, Schedule(method.calendar, "any", "any", None), {"any": tariff}, False)
+    accounts, stated = pl.DataFrame(rows, ACCOUNTS, orient="row"), stated_in_order(inputs.facts)
+    billed = compute_bills(inputs.readings, stated, accounts, LEDGER.to_frame(), plan, last * 1000)
+
+    def sums(rows):
+        return sorted(
+            rows.drop_nulls("consumption").group_by(SERIES).agg(pl.sum("consumption")).rows()
+        )
+
+    assert sums(billed.lines) == sums(batch(inputs, method).results.consumption)
 
 
 def band_at(moment, tariff):
