@@ -1,5 +1,6 @@
 """The `meterstream` command. Modules here import the heavy ones only once a command runs."""
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -53,6 +54,9 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Reading XML, JSON or xlsx makes millions of objects. Looking for cycles among them after
+    # every 700 would double its time.
+    gc.set_threshold(100_000)
     try:
         sys.exit(meterstream.main(prog_name="meterstream", standalone_mode=False))
     except click.ClickException as error:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from meterstream.files.options import ReadOptions
-from meterstream.metering.calendar import DAY_MS
+from meterstream.metering.calendar import DAY_MS, HOUR_MS
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import READINGS, SERIES, Fact
 
@@ -20,6 +20,7 @@ _METERS = 40
 _READINGS = 400
 _NET_READINGS = 3_000  # two days of a register that is read every minute
 _FEWEST = 6
+_FORTNIGHT = 14  # daily readings
 _SAMPLE_ROWS = 2_000_000
 _COLUMNS = (*SERIES, "commodity", "at_ms", "index_micro")
 # In the languages of the exports that have been seen. An index's words count first.
@@ -223,13 +224,21 @@ def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray) -> bool:
     # Near zero, size tells nothing. Neither does smoothness by the month: seasons are smooth too.
     if is_shown.mean() < 0.9 or cadence_ms > 7 * DAY_MS:
         return False
-    if 2 * cadence_ms > DAY_MS:  # it goes on the way it went, where usage swings back
-        steps = np.diff(levels)
-        return len(levels) >= 8 and bool(steps[1:] @ steps[:-1] > 0.35 * (steps @ steps))
+    steps = np.diff(levels)
+    # A register goes on the way it went, where usage swings back.
+    persistence = steps[1:] @ steps[:-1] / max(steps @ steps, 1)
+    if 2 * cadence_ms > DAY_MS:
+        if cadence_ms > 2 * DAY_MS or len(levels) < 2 * _FORTNIGHT:
+            return len(levels) >= 8 and bool(persistence > 0.35)
+        # Its days add up over a fortnight. Usage follows the weather, which turns sooner.
+        drifts = levels[_FORTNIGHT:] - levels[:-_FORTNIGHT]
+        return bool(np.mean(drifts**2) > 12 * np.mean(steps**2))
     # Both swing with the time of day. Only a register carries one day's balance through the next.
     has_day_before = at_ms - DAY_MS >= at_ms[0]
     balances = (levels - np.interp(at_ms - DAY_MS, at_ms, levels))[has_day_before]
     changes, steps_a_day = np.diff(balances), DAY_MS / cadence_ms
-    return len(balances) >= _FEWEST and bool(
-        steps_a_day * (changes @ changes) < 2.5 * (balances @ balances)
-    )
+    if len(balances) >= _FEWEST:
+        return bool(steps_a_day * (changes @ changes) < 2.5 * (balances @ balances))
+    # After one day, usage is back where it began.
+    is_a_day = at_ms[-1] - at_ms[0] + cadence_ms >= DAY_MS and cadence_ms <= HOUR_MS
+    return bool(is_a_day and persistence > 0.7 and 3 * abs(levels[-1] - levels[0]) > high - low)

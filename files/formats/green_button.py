@@ -140,6 +140,11 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"\s*[+-]?[0-9]{1,15}\s*", text) else None
 
 
+def _estimated(flags: Sequence[Element]) -> str:
+    codes = ("".join(flag.itertext()).strip() for flag in flags)
+    return "no" if _ESTIMATES.isdisjoint(codes) else "yes"
+
+
 class _Feed:
     """A feed's resources. They can come in any order, so links are followed only at the end."""
 
@@ -148,7 +153,7 @@ class _Feed:
         self._resources: dict[str, list[_Resource]] = {}
         self._by_link: dict[tuple[str, str], _Resource] = {}
         self._frames: list[pl.DataFrame] = []
-        self._values: list[tuple[int, int, str | None, str | None, str | None, str | None]] = []
+        self._values: dict[str, list[int | str | None]] = {name: [] for name in _VALUES}
 
     def add(self, entry: Element) -> None:
         links: dict[str, list[str]] = {}
@@ -179,23 +184,27 @@ class _Feed:
         names = ("IntervalReading", "timePeriod", "start", "duration", "value", "ReadingQuality")
         space = block.tag.removesuffix("IntervalBlock")
         reading_tag, period_tag, start, duration, value, quality = (space + name for name in names)
-        readings, number = block.findall(reading_tag), len(self.blocks)
-        for place, reading in enumerate(readings):
-            period = reading.find(period_tag)
-            period = reading if period is None else period
-            estimated = None
-            if flags := reading.findall(quality):
-                codes = ("".join(flag.itertext()).strip() for flag in flags)
-                estimated = "no" if _ESTIMATES.isdisjoint(codes) else "yes"
-            times = period.findtext(start), period.findtext(duration)
-            self._values.append((number, place, *times, reading.findtext(value), estimated))
-        if len(self._values) >= _READINGS_AT_ONCE:
+        readings, values = block.findall(reading_tag), self._values
+        periods = [
+            reading if (period := reading.find(period_tag)) is None else period
+            for reading in readings
+        ]
+        values["block"] += [len(self.blocks)] * len(readings)
+        values["place"] += range(len(readings))
+        values["start"] += [period.findtext(start) for period in periods]
+        values["duration"] += [period.findtext(duration) for period in periods]
+        values["value"] += [reading.findtext(value) for reading in readings]
+        values["estimated"] += [
+            _estimated(flags) if (flags := reading.findall(quality)) else None
+            for reading in readings
+        ]
+        if len(values["block"]) >= _READINGS_AT_ONCE:
             self._store_values()
         return len(readings)
 
     def _store_values(self) -> None:
-        self._frames.append(pl.DataFrame(self._values, _VALUES, orient="row"))
-        self._values = []
+        self._frames.append(pl.DataFrame(self._values, _VALUES))
+        self._values = {name: [] for name in _VALUES}
 
     def values(self) -> list[pl.DataFrame]:
         self._store_values()

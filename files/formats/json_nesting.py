@@ -23,13 +23,13 @@ def wraps_records(record: Record, vocabulary: Vocabulary) -> bool:
     """Whether the readings are in arrays inside this object, and it is not one itself."""
     if not _holds_records(record):
         return False
-    names = list(_names([record]))
+    names = _names([record])
     if not vocabulary.suits(names):
         return True
     # A period's total can stand above its intervals. Beside an index, an array is its history.
     has_index = any("index" in vocabulary.keys_of(name) for name in names)
     arrays = _arrays(record, (), {}, vocabulary)
-    return not has_index and any(vocabulary.suits(list(_names(a.items[:20]))) for a in arrays)
+    return not has_index and any(vocabulary.suits(_names(a.items[:20])) for a in arrays)
 
 
 def inner_records(wrapper: Record, content: Content) -> list[Record]:
@@ -39,8 +39,8 @@ def inner_records(wrapper: Record, content: Content) -> list[Record]:
         _Array(path, around, _under_given_paths(path, items, vocabulary))
         for path, around, items in _arrays(wrapper, (), {}, vocabulary)
     ]
-    own = [array for array in arrays if vocabulary.fit(list(_names(array.items[:20])))[0]]
-    chosen = [a for a in own if vocabulary.suits(list(_names([a.around, *a.items[:20]])))]
+    own = [array for array in arrays if vocabulary.fit(_names(array.items[:20]))[0]]
+    chosen = [a for a in own if vocabulary.suits(_names([a.around, *a.items[:20]]))]
     paths = list(dict.fromkeys(".".join(array.path) for array in chosen))
     names = {name for array in chosen for name in _names([array.around, array.items[0]])}
     if len(paths) > 1 and not any(
@@ -83,7 +83,7 @@ def _arrays(
 def _is_outer_item(item: Any, vocabulary: Vocabulary, depth: int) -> bool:
     if not _holds_records(item, depth):
         return False
-    return isinstance(item, list) or not vocabulary.suits(list(_names([item])))
+    return isinstance(item, list) or not vocabulary.suits(_names([item]))
 
 
 def _as_record(item: Any) -> Record:
@@ -110,10 +110,13 @@ def _under_given_paths(
     return [item | dict.fromkeys(used, item) for item in items] if used else items
 
 
-def _names(records: Iterable[Record], prefix: str = "", depth: int = 0) -> Iterator[str]:
+def _names(records: Iterable[Record], prefix: str = "", depth: int = 0) -> list[str]:
+    """Each once."""
+    names: list[str] = []
     for record in records:
         for key, value in record.items():
             if isinstance(value, dict) and depth < limits.NESTING:
-                yield from _names([value], f"{prefix}{key[:200]}.", depth + 1)
+                names += _names([value], f"{prefix}{key[:200]}.", depth + 1)
             elif not isinstance(value, list):
-                yield prefix + key
+                names.append(prefix + key)
+    return list(dict.fromkeys(names))

@@ -109,9 +109,9 @@ def _shows_time(number_format: str) -> bool:
 
 def _text(value: object, number_format: str) -> str:
     """The stored value, with the leading zeros or the bare date that its format shows."""
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        digits = 0 if number_format.strip("0") else len(number_format)
-        return typed_number_text(repr(value)).zfill(digits)
+    if type(value) is float or type(value) is int:
+        text = typed_number_text(repr(value))
+        return text if number_format.strip("0") else text.zfill(len(number_format))
     if isinstance(value, date):
         moment = value if isinstance(value, datetime) else datetime.combine(value, time(0))
         if moment.time() == time(0) and not _shows_time(number_format):

@@ -34,7 +34,23 @@ def behind_solar_panels(hours, days, lowest):
     return [value - min(net) + lowest for value in net]
 
 
+def heating(days):
+    """It follows the weather, which keeps its course for some days."""
+    draw = random.Random(1)
+    cold = list(accumulate((draw.gauss(0, 2) for _ in range(days + 1)), lambda a, b: 0.6 * a + b))
+    return [24 + sum(cold[day : day + 3]) for day in range(days)]
+
+
+def balanced(days):
+    draw = random.Random(1)
+    return list(
+        accumulate((draw.gauss(0, 6) + 4 * math.sin(n / 9) for n in range(days)), initial=60)
+    )
+
+
 USAGE = {
+    "heating by the day": (DAY, heating(120)),
+    "a smooth load, for a day": (1, [500 + abs(12 - hour) * 30 for hour in range(24)]),
     "a year of months": (MONTH, SEASONS),
     "water by the hour": (1, random.Random(1).choices([0, 0, 0, 2, 5, 9, 14, 40, 120], k=200)),
     "mostly zero": (0.25, random.Random(1).choices([0, 5, 20, 60, 75], [30, 1, 1, 1, 1], k=300)),
@@ -61,6 +77,8 @@ REGISTERS = {
     "solar by the hour": (1, behind_solar_panels(1, 3, 150)),
     "solar by the hour, near zero": (1, behind_solar_panels(1, 7, 0.5)),
     "solar by the quarter, near zero": (0.25, behind_solar_panels(0.25, 4, 0.5)),
+    "solar for a day, near zero": (0.25, behind_solar_panels(0.25, 1, 0.5)),
+    "sun and use in balance, by the day": (DAY, balanced(90)),
     "short sessions": (1, [v for n in range(8) for v in (0, 1700 - 90 * n, 2900 - 200 * n)]),
     "a day's counter": (6, [v * (9 - day) for day in range(6) for v in (1, 4, 7, 11)] + [2]),
 }
