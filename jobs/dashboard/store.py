@@ -147,6 +147,8 @@ class Store:
 
     def take(self, role: Role, history: pl.DataFrame) -> None:
         """The next records of `read_history`, in the role's `text_schema`."""
+        if role not in _KEEPS_WAS:  # most silences are withdrawn again at once
+            history = history.unique("key", keep="last")
         is_gone = history["withdrawn"] & history["key"].is_last_distinct()
         rows, gone = history.filter(~pl.col("withdrawn")), history["key"].filter(is_gone)
         self._begin()
