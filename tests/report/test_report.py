@@ -201,6 +201,19 @@ async def test_an_hour_that_repeats_has_its_offset_and_days_can_be_chosen(tab, t
     hours = [bar[0].removeprefix("2026-10-25 ") for bar in await tab.read_bars(5)]
     assert hours == ["00:00", "01:00", "02:00 +02:00", "02:00 +01:00", "03:00"]
 
+    # An answer that comes after the user has left the page must find nothing to draw on.
+    await tab.page.evaluate(
+        """() => {
+            const { list } = source, gate = new Promise((resolve) => (window.release = resolve));
+            source.list = (...asked) => ((source.list = list), gate.then(() => list(...asked)));
+        }"""
+    )
+    await tab.press("All")
+    await tab.visit("Meters")
+    await tab.shows("#meters", "Total", ["59"])
+    await tab.page.evaluate("release()")
+    await tab.press("Meter")
+
 
 async def test_alerts_and_the_balance_lead_to_the_meter_and_the_district(tab, tmp_path):
     hours = range(73)

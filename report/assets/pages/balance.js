@@ -10,7 +10,7 @@ function districtsOf(rows) {
       key: { region, commodity, unit },
       rows: own,
       ...sums,
-      loss_percent: sums.inflow > 0 ? ((100 * sums.loss) / sums.inflow).toFixed(1) : null,
+      loss_percent: sums.inflow > 0 ? (100 * sums.loss) / sums.inflow : null,
       windows: own.length,
       incomplete: own.filter((row) => row.loss == null || row.missing > 0).length,
     };
@@ -27,7 +27,7 @@ function districtsTable(districts, name) {
     amountColumn("consumption", "Consumption"),
     amountColumn("loss", "Loss", { heading: term("loss", "Loss") }),
     { label: "Unit", kind: "text", cell: ({ key }) => userText(measureText(key)) },
-    amountColumn("loss_percent", "Loss, %"),
+    lossPercentColumn,
     { label: "Missing meters", kind: "text", heading: term("missing meters", "Missing meters"), cell: doubt },
   ];
   return table(columns, districts);
@@ -38,7 +38,7 @@ function balanceChart(slots, unit) {
   const [sure, unsure] = [colour("attention"), colour("open")];
   const describe = (row) => [
     `inflow ${amountText(row.inflow)}, outflow ${amountText(row.outflow)}, consumption ${amountText(row.consumption)}`,
-    row.loss == null ? "loss not known" : `loss ${amountText(row.loss)} ${unit}${row.loss_percent == null ? "" : ` (${row.loss_percent}%)`}`,
+    row.loss == null ? "loss not known" : `loss ${amountText(row.loss)} ${unit}${row.loss_percent == null ? "" : ` (${percentText(row.loss_percent)}%)`}`,
     row.missing > 0 && `${plural(row.missing, "meter")} missing`,
   ];
   const datasets = [bars("consumption", colour("measured")), bars("loss", slots.map(({ row }) => (row?.missing ? unsure : sure)))];

@@ -8,7 +8,7 @@ function countTile({ counts }, name, note) {
 
 function overviewTiles(status) {
   const { counts, fates, as_of: asOf } = status;
-  const until = asOf?.complete_until && `figures up to ${momentText(asOf.complete_until)}`;
+  const until = asOf?.complete_until && `up to ${momentText(asOf.complete_until)}`;
   return tiles([
     { label: "Meters", value: countText(status.meter_count), note: source.isLive ? until : `with ${plural(counts.consumption, "figure")}`, to: { list: "meters" } },
     source.isLive && { label: "Readings used", value: countText(fates.used), note: `${countText(fates.repeated)} repeated, ${countText(fates.too_late)} too late` },
@@ -27,7 +27,7 @@ function alertKindsPanel() {
       { label: "Kind", kind: "text", cell: ({ kind }) => link({ list: "alerts", kind }, kind) },
       countColumn("open", "Open", { heading: term("open", "Open") }),
       countColumn("all", "In all"),
-      { label: "What it means", kind: "prose", cell: ({ kind }) => ALERT_MEANINGS[kind] },
+      { label: "What it means", kind: "prose", cell: ({ kind }) => ALERTS[kind]?.[0] },
     ];
     return kinds.length ? table(columns, kinds) : empty("No meter needs a look.");
   });

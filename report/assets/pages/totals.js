@@ -54,7 +54,9 @@ function totalsPanel(onchange) {
     finder.placeholder = `Find among ${plural(sums.length, "region")}`;
     measures.show([groups.map(([row]) => measureOf(row)).sort((a, b) => (measureText(a) < measureText(b) ? -1 : 1)), measure]);
     regions.show([[{ region: null, consumption: sumOf(sums, "consumption") }, ...found], region]);
-    heading.show([region ?? "All regions", `${amountText(sumOf(rows, "consumption"))} ${measure.unit}`, extentText(rows, size)]);
+    // The chart's rows were asked for a moment later, and the page must not show two sums.
+    const sum = sumOf(note ? rows : sums.filter((row) => region == null || row.region === region), "consumption");
+    heading.show([region ?? "All regions", `${amountText(sum)} ${measure.unit}`, extentText(rows, size)]);
     const slots = slotsOf(rows, size);
     figures.draw(consumptionChart(slots, measure.unit));
     coverage.draw(coverageChart(slots));

@@ -88,6 +88,7 @@ function chartBox(size, description, { hasReadout = true } = {}) {
     };
   }
   box.draw = (next) => {
+    if (!canvas.isConnected) return; // the answer came after the user had left the page
     const isDrawn = isSame(next, shown);
     shown = next;
     if (isDrawn) return choose(chart.chosen);

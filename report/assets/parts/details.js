@@ -22,7 +22,7 @@ function showDetails(name, row, size) {
 function detailsOf(name, row, { why, neighbours = [], figures = [], rulings = [] }, size) {
   const part = (title, ...children) => el("section", {}, el("h3", {}, title), children);
   return [
-    el("p.answer", {}, name === "alerts" ? ALERT_MEANINGS[row.kind] : name === "facts" ? userText(row.value) : why),
+    el("p.answer", {}, name === "alerts" ? ALERTS[row.kind]?.join(" ") : name === "facts" ? userText(row.value) : why),
     row.detail && !why?.includes(row.detail) && el("p.name", {}, row.detail),
     neighbours.length > 0 && part("The readings around it", neighboursTable(neighbours)),
     figures.length > 0 && part("The meter's figures around it", table(shownColumns("consumption", figures, size), figures)),
@@ -30,7 +30,7 @@ function detailsOf(name, row, { why, neighbours = [], figures = [], rulings = []
     row.record && part("The record", el("code", {}, row.record)),
     rulings.length > 0
       ? part("Corrections that fit", rulings.map(rulingOffer))
-      : el("p.note", {}, "There is no correction to suggest here."),
+      : name !== "alerts" && el("p.note", {}, "There is no correction to suggest here."),
   ];
 }
 
@@ -43,6 +43,6 @@ function neighboursTable(neighbours) {
 }
 
 function rulingOffer({ when, command, correction }) {
-  const how = command ? "Run this. It shows how the figures change:" : "Put this in the file that you give as --corrections, with your name under “by”:";
+  const how = command ? "This command makes the correction. To see only how the figures would change, put --dry-run after “correct”." : "Put this in the file that you give as --corrections, with your name under “by”:";
   return el("div.ruling", {}, el("p", {}, when), (command || correction) && [el("p.note", {}, how), copyable(command ?? correction)]);
 }

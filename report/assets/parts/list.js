@@ -60,6 +60,7 @@ function listPanel(name, { chosen = {}, onchange = () => {}, hasSearch = false, 
   const refresh = refreshing(
     () => source.list(name, { ...matching(), offset: query.offset, limit: pageRows }),
     (answer, isAsked) => {
+      if (!node.isConnected) return;
       node.count = answer.count;
       if (!isAsked && isInUse()) return;
       if (query.offset && query.offset >= answer.count) return change({ offset: lastOffset(answer.count, pageRows) });
@@ -108,6 +109,6 @@ function pager({ offset, count }, pageRows, turnTo) {
 function foldedList(name, title) {
   const list = listPanel(name, { chosen: { sort: "-window_start" } });
   let shown;
-  const node = el("details", { ontoggle: () => node.open && list.show(...shown) }, el("summary", {}, title), list);
+  const node = el("details", { ontoggle: () => node.open && shown && list.show(...shown) }, el("summary", {}, title), list);
   return panel(node, (...next) => ((shown = next), node.open && list.show(...shown)));
 }

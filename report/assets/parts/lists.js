@@ -18,6 +18,7 @@ const registerColumn = textColumn("register", "Register", { ...IF_ANY, term: "re
 const commodityColumn = textColumn("commodity", "Commodity", IF_ANY);
 const wasColumn = amountColumn("was", "Revised from", { ...IF_ANY, term: "revised", isFixed: true });
 const projectedColumn = amountColumn("projected", "Projected", { ...IF_ANY, term: "projected" });
+const lossPercentColumn = column("loss_percent", "Loss, %", "number", percentText)();
 const findingsColumn = (name, label) => column(name, label, "number", (count) => (count ? countText(count) : ""))();
 const oldAndNew = (name, label) => ({
   ...column(`new_${name}`, label, "text", (now, row) => row[`old_${name}`] === now ? userText(now) : [userText(row[`old_${name}`]) || "none", " → ", userText(now) || "none"])(),
@@ -183,7 +184,7 @@ const LISTS = {
       amountColumn("outflow", "Outflow"),
       amountColumn("consumption", "Consumption"),
       amountColumn("loss", "Loss", { term: "loss" }),
-      amountColumn("loss_percent", "Loss, %"),
+      lossPercentColumn,
       countColumn("missing", "Missing", { term: "missing meters" }),
     ],
   },

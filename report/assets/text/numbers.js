@@ -14,6 +14,8 @@ function amountText(amount) {
 
 const signedText = (amount) => (Number(amount) > 0 ? "+" : "") + amountText(amount);
 
+const percentText = (percent) => (percent == null ? UNKNOWN : Number(percent).toFixed(1));
+
 const amountNumber = (amount) => (amount == null ? null : Number(amount));
 
 function toMicro(amount) {

@@ -32,16 +32,17 @@ const TERMS = {
   cause: "The likeliest reason, judged from the two result folders.",
 };
 
-const ALERT_MEANINGS = {
-  silent: "The meter has stopped reporting.",
-  stuck: "It still reports, but its index has not moved for a week or more. An empty home looks the same.",
-  leak: "Water has run in every hour for two days or more.",
-  surge: "One step was far larger than this meter's usual ones. It is booked.",
-  slip: "The decimal point seems to have slipped, and those readings are not used.",
-  conflict: "Two believable indexes came for one instant.",
-  backwards: "The register counts down, and no direction is stated.",
-  resetting: "The counter keeps restarting from zero, and no direction is stated.",
-  expired: "A step has proved false, but is too old to be taken out.",
+// For each kind: what it means, and what to do.
+const ALERTS = {
+  silent: ["The meter has stopped reporting.", "Check its battery and its radio. The use so far is booked once it reports again."],
+  stuck: ["It still reports, but its index has not moved for a week or more.", "Check the meter, unless the home is empty."],
+  leak: ["Water has run in every hour for two days or more.", "Ask the customer to look for a leak."],
+  surge: ["One step was far larger than this meter's usual ones. It is booked.", "Look for a burst, or for an exchange that nobody announced."],
+  slip: ["The decimal point seems to have slipped, and those readings are not used.", "Check how the meter is read. The use is booked once a right reading comes."],
+  conflict: ["Two believable indexes came for one instant.", "If the higher one is right, accept it: it is among the meter's rejected readings."],
+  backwards: ["The register counts down, and no direction is stated.", "State its direction: both for a net meter, or forward if the falls are faults."],
+  resetting: ["The counter keeps restarting from zero, and no direction is stated.", "State its direction: resetting, or forward if the falls are faults."],
+  expired: ["A step has proved false, but is too old to be taken out.", "Compute those days again with batch or the lake, which keep all readings."],
 };
 
 // From the most certain to the least.
