@@ -55,13 +55,13 @@ def write_window_trials(
     harmed = [trial for trial in trials if trial.dropped or trial.dirty]
     answer = f"No reading was dropped, and no total was wrong, in any of the {len(trials)} trials"
     if harmed:
-        is_too_short = all(trial.grace < trial.delay for trial in harmed)
         answer = (
             f"{len(harmed)} of the {len(trials)} trials"
-            + ", each with a grace shorter than the delay," * is_too_short
-            + f" dropped up to {max(trial.dropped for trial in harmed):,} readings and got"
-            f" up to {max(trial.dirty for trial in harmed):,} totals wrong"
+            f" dropped up to {max(trial.dropped for trial in harmed):,} readings"
+            f" and got up to {max(trial.dirty for trial in harmed):,} totals wrong"
         )
+        if all(trial.grace < trial.delay for trial in harmed):
+            answer = f"As long as the readings are late: with a shorter grace, {answer}"
     short, long = (pick(trials, key=lambda trial: trial.grace) for pick in (min, max))
     if short.grace < long.grace:
         answer += (

@@ -1,7 +1,18 @@
 // The frame around the pages: the bar at the top, the banner, and which page the address names.
 
 const POLL_MS = 2000;
-const TABS = ["meters", "review", "unassigned", "alerts", "rejected", "breaks", "missing", "late", "changes", "balance"];
+const TABS = [
+  "meters",
+  "review",
+  "unassigned",
+  "alerts",
+  "rejected",
+  "breaks",
+  "missing",
+  "late",
+  "changes",
+  "balance",
+];
 const STATES = {
   live: ["Live", "measured"],
   behind: ["Behind", "caution"],
@@ -45,11 +56,17 @@ function start() {
   const state = region("span.state", (name) => STATES[name] && tag(...STATES[name]));
   const banner = region("p.banner", (message) => message);
   const tabs = region("nav.tabs", ([all, { meter, list, page }]) =>
-    all.map(([text, to]) => Object.assign(link(to, text), { ariaCurrent: meter == null && to.list === (TABS.includes(list) ? list : undefined) && to.page === page ? "page" : null })),
+    all.map(([text, to]) =>
+      Object.assign(link(to, text), {
+        ariaCurrent:
+          meter == null && to.list === (TABS.includes(list) ? list : undefined) && to.page === page ? "page" : null,
+      }),
+    ),
   );
   const [search, main] = [searchBox(() => status, go), el("main", {})];
   const brand = el("a.brand", { href: "#" }, el("i", {}), "meterstream");
-  [banner.role, state.id] = ["status", "state"];
+  banner.role = "status";
+  state.id = "state";
   fill(document.body, el("header.top", {}, brand, settings, search, source.isLive && state, tabs), main, banner);
   const addressed = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 

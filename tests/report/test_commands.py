@@ -39,6 +39,6 @@ def test_a_study_reports_its_trials_and_the_last_ones_figures(tmp_path, connecti
 
     view = view_in(tmp_path / "out")
     assert [row[:3] for row in view["findings"]["sections"][0]["rows"]] == [["1", "0", "2"]]
-    assert "shorter than the delay, dropped up to 2 readings" in view["findings"]["answer"]
+    assert "shorter grace, 1 of the 1 trials dropped up to 2 readings" in view["findings"]["answer"]
     assert (view["meter_count"], view["counts"]["late"]) == (10, 2)
     assert "alerts" not in view["tables"]

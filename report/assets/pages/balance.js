@@ -4,7 +4,9 @@
 function districtsOf(rows) {
   const districts = groupsOf(rows, "region", "commodity", "unit").map((own) => {
     const known = own.filter((row) => row.loss != null);
-    const sums = Object.fromEntries(["inflow", "outflow", "consumption", "loss"].map((name) => [name, known.length ? sumOf(known, name) : null]));
+    const sums = Object.fromEntries(
+      ["inflow", "outflow", "consumption", "loss"].map((name) => [name, known.length ? sumOf(known, name) : null]),
+    );
     const { region, commodity, unit } = own[0];
     return {
       key: { region, commodity, unit },
@@ -19,7 +21,8 @@ function districtsOf(rows) {
 }
 
 function districtsTable(districts, name) {
-  const doubt = ({ incomplete, windows }) => (incomplete ? tag(`in ${countText(incomplete)} of ${plural(windows, "window")}`, "caution") : "none");
+  const doubt = ({ incomplete, windows }) =>
+    incomplete ? tag(`in ${countText(incomplete)} of ${plural(windows, "window")}`, "caution") : "none";
   const columns = [
     { label: "District", kind: "text", cell: name },
     amountColumn("inflow", "Inflow"),
@@ -38,10 +41,18 @@ function balanceChart(slots, unit) {
   const [sure, unsure] = [colour("attention"), colour("open")];
   const describe = (row) => [
     `inflow ${amountText(row.inflow)}, outflow ${amountText(row.outflow)}, consumption ${amountText(row.consumption)}`,
-    row.loss == null ? "loss not known" : `loss ${amountText(row.loss)} ${unit}${row.loss_percent == null ? "" : ` (${percentText(row.loss_percent)}%)`}`,
+    row.loss == null
+      ? "loss not known"
+      : `loss ${amountText(row.loss)} ${unit}${row.loss_percent == null ? "" : ` (${percentText(row.loss_percent)}%)`}`,
     row.missing > 0 && `${plural(row.missing, "meter")} missing`,
   ];
-  const datasets = [bars("consumption", colour("measured")), bars("loss", slots.map(({ row }) => (row?.missing ? unsure : sure)))];
+  const datasets = [
+    bars("consumption", colour("measured")),
+    bars(
+      "loss",
+      slots.map(({ row }) => (row?.missing ? unsure : sure)),
+    ),
+  ];
   return { ...overWindows(slots, describe), datasets, y: { stacked: true, title: axisTitle(unit) } };
 }
 
@@ -49,11 +60,24 @@ function balancePage({ region: wanted }) {
   let status, chosen;
   const range = rangePicker(() => refresh());
   const pick = (key) => () => ((chosen = key), refresh());
-  const summary = region("div.scroll.low", ([districts]) => districtsTable(districts, ({ key }) => choice(userText(key.region), isSame(key, chosen), pick(key))));
-  const [heading, chart, leftOut, list] = [el("div.heading", {}), chartBox("tall", "Consumption and loss in each window"), el("p.notice", {}), listPanel("balance", { chosen: { sort: "-window_start" } })];
-  const key = legend(["measured", null, "consumption"], ["loss", "loss"], ["open", "missing meters", "loss, while meters are missing"]);
+  const summary = region("div.scroll.low", ([districts]) =>
+    districtsTable(districts, ({ key }) => choice(userText(key.region), isSame(key, chosen), pick(key))),
+  );
+  const [heading, chart, leftOut, list] = [
+    el("div.heading", {}),
+    chartBox("tall", "Consumption and loss in each window"),
+    el("p.notice", {}),
+    listPanel("balance", { chosen: { sort: "-window_start" } }),
+  ];
+  const key = legend(
+    ["measured", null, "consumption"],
+    ["loss", "loss"],
+    ["open", "missing meters", "loss, while meters are missing"],
+  );
   const district = el("section.card", {}, heading, chart, key, list);
-  const none = empty("There is no balance for these windows. A district gets one when a meter on its boundary has the role inflow or outflow, in the meters file or on the topic.");
+  const none = empty(
+    "There is no balance for these windows. A district gets one when a meter on its boundary has the role inflow or outflow, in the meters file or on the topic.",
+  );
   const top = card("balance", "Balance by district", null, leftOut, none, summary);
   top.firstChild.append(range);
 
@@ -70,7 +94,11 @@ function balancePage({ region: wanted }) {
     const shown = districts.find(({ key }) => (chosen ? isSame(key, chosen) : key.region === wanted)) ?? districts[0];
     chosen = shown.key;
     summary.show([districts.map(({ rows: _, ...sums }) => sums), chosen]);
-    fill(heading, el("h3.name", {}, chosen.region), el("span.note", {}, `${measureText(chosen)}, ${extentText(shown.rows, size)}`));
+    fill(
+      heading,
+      el("h3.name", {}, chosen.region),
+      el("span.note", {}, `${measureText(chosen)}, ${extentText(shown.rows, size)}`),
+    );
     chart.draw(balanceChart(slotsOf(shown.rows, size), chosen.unit));
     return list.show(status, { ...when, ...chosen });
   });
@@ -79,10 +107,14 @@ function balancePage({ region: wanted }) {
 
 // For the overview, where it shows only if some district has a balance.
 function balancePanel() {
-  const summary = region("div.scroll.low", (districts) => districtsTable(districts, ({ key }) => link({ list: "balance", region: key.region }, userText(key.region))));
+  const summary = region("div.scroll.low", (districts) =>
+    districtsTable(districts, ({ key }) => link({ list: "balance", region: key.region }, userText(key.region))),
+  );
   const extent = el("span", {});
   const node = Object.assign(card("balance", "Balance by district", extent, summary), { hidden: true });
-  const ask = (status) => status.lists.includes("balance") && windowRows("balance", source.isLive ? { last: Object.values(RANGES[status.settings.window])[1] } : {});
+  const ask = (status) =>
+    status.lists.includes("balance") &&
+    windowRows("balance", source.isLive ? { last: Object.values(RANGES[status.settings.window])[1] } : {});
   const draw = ({ rows = [] }, status) => {
     node.hidden = !rows.length;
     if (node.hidden) return;

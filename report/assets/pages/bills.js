@@ -9,7 +9,11 @@ function billSumsTable(sums) {
 function billsPage(parameters) {
   const headline = region("div.tiles", (status) =>
     tiles([
-      { label: "Accounts", value: countText(status.billed.accounts), note: status.billed.cycle && `in the cycle ${status.billed.cycle}` },
+      {
+        label: "Accounts",
+        value: countText(status.billed.accounts),
+        note: status.billed.cycle && `in the cycle ${status.billed.cycle}`,
+      },
       { label: "Lines", value: countText(status.counts.bills), note: "for each meter, register and band" },
       countTile(status, "review", "lines to look at before sending"),
       countTile(status, "unassigned", "lines that no account is billed for"),

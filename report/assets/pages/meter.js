@@ -7,7 +7,12 @@ function seriesPanel() {
   return panel(el("div.series", {}, heading, chart), (rows, size, until) => {
     const [newest, sum] = [rows.at(-1), sumOf(rows, "consumption")];
     const name = measureText({ ...newest, unit: null });
-    fill(heading, name ? el("h3.name", {}, name) : null, el("strong", {}, `${amountText(sum)} ${newest.unit}`), el("span.note", {}, extentText(rows, size)));
+    fill(
+      heading,
+      name ? el("h3.name", {}, name) : null,
+      el("strong", {}, `${amountText(sum)} ${newest.unit}`),
+      el("span.note", {}, extentText(rows, size)),
+    );
     chart.draw(consumptionChart(slotsOf(rows, size, until), newest.unit));
   });
 }
@@ -15,14 +20,28 @@ function seriesPanel() {
 function figuresPanel(meter, onRows) {
   let status, wanted, isHeld, totals;
   const range = rangePicker(() => refresh());
-  const sizes = region("div.choices", ([all, size]) => all.length > 1 && all.map((each) => choice(`by ${each}`, each === size, () => ((wanted = each), refresh()))));
-  const [series, leftOut, none, key] = [el("div.page", {}), el("p.notice", {}), empty("The meter has no figure in these windows."), qualityLegend()];
+  const sizes = region(
+    "div.choices",
+    ([all, size]) =>
+      all.length > 1 && all.map((each) => choice(`by ${each}`, each === size, () => ((wanted = each), refresh()))),
+  );
+  const [series, leftOut, none, key] = [
+    el("div.page", {}),
+    el("p.notice", {}),
+    empty("The meter has no figure in these windows."),
+    qualityLegend(),
+  ];
   const list = foldedList("consumption", "These figures as a table");
   range.prepend(sizes);
 
   async function ask() {
     const size = wanted ?? status.settings.window;
-    const query = given({ meter, window: wanted, open: size === status.settings.window ? null : "true", ...range.query(status, size) });
+    const query = given({
+      meter,
+      window: wanted,
+      open: size === status.settings.window ? null : "true",
+      ...range.query(status, size),
+    });
     sizes.show([status.windows ?? [], size]);
     return { size, query, ...(await windowRows("consumption", query)) };
   }
@@ -31,7 +50,12 @@ function figuresPanel(meter, onRows) {
     none.hidden = rows.length > 0 || !isHeld;
     key.hidden = list.hidden = !rows.length;
     range.hidden = !isHeld;
-    fill(leftOut, isHeld ? note : `This meter's windows are not in the report. Its total is ${totals}. ${status.left_out.consumption}`);
+    fill(
+      leftOut,
+      isHeld
+        ? note
+        : `This meter's windows are not in the report. Its total is ${totals}. ${status.left_out.consumption}`,
+    );
     if (series.children.length !== groups.length) {
       discardCharts(series);
       fill(series, groups.map(seriesPanel));
@@ -56,7 +80,10 @@ function meterPage({ meter }, { lists: names }) {
     const { region, role } = rows.at(-1) ?? {};
     if (region) about.show([`in ${region}`, role && `${role} meter`].filter(Boolean).join(", "));
   };
-  const [figures, unknown] = [Object.assign(figuresPanel(meter, describe), { hidden: true }), el("section.card", { hidden: true })];
+  const [figures, unknown] = [
+    Object.assign(figuresPanel(meter, describe), { hidden: true }),
+    el("section.card", { hidden: true }),
+  ];
   const lists = OWN_LISTS.filter((name) => names.includes(name)).map((name) => {
     const list = listPanel(name, { pageRows: 10 });
     const node = Object.assign(card(name, LISTS[name].title, null, list), { hidden: true });
@@ -65,14 +92,24 @@ function meterPage({ meter }, { lists: names }) {
       node.hidden = !list.count && !status.left_out?.[name];
     });
   });
-  const rowsOf = async (name, query) => (names.includes(name) ? (await source.list(name, { ...query, meter, limit: 1000 })).rows : []);
+  const rowsOf = async (name, query) =>
+    names.includes(name) ? (await source.list(name, { ...query, meter, limit: 1000 })).rows : [];
   const ask = (status) => Promise.all([rowsOf("meters"), rowsOf("alerts", { open: "true" }), showAll(lists, status)]);
   const draw = ([own, open], status) => {
     flags.show([...new Set(open.map((row) => row.kind))]);
     describe(own);
     figures.hidden = !own.length;
     unknown.hidden = own.length > 0 || lists.some((list) => !list.hidden);
-    fill(unknown, el("p.empty", {}, "No meter has exactly this id. ", link({ list: searchedList(names), q: meter }, "Look for similar ones"), "."));
+    fill(
+      unknown,
+      el(
+        "p.empty",
+        {},
+        "No meter has exactly this id. ",
+        link({ list: searchedList(names), q: meter }, "Look for similar ones"),
+        ".",
+      ),
+    );
     return own.length > 0 && figures.show(status, own);
   };
   const heading = el("div.heading", {}, el("h1.name", {}, meter), about, flags);
@@ -84,7 +121,13 @@ const searchedList = (names) => (names.includes("bills") ? "bills" : "meters");
 // Letter case and stray spaces do not matter. If several meters fit, or none, their list is shown.
 function searchBox(currentStatus, go) {
   const options = el("datalist", { id: "found" });
-  const input = el("input", { type: "search", placeholder: "Find a meter", ariaLabel: "Find a meter", autocapitalize: "off", spellcheck: false });
+  const input = el("input", {
+    type: "search",
+    placeholder: "Find a meter",
+    ariaLabel: "Find a meter",
+    autocapitalize: "off",
+    spellcheck: false,
+  });
   input.setAttribute("list", options.id);
 
   async function find(text) {
@@ -93,14 +136,22 @@ function searchBox(currentStatus, go) {
     const { rows } = await source.list(searchedList(lists), { q: text.trim(), limit: source.isLive ? 20 : Infinity });
     return [...new Set(rows.map((row) => row.meter))];
   }
-  const suggest = refreshing(find, (meters) => fill(options, meters.slice(0, 20).map((value) => el("option", { value }))));
+  const suggest = refreshing(find, (meters) =>
+    fill(
+      options,
+      meters.slice(0, 20).map((value) => el("option", { value })),
+    ),
+  );
   const open = refreshing(find, (meters, text) => {
     const alike = meters.filter((meter) => folded(meter) === folded(text));
-    const fitting = [[text], [text.trim()]].find(([typed]) => meters.includes(typed)) ?? (alike.length ? alike : meters);
-    if (text.trim()) go(fitting.length === 1 ? { meter: fitting[0] } : { list: searchedList(currentStatus().lists), q: text.trim() });
+    const exact = [text, text.trim()].filter((typed) => meters.includes(typed)).slice(0, 1);
+    const fitting = [exact, alike].find((some) => some.length) ?? meters;
+    if (text.trim())
+      go(fitting.length === 1 ? { meter: fitting[0] } : { list: searchedList(currentStatus().lists), q: text.trim() });
   });
   // Picking a suggestion is no typing, and needs no Enter.
-  input.oninput = ({ inputType }) => (!inputType || inputType === "insertReplacementText" ? open : suggest)(input.value);
+  const isPicked = ({ inputType }) => !inputType || inputType === "insertReplacementText";
+  input.oninput = (event) => (isPicked(event) ? open(input.value) : suggest(input.value));
   const onsubmit = (event) => (event.preventDefault(), open(input.value));
   return el("form.search", { role: "search", onsubmit }, input, options);
 }

@@ -5,9 +5,17 @@ const RECENT_MOVE_S = 120;
 function backlogTile({ backlog, state }) {
   if (!backlog) return { label: "Behind by", value: UNKNOWN, note: "not known yet" };
   const { records, seconds, trend, catch_up_seconds: left } = backlog;
-  const trends = { gaining: left == null ? "gaining" : `gaining: about ${spanText(left)} to go`, steady: "not gaining", losing: "falling further behind" };
+  const trends = {
+    gaining: left == null ? "gaining" : `gaining: about ${spanText(left)} to go`,
+    steady: "not gaining",
+    losing: "falling further behind",
+  };
   const outlook = state === "live" ? "keeping up" : state === "no_worker" ? "a partition has no worker" : trends[trend];
-  const note = [records === 1 ? "record" : "records", state !== "live" && seconds >= 1 && `or ${spanText(seconds)}`, outlook];
+  const note = [
+    records === 1 ? "record" : "records",
+    state !== "live" && seconds >= 1 && `or ${spanText(seconds)}`,
+    outlook,
+  ];
   return { label: "Behind by", value: countText(records), note: note.filter(Boolean).join(", ") };
 }
 
@@ -22,7 +30,9 @@ function partitionsPanel() {
   const explained = (column, name) => ({ ...column, heading: term(name, column.label) });
   const columns = [
     explained(countColumn("partition", "Partition", { kind: "text" }), "partition"),
-    ...(source.isLive ? [{ label: "Worker", kind: "text", cell: owner }, explained(countColumn("lag", "Lag"), "lag")] : []),
+    ...(source.isLive
+      ? [{ label: "Worker", kind: "text", cell: owner }, explained(countColumn("lag", "Lag"), "lag")]
+      : []),
     countColumn("records", "Records"),
     explained(timeColumn("watermark", "Watermark", { cell: toTheMinute }), "watermark"),
     explained(timeColumn("closed", "Closed up to"), "closed"),

@@ -62,7 +62,9 @@ function chartOptions({ labels, x = {}, y = {}, marked = {}, options }) {
 function chartBox(size, description, { hasReadout = true } = {}) {
   const canvas = el("canvas", { role: "img", ariaLabel: description });
   const readout = region("p.readout", ([name, figures]) =>
-    name ? [el("strong", {}, name), figures.map((text) => el("span", {}, text))] : "Point at a bar, tap it, or use the arrow keys.",
+    name
+      ? [el("strong", {}, name), figures.map((text) => el("span", {}, text))]
+      : "Point at a bar, tap it, or use the arrow keys.",
   );
   readout.ariaLive = "polite";
   const box = el("figure", {}, el(`div.chart.${size}`, {}, canvas), hasReadout && readout);
@@ -78,10 +80,13 @@ function chartBox(size, description, { hasReadout = true } = {}) {
 
   if (hasReadout) {
     canvas.tabIndex = 0;
-    canvas.onpointermove = canvas.onpointerdown = ({ offsetX }) => chart && choose(chart.scales.x.getValueForPixel(offsetX));
+    canvas.onpointermove = canvas.onpointerdown = ({ offsetX }) =>
+      chart && choose(chart.scales.x.getValueForPixel(offsetX));
     canvas.onkeydown = (event) => {
       const at = chart?.chosen ?? shown?.labels.length;
-      const to = { ArrowLeft: at - 1, ArrowRight: at + 1, PageUp: at - 24, PageDown: at + 24, Home: 0, End: Infinity }[event.key];
+      const to = { ArrowLeft: at - 1, ArrowRight: at + 1, PageUp: at - 24, PageDown: at + 24, Home: 0, End: Infinity }[
+        event.key
+      ];
       if (to == null || !chart) return;
       event.preventDefault();
       choose(to);
@@ -94,7 +99,10 @@ function chartBox(size, description, { hasReadout = true } = {}) {
     if (isDrawn) return choose(chart.chosen);
     Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
     chart ??= new Chart(canvas, { type: "bar", plugins: [marks] });
-    Object.assign(chart, { data: { labels: shown.labels, datasets: shown.datasets }, options: chartOptions(shown) }).update();
+    Object.assign(chart, {
+      data: { labels: shown.labels, datasets: shown.datasets },
+      options: chartOptions(shown),
+    }).update();
     const at = chosenName == null ? -1 : shown.labels.findIndex((_, each) => shown.describe(each)[0] === chosenName);
     choose(at < 0 ? null : at);
   };
@@ -107,6 +115,7 @@ function discardCharts(node) {
 
 // An entry is [tone, term], or [tone, term, text].
 function legend(...entries) {
-  const entry = ([tone, name, text = name]) => el("span", {}, el(`i.swatch.${tone}`, {}), name ? term(name, text) : text);
+  const entry = ([tone, name, text = name]) =>
+    el("span", {}, el(`i.swatch.${tone}`, {}), name ? term(name, text) : text);
   return el("div.legend", {}, entries.filter(Boolean).map(entry));
 }

@@ -44,7 +44,11 @@ function term(name, text = name) {
     note.style.top = `${scrollY + (fitsBelow ? bottom + 6 : top - note.offsetHeight - 6)}px`;
     addEventListener("keydown", () => note.remove(), { once: true });
   };
-  return el("button.term", { onclick, title: TERMS[name], ariaLabel: text === "?" ? `What “${name}” means` : null }, text);
+  return el(
+    "button.term",
+    { onclick, title: TERMS[name], ariaLabel: text === "?" ? `What “${name}” means` : null },
+    text,
+  );
 }
 
 // A column is { label, cell(row) }, and may have a `kind` for its style and a `heading` to show.
@@ -56,11 +60,23 @@ function table(columns, rows) {
     node.dataset.label = column.label;
     return node;
   };
-  const head = columns.map((column) => Object.assign(cell("th", column, column.heading ?? column.label), { ariaSort: column.order }));
-  const body = rows.map((row) => el("tr", {}, columns.map((column) => labelled(column, row))));
+  const head = columns.map((column) =>
+    Object.assign(cell("th", column, column.heading ?? column.label), { ariaSort: column.order }),
+  );
+  const body = rows.map((row) =>
+    el(
+      "tr",
+      {},
+      columns.map((column) => labelled(column, row)),
+    ),
+  );
   columns.forEach(({ kind }, at) => kind === "number" && alignPoints(body.map((line) => line.cells[at])));
   const isWide = columns.length > 4 || body.some((line) => line.textContent.length > 40);
-  return el("div.scroll", {}, el(isWide ? "table.wide" : "table", {}, el("thead", {}, el("tr", {}, head)), el("tbody", {}, body)));
+  return el(
+    "div.scroll",
+    {},
+    el(isWide ? "table.wide" : "table", {}, el("thead", {}, el("tr", {}, head)), el("tbody", {}, body)),
+  );
 }
 
 // Amounts are exact, and so differ in their decimals. Space on the right lines their points up.
@@ -98,7 +114,13 @@ const showAll = (panels, status) => Promise.all(panels.map((each) => each.show(s
 
 function tiles(all) {
   const tile = ({ label, value, note, to }) =>
-    el(to ? "a.card.tile" : "div.card.tile", to && { href: hashOf(to) }, el("h2", {}, label), el("strong", {}, value), el("p.note", {}, note));
+    el(
+      to ? "a.card.tile" : "div.card.tile",
+      to && { href: hashOf(to) },
+      el("h2", {}, label),
+      el("strong", {}, value),
+      el("p.note", {}, note),
+    );
   return all.filter(Boolean).map(tile);
 }
 

@@ -23,14 +23,25 @@ function listPanel(name, { chosen = {}, onchange = () => {}, hasSearch = false, 
     return { ...column, order, heading: [label, column.term && term(column.term, "?")] };
   }
 
-  const search = el("input", { type: "search", value: query.q ?? "", placeholder: `Filter by ${finds}`, ariaLabel: `Filter by ${finds}` });
+  const search = el("input", {
+    type: "search",
+    value: query.q ?? "",
+    placeholder: `Filter by ${finds}`,
+    ariaLabel: `Filter by ${finds}`,
+  });
   search.oninput = () => change({ q: search.value.trim() || null });
   const onlyOpen = el("input", { type: "checkbox", checked: query.open === "true" });
   onlyOpen.onchange = () => change({ open: onlyOpen.checked ? "true" : null });
   const facets = region("div.chips", ([counts, value]) => {
-    const chip = (text, count, to) => choice([userText(text), el("small", {}, countText(count))], to === value, () => change({ [facet]: to }));
+    const chip = (text, count, to) =>
+      choice([userText(text), el("small", {}, countText(count))], to === value, () => change({ [facet]: to }));
     const all = counts.reduce((sum, [, count]) => sum + count, 0);
-    return (counts.length > 1 || value != null) && [chip("all", all, null), counts.map(([each, count]) => chip(each || "none", count, each))];
+    return (
+      (counts.length > 1 || value != null) && [
+        chip("all", all, null),
+        counts.map(([each, count]) => chip(each || "none", count, each)),
+      ]
+    );
   });
   const download = el("button.plain", { onclick: () => source.download(name, matching()) }, "Download CSV");
   const pagers = [0, 1].map(() => region("div.pager", (place) => pager(place, pageRows, turnTo)));
@@ -42,7 +53,15 @@ function listPanel(name, { chosen = {}, onchange = () => {}, hasSearch = false, 
   });
   const leftOut = el("p.notice", { hidden: true });
   const filters = hasSearch && [search, name === "alerts" && el("label", {}, onlyOpen, " Only open")];
-  const node = el("div.list", {}, facets, el("div.bar", {}, el("div.controls", {}, filters, download), pagers[0]), leftOut, rows, pagers[1]);
+  const node = el(
+    "div.list",
+    {},
+    facets,
+    el("div.bar", {}, el("div.controls", {}, filters, download), pagers[0]),
+    leftOut,
+    rows,
+    pagers[1],
+  );
 
   async function turnTo(offset, button) {
     const isBelow = pagers[1].contains(button);
@@ -93,11 +112,19 @@ function pager({ offset, count }, pageRows, turnTo) {
   // A disabled button would lose the focus.
   const step = (ariaLabel, text, wanted) => {
     const to = Math.max(0, Math.min(wanted, last));
-    return el("button.plain", { ariaLabel, ariaDisabled: String(to === offset), onclick: ({ target }) => to !== offset && turnTo(to, target) }, text);
+    return el(
+      "button.plain",
+      { ariaLabel, ariaDisabled: String(to === offset), onclick: ({ target }) => to !== offset && turnTo(to, target) },
+      text,
+    );
   };
   if (!last) return el("span.note", {}, plural(count, "row"));
   return [
-    el("span.note", {}, `${countText(offset + 1)}–${countText(Math.min(offset + pageRows, count))} of ${countText(count)}`),
+    el(
+      "span.note",
+      {},
+      `${countText(offset + 1)}–${countText(Math.min(offset + pageRows, count))} of ${countText(count)}`,
+    ),
     step("First page", "«", 0),
     step("Previous page", "‹", offset - pageRows),
     step("Next page", "›", offset + pageRows),
@@ -109,6 +136,11 @@ function pager({ offset, count }, pageRows, turnTo) {
 function foldedList(name, title) {
   const list = listPanel(name, { chosen: { sort: "-window_start" } });
   let shown;
-  const node = el("details", { ontoggle: () => node.open && shown && list.show(...shown) }, el("summary", {}, title), list);
+  const node = el(
+    "details",
+    { ontoggle: () => node.open && shown && list.show(...shown) },
+    el("summary", {}, title),
+    list,
+  );
   return panel(node, (...next) => ((shown = next), node.open && list.show(...shown)));
 }

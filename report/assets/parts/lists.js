@@ -1,29 +1,40 @@
 // The lists, and how their columns are shown. They have the names and columns of the result files.
 
-const column = (name, label, kind, cell) => (more) => ({ name, label, kind, cell: (row, size) => cell(row[name], row, size), ...more });
-const textColumn = (name, label, more) => column(name, label, "text", (text) => userText(text) ?? "")(more);
-const proseColumn = (name, label, more) => column(name, label, "prose", (text) => text ?? "")(more);
-const amountColumn = (name, label, more) => column(name, label, "number", amountText)(more);
-const countColumn = (name, label, more) => column(name, label, "number", countText)(more);
-const timeColumn = (name, label, more) => column(name, label, "time", momentText)(more);
-const windowColumn = (name, label, more) => column(name, label, "time", (iso, _, size) => windowText(iso, size))(more);
-const tagColumn = (name, label, tone, more) => column(name, label, "text", (text) => text && tag(text, tone(text)))(more);
+// `more` can name a `term`, say that the column `isFixed` (no sorting), or say when it `isShown`.
+const column = (name, label, kind, cell, more) => ({
+  name,
+  label,
+  kind,
+  cell: (row, size) => cell(row[name], row, size),
+  ...more,
+});
+const textColumn = (name, label, more) => column(name, label, "text", (text) => userText(text) ?? "", more);
+const proseColumn = (name, label, more) => column(name, label, "prose", (text) => text ?? "", more);
+const amountColumn = (name, label, more) => column(name, label, "number", amountText, more);
+const countColumn = (name, label, more) => column(name, label, "number", countText, more);
+const timeColumn = (name, label, more) => column(name, label, "time", momentText, more);
+const windowColumn = (name, label, more) => column(name, label, "time", (iso, _, size) => windowText(iso, size), more);
+const tagColumn = (name, label, tone, more) =>
+  column(name, label, "text", (text) => text && tag(text, tone(text)), more);
 
 // A column that is left out while no row on the page has anything in it.
 const IF_ANY = { isOptional: true };
 const qualityTone = (quality) => (QUALITIES.includes(quality) ? quality : "attention");
 const qualityColumn = tagColumn("quality", "Quality", qualityTone, { term: "quality" });
-const [meterColumn, unitColumn] = [column("meter", "Meter", "text", meterLink)(), textColumn("unit", "Unit")];
+const [meterColumn, unitColumn] = [column("meter", "Meter", "text", meterLink), textColumn("unit", "Unit")];
 const registerColumn = textColumn("register", "Register", { ...IF_ANY, term: "register" });
 const commodityColumn = textColumn("commodity", "Commodity", IF_ANY);
 const wasColumn = amountColumn("was", "Revised from", { ...IF_ANY, term: "revised", isFixed: true });
 const projectedColumn = amountColumn("projected", "Projected", { ...IF_ANY, term: "projected" });
-const lossPercentColumn = column("loss_percent", "Loss, %", "number", percentText)();
-const findingsColumn = (name, label) => column(name, label, "number", (count) => (count ? countText(count) : ""))();
-const oldAndNew = (name, label) => ({
-  ...column(`new_${name}`, label, "text", (now, row) => row[`old_${name}`] === now ? userText(now) : [userText(row[`old_${name}`]) || "none", " → ", userText(now) || "none"])(),
-  isShown: (row) => (row[`old_${name}`] ?? "") !== (row[`new_${name}`] ?? ""),
-});
+const lossPercentColumn = column("loss_percent", "Loss, %", "number", percentText);
+const findingsColumn = (name, label) => column(name, label, "number", (count) => (count ? countText(count) : ""));
+
+function oldAndNew(name, label) {
+  const both = (row) => [row[`old_${name}`] || "none", row[`new_${name}`] || "none"];
+  const cell = (_, row) => userText([...new Set(both(row))].join(" → "));
+  return column(`new_${name}`, label, "text", cell, { isShown: (row) => new Set(both(row)).size > 1 });
+}
+
 const billColumns = [
   meterColumn,
   registerColumn,
@@ -35,11 +46,17 @@ const billColumns = [
   amountColumn("consumption", "Consumption"),
   { ...projectedColumn, isShown: (row) => Number(row.projected) },
   amountColumn("previously_billed", "Billed before"),
-  column("adjustment", "Adjustment", "number", signedText)({ term: "adjustment" }),
+  column("adjustment", "Adjustment", "number", signedText, { term: "adjustment" }),
   amountColumn("due", "Due", { term: "due" }),
   unitColumn,
   qualityColumn,
-  column("review", "Review", "text", (reasons) => reasons?.split("; ").map((reason) => [tag(reason, "caution"), " "]) ?? "")({ ...IF_ANY, term: "review" }),
+  column(
+    "review",
+    "Review",
+    "text",
+    (reasons) => reasons?.split("; ").map((reason) => [tag(reason, "caution"), " "]) ?? "",
+    { ...IF_ANY, term: "review" },
+  ),
 ];
 
 // `facet` is the column whose values are offered as filters. `explains` adds a button to each row.
@@ -76,7 +93,9 @@ const LISTS = {
       registerColumn,
       tagColumn("kind", "Kind", () => "caution"),
       timeColumn("since", "Since"),
-      column("until", "Until", "time", (until) => (until ? momentText(until) : tag("open", "attention")))({ term: "open" }),
+      column("until", "Until", "time", (until) => (until ? momentText(until) : tag("open", "attention")), {
+        term: "open",
+      }),
       proseColumn("detail", "What was seen"),
     ],
   },
@@ -89,9 +108,21 @@ const LISTS = {
       meterColumn,
       registerColumn,
       timeColumn("at", "Time"),
-      column("index", "Index", "number", (index) => (/^\d+(\.\d+)?$/.test(index) ? amountText(index) : userText(index)))({ term: "index" }),
+      column(
+        "index",
+        "Index",
+        "number",
+        (index) => (/^\d+(\.\d+)?$/.test(index) ? amountText(index) : userText(index)),
+        { term: "index" },
+      ),
       tagColumn("reason", "Reason", () => "open"),
-      column("why", "Why", "prose", (why, row) => [why, row.detail && !why?.includes(row.detail) ? el("div.muted", {}, row.detail) : null])({ isFixed: true }),
+      column(
+        "why",
+        "Why",
+        "prose",
+        (why, row) => [why, row.detail && !why?.includes(row.detail) ? el("div.muted", {}, row.detail) : null],
+        { isFixed: true },
+      ),
     ],
   },
   breaks: {
@@ -128,13 +159,29 @@ const LISTS = {
     title: "Too late",
     note: "Records that the stream could no longer take in, whatever their date. They are in no figure.",
     facet: "what",
-    columns: [meterColumn, registerColumn, textColumn("what", "What"), timeColumn("at", "Time"), textColumn("index", "Index"), textColumn("origin", "Origin", { term: "origin" })],
+    columns: [
+      meterColumn,
+      registerColumn,
+      textColumn("what", "What"),
+      timeColumn("at", "Time"),
+      textColumn("index", "Index"),
+      textColumn("origin", "Origin", { term: "origin" }),
+    ],
   },
   facts: {
     title: "Facts and corrections",
     note: "What has been stated about a meter. A ruling is a correction.",
     explains: "Details",
-    columns: [meterColumn, registerColumn, textColumn("fact", "Fact"), textColumn("value", "Value"), timeColumn("valid_from", "From", IF_ANY), timeColumn("valid_to", "Until", IF_ANY), textColumn("by", "By", IF_ANY), proseColumn("why", "Why", IF_ANY)],
+    columns: [
+      meterColumn,
+      registerColumn,
+      textColumn("fact", "Fact"),
+      textColumn("value", "Value"),
+      timeColumn("valid_from", "From", IF_ANY),
+      timeColumn("valid_to", "Until", IF_ANY),
+      textColumn("by", "By", IF_ANY),
+      proseColumn("why", "Why", IF_ANY),
+    ],
   },
   changes: {
     title: "Changes",
@@ -146,7 +193,7 @@ const LISTS = {
       windowColumn("window_start", "Window"),
       amountColumn("old_consumption", "Before"),
       amountColumn("new_consumption", "Now"),
-      column("difference", "Difference", "number", signedText)(),
+      column("difference", "Difference", "number", signedText),
       unitColumn,
       oldAndNew("quality", "Quality"),
       oldAndNew("region", "Region"),

@@ -13,9 +13,12 @@ const LARGE_REVISION = 0.1;
 
 // Buttons for the newest windows, and two dates for any others. `query` gives the choice.
 function rangePicker(onchange) {
-  const day = (ariaLabel) => el("input", { type: "date", ariaLabel, min: FIRST_DAY, max: "2199-12-31", onchange: pickDays });
+  const day = (ariaLabel) =>
+    el("input", { type: "date", ariaLabel, min: FIRST_DAY, max: "2199-12-31", onchange: pickDays });
   const [first, last] = [day("First day"), day("Last day")];
-  const presets = region("div.choices", ([names, chosen]) => names.map((name) => choice(name, name === chosen, () => pick(name))));
+  const presets = region("div.choices", ([names, chosen]) =>
+    names.map((name) => choice(name, name === chosen, () => pick(name))),
+  );
   const node = el("div.controls", {}, presets, el("span.days", {}, first, "to", last));
   const valid = (input) => (input.validity.valid && input.value) || null;
   let preset; // undefined until the user chooses, and null while the dates count
@@ -34,9 +37,11 @@ function rangePicker(onchange) {
     const chosen = [null, "All", ...names].includes(preset) ? preset : usual;
     presets.show([[...names, "All"], chosen]);
     if (RANGES[size][chosen]) return { last: RANGES[size][chosen] };
-    const [from, to] = valid(first) && valid(last) ? [valid(first), valid(last)].sort() : [valid(first) ?? FIRST_DAY, valid(last)];
+    const [from, to] =
+      valid(first) && valid(last) ? [valid(first), valid(last)].sort() : [valid(first) ?? FIRST_DAY, valid(last)];
     // The last day is included, and `to` is not.
-    if (size === "month") return given({ from: from.slice(0, 7), to: to && clockAfter(`${to.slice(0, 7)}-01T00:00`, 1, size) });
+    if (size === "month")
+      return given({ from: from.slice(0, 7), to: to && clockAfter(`${to.slice(0, 7)}-01T00:00`, 1, size) });
     return given({ from, to: to && clockAfter(`${to}T00:00`, 1, "day") });
   };
   return node;
@@ -45,7 +50,10 @@ function rangePicker(onchange) {
 // All rows that a chart can have, oldest first, and a note if the oldest are not among them.
 async function windowRows(name, query) {
   const { rows, count } = await source.list(name, { ...query, sort: "-window_start", limit: source.mostRows });
-  const note = count > rows.length ? `Only the newest ${countText(rows.length)} of these ${countText(count)} rows are drawn. Choose dates to see others.` : "";
+  const note =
+    count > rows.length
+      ? `Only the newest ${countText(rows.length)} of these ${countText(count)} rows are drawn. Choose dates to see others.`
+      : "";
   return { rows: [...rows].reverse(), note };
 }
 
@@ -55,11 +63,18 @@ function slotsOf(rows, size, until) {
     const count = Math.max(0, Math.round((Date.parse(to) - Date.parse(from)) / WINDOW_MS[size]));
     const isRegular = WINDOW_MS[size] >= DAY_MS || from.slice(-6) === to.slice(-6);
     const name = count && `${momentText(from)} to ${momentText(to)}`;
-    return Array.from({ length: Math.min(count, most) }, (_, n) => ({ name, label: isRegular ? clockAfter(from, n, size) : "" }));
+    return Array.from({ length: Math.min(count, most) }, (_, n) => ({
+      name,
+      label: isRegular ? clockAfter(from, n, size) : "",
+    }));
   };
   return rows.flatMap((row, at) => {
     const [name, next] = [windowText(row.window_start, size), rows[at + 1]?.window_start];
-    const absent = next ? gap(row.window_end, next, LONGEST_GAP) : until ? gap(row.window_end, until, Math.max(24, rows.length)) : [];
+    const absent = next
+      ? gap(row.window_end, next, LONGEST_GAP)
+      : until
+        ? gap(row.window_end, until, Math.max(24, rows.length))
+        : [];
     return [{ row, name, label: name }, ...absent];
   });
 }
@@ -95,7 +110,8 @@ function consumptionChart(slots, unit) {
   const each = (value, otherwise) => slots.map(({ row }) => (row ? value(row) : otherwise));
   const sizes = slots.flatMap(({ row }) => (row ? [Math.abs(row.consumption)] : []));
   const mean = sizes.reduce((sum, size) => sum + size, 0) / sizes.length;
-  const isMarked = ({ was, consumption }) => was != null && Math.abs(was - consumption) > LARGE_REVISION * Math.max(mean, Math.abs(consumption));
+  const isMarked = ({ was, consumption }) =>
+    was != null && Math.abs(was - consumption) > LARGE_REVISION * Math.max(mean, Math.abs(consumption));
   const bars = {
     data: each((row) => amountNumber(row.consumption), null),
     backgroundColor: each((row) => tones[toneOf(row)], "transparent"),
@@ -113,7 +129,11 @@ function consumptionChart(slots, unit) {
     backgroundColor: colour("attention"),
     borderColor: colour("card"),
   };
-  const describe = (row) => [`${amountText(row.consumption)} ${unit}`, row.was != null && `revised from ${amountText(row.was)}`, ...qualityLines(row)];
+  const describe = (row) => [
+    `${amountText(row.consumption)} ${unit}`,
+    row.was != null && `revised from ${amountText(row.was)}`,
+    ...qualityLines(row),
+  ];
   return { ...overWindows(slots, describe), datasets: [bars, revisions], y: { title: axisTitle(unit) } };
 }
 
@@ -134,4 +154,5 @@ const qualityLegend = (...more) =>
     ...more,
   );
 
-const extentText = (rows, size) => [...new Set([rows[0], rows.at(-1)].map((row) => windowText(row.window_start, size)))].join(" to ");
+const extentText = (rows, size) =>
+  [...new Set([rows[0], rows.at(-1)].map((row) => windowText(row.window_start, size)))].join(" to ");

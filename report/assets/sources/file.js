@@ -7,7 +7,9 @@ function fileSource({ tables: packed = {}, advice, ...status }) {
   async function consumptionOf(meter) {
     const own = async (name) => ((await tables[name]?.rows()) ?? []).filter((row) => row.meter === meter);
     const key = (row) => JSON.stringify([row.register, row.unit, row.window_start]);
-    const earlier = new Map((await own("changes")).filter((row) => row.difference !== "0").map((row) => [key(row), row.old_consumption]));
+    const earlier = new Map(
+      (await own("changes")).filter((row) => row.difference !== "0").map((row) => [key(row), row.old_consumption]),
+    );
     const rows = (await Promise.all((await own("meters")).map((series) => seriesRows(tables, series)))).flat();
     return rows.map((row) => ({ ...row, was: earlier.get(key(row)) ?? null }));
   }
@@ -31,7 +33,11 @@ function fileSource({ tables: packed = {}, advice, ...status }) {
   async function list(name, { offset = 0, limit, ...query }) {
     const { rows, counts } = await matching(name, query);
     const page = rows.slice(offset, offset + limit);
-    return { rows: name in advice.why ? page.map((row) => ({ ...row, why: whyOf(name, row) })) : page, count: rows.length, counts };
+    return {
+      rows: name in advice.why ? page.map((row) => ({ ...row, why: whyOf(name, row) })) : page,
+      count: rows.length,
+      counts,
+    };
   }
 
   async function download(name, query) {
@@ -61,7 +67,14 @@ function fileSource({ tables: packed = {}, advice, ...status }) {
   }
 
   const lists = Object.keys(tables).filter((name) => name in LISTS);
-  return { isLive: false, mostRows: Infinity, status: async () => ({ ...status, ready: true, lists }), list, download, details };
+  return {
+    isLive: false,
+    mostRows: Infinity,
+    status: async () => ({ ...status, ready: true, lists }),
+    list,
+    download,
+    details,
+  };
 }
 
 // As in the result files, text that a spreadsheet would run gets an apostrophe.

@@ -34,7 +34,11 @@ async function seriesRows(tables, { meter, register, unit, first_row: firstRow, 
     const used = BigInt(row.consumption_micro);
     place += row.step;
     index = row.index_micro == null ? null : (index ?? 0n) + used + BigInt(row.index_micro);
-    const figures = { consumption: fromMicro(used), quality: QUALITIES[row.quality], index_end: index == null ? null : fromMicro(index) };
+    const figures = {
+      consumption: fromMicro(used),
+      quality: QUALITIES[row.quality],
+      index_end: index == null ? null : fromMicro(index),
+    };
     return { meter, register, unit, ...windows[place], ...figures };
   });
 }

@@ -1,6 +1,12 @@
 // What the /v1 routes do with a list's parameters, for rows that are in the page.
 
-const USUAL_ORDER = { meters: "-consumption", alerts: "-until,-since", rejected: "-at", breaks: "-at_after", consumption: "window_start" };
+const USUAL_ORDER = {
+  meters: "-consumption",
+  alerts: "-until,-since",
+  rejected: "-at",
+  breaks: "-at_after",
+  consumption: "window_start",
+};
 
 const folded = (text) => (text ?? "").trim().toLowerCase();
 
@@ -34,7 +40,8 @@ function newest(rows, windows) {
 function summed(totals, over) {
   const kept = over === "regions" ? ["window_start", "window_end"] : ["region"];
   return groupsOf(totals, ...kept, "commodity", "register", "unit").map((rows) => {
-    const count = (name) => rows.reduce((sum, row) => (over === "regions" ? sum + row[name] : Math.max(sum, row[name])), 0);
+    const count = (name) =>
+      rows.reduce((sum, row) => (over === "regions" ? sum + row[name] : Math.max(sum, row[name])), 0);
     const ifAny = (name, of = rows) => (rows.some((row) => row[name] != null) ? sumOf(of, name) : null);
     const earlier = rows.map((row) => ({ was: row.was ?? row.consumption }));
     const [consumption, was] = [sumOf(rows, "consumption"), ifAny("was", earlier)];

@@ -47,7 +47,8 @@ function serverSource() {
     mostRows: 10_000,
     status,
     list,
-    download: (name, query) => el("a", { href: address(name, { ...query, format: "csv" }), download: `${name}.csv` }).click(),
+    download: (name, query) =>
+      el("a", { href: address(name, { ...query, format: "csv" }), download: `${name}.csv` }).click(),
     details: async (name, row) => (row.id == null ? row : ask(`${name}/${encodeURIComponent(row.id)}`)),
   };
 }

@@ -33,7 +33,8 @@ function isRepeated(iso) {
 }
 
 // A rejected record's time may be any text, and is then shown as it came.
-const isMoment = (text) => /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?[+-]\d\d:\d\d$/.test(text) && !isNaN(Date.parse(text));
+const isMoment = (text) =>
+  /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?[+-]\d\d:\d\d$/.test(text) && !isNaN(Date.parse(text));
 
 function momentText(iso) {
   if (!isMoment(iso)) return iso ?? UNKNOWN;
@@ -51,7 +52,10 @@ function clockAfter(iso, count, size) {
   const clock = new Date(`${iso.slice(0, 16)}Z`);
   if (size === "month") clock.setUTCMonth(clock.getUTCMonth() + count);
   else clock.setTime(clock.getTime() + count * WINDOW_MS[size]);
-  return clock.toISOString().slice(0, { month: 7, day: 10 }[size] ?? 16).replace("T", " ");
+  return clock
+    .toISOString()
+    .slice(0, { month: 7, day: 10 }[size] ?? 16)
+    .replace("T", " ");
 }
 
 function spanText(seconds) {
