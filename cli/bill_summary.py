@@ -6,6 +6,7 @@ import polars as pl
 
 from meterstream.cli.summary import echo_line, echo_sums, spelt_counts, spelt_fates
 from meterstream.jobs.bills.billing import Billing
+from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.derived.bills.cycles import is_cycle
 from meterstream.metering.derived.bills.review import SEPARATOR
 from meterstream.metering.derived.counting import counts_of
@@ -52,6 +53,10 @@ def _echo_periods(billing: Billing) -> None:
     else:
         first, last = billing.method.calendar.zone.texts([from_ms, to_ms])
         echo_line(label, f"{name}from {first} to {last}")
+        # The end of the input makes nobody silent, so a file that was left out would not show.
+        if 0 < billing.newest_ms < to_ms - DAY_MS:
+            (newest,) = billing.method.calendar.zone.texts([billing.newest_ms])
+            echo_line("", f"The readings end earlier, at {newest}. The rest is at best projected")
 
 
 def _echo_review(billing: Billing, accounts: int) -> None:

@@ -52,6 +52,7 @@ class Billing:
     tables: dict[str, Spill[str]] = field(default_factory=dict)  # in no order: see `parts`
     tally: Tally = field(default_factory=Tally)
     idle_corrections: int = 0
+    newest_ms: int = 0  # of all readings, if there is one
     # Lines that stand as billed, since the readings do not reach back to them.
     unchecked: int = 0
     unchecked_projections: int = 0
@@ -97,6 +98,7 @@ class Biller:
         self._billing.idle_corrections += len(unmatched_rulings(share.facts, readings))
         if extents.is_empty():
             return
+        self._billing.newest_ms = share.now_ms
         sizes = pl.col("len").cast(pl.Int64) + self._most_rows()
         groups = extents.with_columns(group=sizes.cum_sum() // ROWS_AT_A_TIME)
         numbers = readings["meter"].replace_strict(groups["meter"], groups["group"])

@@ -20,6 +20,7 @@ def test_a_meter_changes_hands_at_noon(desk):
         "first 2026-11-08T00:00:00+00:00 2026-11-20T12:00:00+00:00 1336 1936 600 measured",
     ]
     assert "no bill needs a look" in desk.said
+    assert "end earlier" not in desk.said
     traced = desk.run("explain first 2026-11-10 readings.csv --bill out")
     assert "Account first, cycle 2026-12" in traced
     assert "2026-11-20T12:00:00+00:00  1936   2     good (rule 10)  readings.csv:470" in traced
@@ -175,6 +176,7 @@ def test_a_projection_stays_out_of_the_consumption(desk):
         "quiet night 240 132 partial",
         "quiet standard 720 396 partial",
     ]
+    assert "The readings end earlier, at 2026-12-21T00:00:00+00:00" in desk.said
     traced = desk.run("explain quiet 2026-12 readings.csv --bill out")
     assert "528        2 an hour, from the last good reading at 2026-12-21T00:00:00+00:00" in traced
     assert "night     2026-12-01T00:00:00+00:00  2026-12-01T06:00:00+00:00  2440  " in traced
