@@ -88,8 +88,7 @@ class Routes:
             return file
 
         is_csv = request.query.get("format", "").lower() == "csv"
-        is_slow = listing.name == "totals" and request.query.get("window") not in self._own_window()
-        async with self._slow_turn if is_slow else nullcontext():
+        async with self._slow_turn if self._reads_every_meter(listing, request) else nullcontext():
             if not is_csv:
                 return json_response(await self._reading(page))
             saved_as = {"Content-Disposition": f'attachment; filename="{listing.name}.csv"'}
@@ -143,9 +142,10 @@ class Routes:
     def _options(self) -> Sequence[str]:
         return command_options(self._monitor.connection, self._monitor.topics)
 
-    def _own_window(self) -> tuple[str | None, ...]:
-        progress = self._follower.progress
-        return None, progress.options["window"] if progress else None
+    def _reads_every_meter(self, listing: Listing, request: web.Request) -> bool:
+        progress, window = self._follower.progress, request.query.get("window")
+        is_coarser = progress and window and window != progress.options["window"]
+        return bool(is_coarser and "region" in listing.filters)
 
     async def _reading(self, work: Callable[[Reader], T]) -> T:
         """In a thread, which gives up at its next long statement if we are cancelled."""

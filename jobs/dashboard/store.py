@@ -7,6 +7,7 @@ import hashlib
 import shutil
 import sqlite3
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ from meterstream.metering.calendar import END_MS
 from meterstream.metering.errors import MeterstreamError
 from meterstream.metering.results import KEYS
 
-STORE_VERSION = 1  # a store of any other is read again from the topics
+STORE_VERSION = 1
 METERS_A_SHARE = 256
 
 _FILE = "figures.sqlite"
@@ -117,7 +118,7 @@ class Store:
 
     def __init__(self, cache: Path) -> None:
         self._cache = cache
-        for folder in cache.glob(f"store-{STORE_VERSION}-*"):
+        for folder in cache.glob(f"{_prefix()}*"):
             try:
                 self._open(folder)
                 return
@@ -190,10 +191,10 @@ class Store:
     def _create(self) -> None:
         for old in self._cache.glob("store-*"):
             shutil.rmtree(old, ignore_errors=True)
-        folder = Path(tempfile.mkdtemp(prefix=f"store-{STORE_VERSION}-", dir=self._cache))
+        folder = Path(tempfile.mkdtemp(prefix=_prefix(), dir=self._cache))
         with closing(sqlite3.connect(folder / _FILE)) as db, db:
             db.execute("PRAGMA journal_mode = WAL")
-            db.executescript(_TABLES + "".join(map(_table_of, SCHEMAS.keys() - {Role.CONSUMPTION})))
+            db.executescript(_definition())
             db.execute("INSERT INTO state VALUES (?)", [msgspec.json.encode(State())])
         self._open(folder)
 
@@ -230,7 +231,12 @@ class Store:
         self._firsts_ms = np.append(self._firsts_ms, np.full(new_meters, END_MS))
         changed = rows.select("window_id", share=pl.col("meter_id") // METERS_A_SHARE).unique()
         changed = changed.with_columns(round=self.state.round)
-        insert(self._db, "changes", changed, "ON CONFLICT DO UPDATE SET round = excluded.round")
+        insert(
+            self._db,
+            "changes",
+            changed,
+            "ON CONFLICT (share, window_id) DO UPDATE SET round = excluded.round",
+        )
         return rows.with_columns(first_ms=self._firsts_ms[rows["meter_id"].to_numpy()])
 
     def _take_figures(self, rows: pl.DataFrame) -> None:
@@ -317,6 +323,15 @@ def _state_in(db: sqlite3.Connection) -> State:
     return msgspec.json.decode(db.execute("SELECT json FROM state").fetchone()[0], type=State)
 
 
+def _prefix() -> str:
+    """Of a store's folder. A store of another version, or with other columns, is read again."""
+    return f"store-{STORE_VERSION}-{zlib.crc32(_definition().encode()):08x}-"
+
+
+def _definition() -> str:
+    return _TABLES + "".join(_table_of(role) for role in SCHEMAS if role is not Role.CONSUMPTION)
+
+
 def _table_of(role: Role) -> str:
     columns = listed([*columns_of(SCHEMAS[role]), "revision", "was"])
     indexes = (
@@ -329,7 +344,8 @@ def _table_of(role: Role) -> str:
 def _replacing(role: Role, names: Sequence[str]) -> str:
     changes = [f'"{name}" = excluded."{name}"' for name in names]
     changes += [_KEEPS_WAS[role]] if role in _KEEPS_WAS else []
-    return f"ON CONFLICT DO UPDATE SET {', '.join(changes)}"
+    key = "window_id, meter_id, measure_id" if role is Role.CONSUMPTION else "id"
+    return f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(changes)}"
 
 
 def _ids(keys: pl.Series) -> pl.Series:

@@ -50,6 +50,18 @@ def test_a_changed_verdict_withdraws_its_row(start):
     assert partition.snapshot().results().breaks["kind"].to_list() == ["restart"]
 
 
+def test_a_correction_can_be_withdrawn_and_made_again(start):
+    partition, sums = start(), []
+    partition.feed(*(reading(n, index) for n, index in enumerate([60, 61, 62, 9000, 9001])))
+    signed = {"record": "correction", "meter": "m", "at": at(3).isoformat(), "by": "b", "why": "w"}
+    accept = {"ruling": "accept", "register": ""}
+    for stated in (accept, {"ruling": "withdraw"}, accept):
+        partition.feed(json.dumps(signed | stated).encode(), tick_value(flush=True))
+        sums.append(partition.snapshot().results().consumption["consumption"].sum())
+        assert partition.differences_from_batch() == []
+    assert sums == [8941, 3, 8941]
+
+
 def test_stating_the_same_facts_again_revises_nothing(start):
     partition, facts = start(retention="3d"), b'{"meter":"m","region":"north","multiplier":2}'
     partition.feed(facts, *map(reading, range(0, 24 * 10, 6)), tick_value())

@@ -16,7 +16,7 @@ from meterstream.lake.table import OvertakenError, Table
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError, MeterstreamError
 from meterstream.metering.evaluation import Method
-from tests.lake.lakes import Killed, Lake, day, hourly, reading, record
+from tests.lake.lakes import Killed, Lake, at, day, hourly, reading, record
 
 
 def test_a_range_builds_its_dates_and_restates_those_built_before(lake):
@@ -45,6 +45,19 @@ def test_a_second_run_writes_nothing_and_a_reader_keeps_its_view(lake):
     lake.build()
     assert curated.consumption(day(0), day(1))["consumption"].to_list() == [12]
     assert curated.versions != lake.versions()
+
+
+def test_a_withdrawn_correction_restates_its_date(tmp_path):
+    lake, signed = Lake(tmp_path), {"record": "correction", "by": "desk", "why": "test"}
+    lake.ingest(hourly("m", range(60)))
+    sums = []
+    for ruling in ("baseline", "withdraw"):
+        lake.ingest([record(**signed, meter="m", at=at(5), ruling=ruling)])
+        lake.build()
+        lake.assert_equals_batch()
+        sums.append(lake.table("consumption")["consumption"].sum())
+    assert sums[1] - sums[0] == 1
+    assert lake.table("restatements")["cause"].to_list() == ["correction"]
 
 
 def test_settings_are_remembered_and_others_refused(tmp_path):
