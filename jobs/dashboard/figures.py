@@ -55,9 +55,8 @@ def consumption(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
     if not (meters := query.filters.get("meter")):
         raise BadInputError("name a meter, as in meter=007. `meterstream export` writes them all")
     for meter in dict.fromkeys(meters):
-        theirs = of_meters([meter])
-        span_ms = span_in(reader, query, theirs)
-        rows = stored(reader, Role.CONSUMPTION, theirs & windows_in(span_ms), with_was=True)
+        where = of_meters([meter]) & windows_in(span_in(reader, query, meter))
+        rows = stored(reader, Role.CONSUMPTION, where, with_was=True)
         share = as_exported(published(reader, rows), reader.progress, query.calendar, query["open"])
         revised = rows.filter(
             query.calendar == query.own_calendar, pl.col("was") != pl.col("consumption")
@@ -90,35 +89,25 @@ def in_batches(meters: Cursor, count: int = METERS_AT_A_TIME) -> Iterator[list[s
         yield [meter for (meter,) in some]
 
 
-def span_in(reader: Reader, query: Query, where: Where) -> range:
+def span_in(reader: Reader, query: Query, meter: str | None = None) -> range:
     """The whole windows that the query asks for, less those at either end that have no rows."""
-    calendar, asked_ms = query.calendar, query.span_ms
-    start_ms = (
-        asked_ms.start if asked_ms.start == BEGINNING_MS else calendar.ceiling(asked_ms.start)
-    )
-    stop_ms = asked_ms.stop if asked_ms.stop == END_MS else calendar.floor(asked_ms.stop)
+    calendar, start_ms, stop_ms = query.calendar, query.span_ms.start, query.span_ms.stop
     if not query["open"]:
-        closed_ms = max(closed_until_ms(reader), default=BEGINNING_MS)
-        stop_ms = min(
-            stop_ms, closed_ms if closed_ms == BEGINNING_MS else calendar.floor(closed_ms)
-        )
-
-    def edge_ms(order: str) -> int | None:
-        inside = where & windows_in(range(start_ms, stop_ms))
-        statement = (
-            f"SELECT window_start_ms FROM consumption WHERE {inside.text} ORDER BY 1 {order}"
-        )
-        found = reader.db.execute(f"{statement} LIMIT 1", inside.values).fetchone()
-        return found[0] if found else None
-
-    if (last_ms := edge_ms("DESC")) is None:
+        stop_ms = min(stop_ms, max(closed_until_ms(reader), default=BEGINNING_MS))
+    start_ms = start_ms if start_ms == BEGINNING_MS else calendar.ceiling(start_ms)
+    stop_ms = stop_ms if stop_ms in (BEGINNING_MS, END_MS) else calendar.floor(stop_ms)
+    table, where = "filled_windows", windows_in(range(start_ms, stop_ms))
+    if meter is not None:
+        table, where = "consumption", where & of_meters([meter])
+    statement = f"SELECT window_start_ms FROM {table} WHERE {where.text} ORDER BY 1"
+    if not (first := reader.db.execute(f"{statement} LIMIT 1", where.values).fetchone()):
         return range(0)
-    stop_ms = calendar.ceiling(last_ms + 1)
+    (last_ms,) = reader.db.execute(f"{statement} DESC LIMIT 1", where.values).fetchone()
+    start_ms, stop_ms = calendar.floor(first[0]), calendar.ceiling(last_ms + 1)
     if count := query["last"]:
-        from_ms = max(stop_ms - count * LONGEST_MS[calendar.window], edge_ms("ASC") or 0)
-        boundaries_ms = calendar.boundaries_ms(calendar.floor(from_ms), stop_ms)[1:-1]
-        start_ms = max(start_ms, int(boundaries_ms[-count - 1 :][0]))
-    return range(calendar.floor(edge_ms("ASC") or last_ms), stop_ms)
+        from_ms = calendar.floor(max(start_ms, stop_ms - count * LONGEST_MS[calendar.window]))
+        start_ms = int(calendar.boundaries_ms(from_ms, stop_ms)[1:-1][-count - 1 :][0])
+    return range(start_ms, stop_ms)
 
 
 def closed_until_ms(reader: Reader) -> Sequence[int]:

@@ -106,11 +106,8 @@ class _Share:
         return f"{digest.hexdigest()[:16]}/{self._reader.progress.partitions}"
 
     def _compute(self, versions: dict[range, str]) -> list[Sequence[object]]:
-        reader, query, ours = (
-            self._reader,
-            self._query,
-            Where("meter_id BETWEEN ? AND ?", self._ids),
-        )
+        reader, query = self._reader, self._query
+        ours = Where("meter_id IN (SELECT id FROM meters WHERE id BETWEEN ? AND ?)", self._ids)
         rows = pl.concat(stored(reader, Role.CONSUMPTION, ours & windows_in(w)) for w in versions)
         share = as_exported(published(reader, rows), reader.progress, query.calendar, query["open"])
         totals, found = share.results.totals, []

@@ -42,7 +42,10 @@ _LABELS = ("region", "quality", "estimated_edges", "commodity", "role")
 _FIGURES = [
     n for n in SCHEMAS[Role.CONSUMPTION] if n not in ("meter", *_WINDOW, *_MEASURE, *_LABELS)
 ]
-# Consumption is ordered by window, so that an emit appends. By meter, it would rewrite every page.
+# Consumption is ordered by blocks of windows, and by meter within those. By meter alone, each emit
+# would rewrite every page. By window alone, a meter's month of hours would lie on 744 pages.
+_WINDOWS_A_BLOCK = 16
+_KEY = ("block", "meter_id", "window_id", "measure_id")
 _TABLES = f"""
 CREATE TABLE state (json);
 CREATE TABLE meters (id INTEGER PRIMARY KEY, meter UNIQUE, folded, first_ms DEFAULT {END_MS});
@@ -52,19 +55,24 @@ CREATE INDEX windows_by_start ON windows (window_start_ms);
 CREATE TABLE measures (id INTEGER PRIMARY KEY, {listed(_MEASURE)});
 CREATE TABLE labels (id INTEGER PRIMARY KEY, {listed(_LABELS)});
 CREATE TABLE figures (
-    window_id INTEGER, meter_id INTEGER, measure_id INTEGER, label_id INTEGER,
+    block INTEGER, meter_id INTEGER, window_id INTEGER, measure_id INTEGER, label_id INTEGER,
     {listed(_FIGURES)}, was,
-    PRIMARY KEY (window_id, meter_id, measure_id)
+    PRIMARY KEY ({listed(_KEY)})
 ) WITHOUT ROWID;
 -- The round in which a share of meters last changed in a window.
 CREATE TABLE changes (
-    share INTEGER, window_id INTEGER, round, PRIMARY KEY (share, window_id)
+    share INTEGER, window_id INTEGER, round, PRIMARY KEY (window_id, share)
 ) WITHOUT ROWID;
 CREATE VIEW consumption AS SELECT * FROM windows
-    CROSS JOIN figures ON window_id = windows.id
+    CROSS JOIN figures ON block = windows.id / {_WINDOWS_A_BLOCK} AND window_id = windows.id
     CROSS JOIN meters ON meter_id = meters.id
     CROSS JOIN measures ON measure_id = measures.id
     CROSS JOIN labels ON label_id = labels.id;
+CREATE VIEW filled_windows AS SELECT * FROM windows WHERE EXISTS (
+    SELECT 1 FROM changes CROSS JOIN figures USING (window_id)
+    WHERE window_id = windows.id AND block = windows.id / {_WINDOWS_A_BLOCK}
+        AND meter_id >= share * {{size}} AND meter_id < (share + 1) * {{size}}
+);
 """
 _INDEXES = {
     Role.TOTALS: ("window_start_ms", "region, window_start_ms"),
@@ -235,15 +243,17 @@ class Store:
             self._db,
             "changes",
             changed,
-            "ON CONFLICT (share, window_id) DO UPDATE SET round = excluded.round",
+            "ON CONFLICT (window_id, share) DO UPDATE SET round = excluded.round",
         )
-        return rows.with_columns(first_ms=self._firsts_ms[rows["meter_id"].to_numpy()])
+        return rows.with_columns(
+            block=pl.col("window_id") // _WINDOWS_A_BLOCK,
+            first_ms=self._firsts_ms[rows["meter_id"].to_numpy()],
+        )
 
     def _take_figures(self, rows: pl.DataFrame) -> None:
         rows = self._numbered(rows).with_columns(label_id=self._labels.number(rows))
         names = ["label_id", *_FIGURES]
-        ordered = rows.sort("window_id", "meter_id", maintain_order=True)
-        ordered = ordered.select("window_id", "meter_id", "measure_id", *names)
+        ordered = rows.select(*_KEY, *names).sort(_KEY, maintain_order=True)
         insert(self._db, "figures", ordered, _replacing(Role.CONSUMPTION, names))
         earlier = rows.filter(pl.col("window_start_ms") < pl.col("first_ms"))
         self._set_firsts(earlier.group_by("meter_id").agg(pl.min("window_start_ms")).rows())
@@ -254,8 +264,8 @@ class Store:
         fields = pl.Struct(dict.fromkeys(KEYS["consumption"], pl.String))
         rows = self._numbered(keys.cast(pl.String).str.json_decode(fields).struct.unnest())
         self._db.executemany(
-            "DELETE FROM figures WHERE window_id = ? AND meter_id = ? AND measure_id = ?",
-            rows.select("window_id", "meter_id", "measure_id").iter_rows(),
+            f"DELETE FROM figures WHERE ({listed(_KEY)}) = (?, ?, ?, ?)",
+            rows.select(_KEY).iter_rows(),
         )
         first = (
             "SELECT window_start_ms FROM consumption WHERE meter_id = ? AND window_start_ms >= ? "
@@ -329,7 +339,8 @@ def _prefix() -> str:
 
 
 def _definition() -> str:
-    return _TABLES + "".join(_table_of(role) for role in SCHEMAS if role is not Role.CONSUMPTION)
+    others = (_table_of(role) for role in SCHEMAS if role is not Role.CONSUMPTION)
+    return _TABLES.format(size=METERS_A_SHARE) + "".join(others)
 
 
 def _table_of(role: Role) -> str:
@@ -344,7 +355,7 @@ def _table_of(role: Role) -> str:
 def _replacing(role: Role, names: Sequence[str]) -> str:
     changes = [f'"{name}" = excluded."{name}"' for name in names]
     changes += [_KEEPS_WAS[role]] if role in _KEEPS_WAS else []
-    key = "window_id, meter_id, measure_id" if role is Role.CONSUMPTION else "id"
+    key = listed(_KEY) if role is Role.CONSUMPTION else "id"
     return f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(changes)}"
 
 

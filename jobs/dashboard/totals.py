@@ -8,7 +8,7 @@ import polars as pl
 
 from meterstream.broker.row_records import stated_facts
 from meterstream.broker.topics import Role
-from meterstream.jobs.dashboard.conditions import Where, among, windows_in
+from meterstream.jobs.dashboard.conditions import among, windows_in
 from meterstream.jobs.dashboard.figures import (
     DOUBTS,
     ROWS_AT_A_TIME,
@@ -82,7 +82,7 @@ def balance(reader: Reader, query: Query) -> Iterator[pl.DataFrame]:
 
 
 def _parts(reader: Reader, query: Query, filters: Mapping[str, Sequence[str]]) -> Iterator[_Part]:
-    if not (span_ms := span_in(reader, query, Where())):
+    if not (span_ms := span_in(reader, query)):
         return
     until_ms = query.calendar.floor(query.span_ms.stop) if query["to"] else span_ms.stop
     until_ms = until_ms if query["open"] else min(until_ms, reader.progress.complete_ms)

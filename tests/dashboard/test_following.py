@@ -4,6 +4,7 @@ import asyncio
 import json
 import stat
 import threading
+from contextlib import closing
 
 import aiohttp
 import msgspec
@@ -12,17 +13,23 @@ import pytest
 
 from meterstream.broker.listening import Listener
 from meterstream.broker.progress import Progress, Status
+from meterstream.broker.row_records import read_history
 from meterstream.broker.sending import new_producer
 from meterstream.broker.topics import Role, delete_topics, ensure_topics, partition_count
 from meterstream.jobs.dashboard import follower
 from meterstream.jobs.dashboard.backlog import Trend
+from meterstream.jobs.dashboard.listings import LISTINGS
 from meterstream.jobs.dashboard.login import create_token_file, require_a_login
+from meterstream.jobs.dashboard.query import Query
+from meterstream.jobs.dashboard.selection import Selection
 from meterstream.jobs.dashboard.store import Store
+from meterstream.jobs.dashboard.tables import SCHEMAS, text_schema
 from meterstream.jobs.live import feeding
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
+from tests.agents.partition import Record
 from tests.dashboard.client import serving
 
 SETTINGS = Settings.of(Method(Calendar("day")))
@@ -38,6 +45,12 @@ def row(meter, amount, revision):
     return key, amount and value, [("revision", b"%d" % revision)]
 
 
+def report(revision):
+    status = Status.blank(0, SETTINGS)
+    status.emitted_offset, status.closed_ms = revision, 1_800_000_000_000
+    return Progress(revision, 1, SETTINGS.options(), {0: status})
+
+
 async def write(connection, topics, rows, reported=None):
     """Then a report that covers the revisions up to `reported`."""
     await ensure_topics(connection, topics, 1)
@@ -46,9 +59,7 @@ async def write(connection, topics, rows, reported=None):
             key, value = (each and json.dumps(each).encode() for each in (key, value))
             await producer.send_and_wait(topics[Role.CONSUMPTION], value, key, headers=headers)
         if reported is not None:
-            status = Status.blank(0, SETTINGS)
-            status.emitted_offset, status.closed_ms = reported, 1_800_000_000_000
-            progress = Progress(reported, 1, SETTINGS.options(), {0: status})
+            progress = report(reported)
             await producer.send_and_wait(topics[Role.PROGRESS], msgspec.json.encode(progress), b"p")
             return progress
     return None
@@ -107,7 +118,24 @@ async def test_history_that_is_being_read_is_refused(connection, topics, tmp_pat
         assert len(await figures(client)) == 2
 
 
-async def test_a_damaged_store_is_read_again(tmp_path):
+def test_a_meter_is_found_without_reading_the_others(tmp_path):
+    store, schema = Store(tmp_path), text_schema(SCHEMAS[Role.CONSUMPTION])
+    rows = (row(str(number), "1", 5) for number in range(5_000))
+    records = [
+        Record(0, json.dumps(value).encode(), json.dumps(key).encode()) for key, value, _ in rows
+    ]
+    store.take(Role.CONSUMPTION, read_history(records, schema))
+    store.state.progress = report(5)
+    store.commit()
+    listing, steps = LISTINGS["consumption"], []
+    query = Query.of([("meter", "4000")], listing.accepted, listing.filters, SETTINGS.method)
+    with closing(store), store.reading() as reader:
+        reader.db.set_progress_handler(lambda: steps.append(1), 1)
+        assert Selection(reader, listing, query).page()["count"] == 1
+    assert len(steps) < len(records)
+
+
+def test_a_damaged_store_is_read_again(tmp_path):
     (store := Store(tmp_path)).close()
     for path in store.folder.iterdir():
         path.write_bytes(b"not a database")
