@@ -11,7 +11,6 @@ import click
 from meterstream.broker.connection import Connection, variable
 from meterstream.broker.ports import LOOPBACK
 from meterstream.cli.connecting import connection_options, secret
-from meterstream.cli.correct import correct
 from meterstream.cli.options import FILE, FOLDER, topics_options
 
 if TYPE_CHECKING:
@@ -114,4 +113,4 @@ def _announce(url: str) -> None:
     print(f"The dashboard is at {url}", flush=True)  # a progress bar makes room for `print`
 
 
-COMMANDS = (dashboard, correct)
+COMMANDS = (dashboard,)

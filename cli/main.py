@@ -10,6 +10,7 @@ import click
 from meterstream.cli import dashboard, files, harness, lake, live, load, publishing, tracing
 from meterstream.cli.bill import bill
 from meterstream.cli.configuration import apply_configuration
+from meterstream.cli.correct import correct
 from meterstream.cli.inspect import inspect
 from meterstream.metering.errors import MeterstreamError
 
@@ -42,6 +43,7 @@ for _command in (
     *dashboard.COMMANDS,
     *publishing.COMMANDS,
     *tracing.COMMANDS,
+    correct,
     inspect,
     *load.COMMANDS,
     *lake.COMMANDS,

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
 from typing import NoReturn
 
 from meterstream.broker.admin import administer
@@ -28,6 +29,7 @@ PRODUCER = (
 WORKERS = ("worker-1", "worker-2")
 
 _WATCH_S = 0.5
+_ENDED_BY_THE_USER = (0, -SIGHUP, -SIGINT, -SIGKILL, -SIGTERM)
 _AWAY_S = 8  # long enough to see one worker carry all the partitions
 
 
@@ -85,7 +87,7 @@ async def _keep_running(topology: Topology, watcher: Watcher) -> NoReturn:
     returns_s: dict[str, float] = {}
     while True:
         for name, worker in list(topology.workers.items()):
-            if name in WORKERS and (status := worker.exit_status) is not None and status <= 0:
+            if name in WORKERS and worker.exit_status in _ENDED_BY_THE_USER:
                 topology.kill_worker(name)
                 watcher.note(f"{name} (process {worker.pid}) has ended. Kafka will notice soon.")
         await topology.check_running()

@@ -8,12 +8,12 @@ import io
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 import polars as pl
 
 from meterstream.metering.amounts import amount_from_micro
-from meterstream.metering.calendar import Calendar
+from meterstream.metering.calendar import END_MS, Calendar
 from meterstream.metering.inputs import RULES_REASONS, Fact, Reason, Ruling
 from meterstream.metering.results import as_text
 from meterstream.metering.units import base_and_power
@@ -75,6 +75,7 @@ class Neighbour(TypedDict):
     index: str
     unit: str
     rejected: str | None  # the reason
+    is_pending: bool  # its window is still open, so no rejection of it is listed yet
     is_this: bool
 
 
@@ -241,7 +242,12 @@ def reading_of(table: str, row: Row) -> tuple[str, str] | None:
 
 
 def neighbours_of(
-    table: str, row: Row, readings: pl.DataFrame, rejected: pl.DataFrame, calendar: Calendar
+    table: str,
+    row: Row,
+    readings: pl.DataFrame,
+    rejected: pl.DataFrame,
+    calendar: Calendar,
+    published_ms: int = END_MS,
 ) -> list[Neighbour]:
     """The row's reading and those around it, by time, in the row's unit.
 
@@ -259,7 +265,11 @@ def neighbours_of(
     }
     size = pl.col("unit").replace_strict(sizes, default=None, return_dtype=pl.Int128)
     micro = pl.col("index_micro").cast(pl.Int128) * size // 1000**power
-    series = readings.select(at=calendar.moment(pl.col("at_ms")), index=amount_from_micro(micro))
+    series = readings.select(
+        at=calendar.moment(pl.col("at_ms")),
+        index=amount_from_micro(micro),
+        is_pending=pl.col("at_ms") > published_ms,
+    )
     series = as_text(series.drop_nulls().unique().sort("at", "index"))
     series = series.with_columns(instant=pl.col("at").rle_id().cast(pl.Int64))
     is_this = (pl.col("at") == this[0]) & (pl.col("index") == this[1])
@@ -270,19 +280,17 @@ def neighbours_of(
     near = near.join(
         reasons.unique(["at", "index"]), ["at", "index"], "left", maintain_order="left"
     )
-    return [
-        Neighbour(at=at, index=index, unit=row["unit"], rejected=reason, is_this=is_it)
-        for at, index, reason, is_it in near.select(
-            "at", "index", "rejected", is_this.alias("it")
-        ).iter_rows()
-    ]
+    near = near.with_columns(unit=pl.lit(row["unit"]), is_this=is_this)
+    return cast(list[Neighbour], near.select(list(Neighbour.__annotations__)).to_dicts())
 
 
 def _good_around(neighbours: Sequence[Neighbour]) -> tuple[list[Neighbour], list[Neighbour]]:
     """The readings that were kept before the one in question, and after it."""
     this = next((place for place, each in enumerate(neighbours) if each["is_this"]), 0)
-    before, after = neighbours[:this], neighbours[this + 1 :]
-    return [n for n in before if not n["rejected"]], [n for n in after if not n["rejected"]]
+    before = [each for each in neighbours[:this] if not each["rejected"]]
+    after = [each for each in neighbours[this + 1 :] if not each["rejected"]]
+    level = _index(before[-1]) if before else 0
+    return before, [each for each in after if not each["is_pending"] or _index(each) >= level]
 
 
 def _is_last(neighbours: Sequence[Neighbour]) -> bool:

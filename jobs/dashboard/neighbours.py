@@ -34,16 +34,16 @@ async def read_neighbours(
     """It reads outwards from the emit that published the row, twice as far each time."""
     if reading_of(table, row) is None:
         return []
-    routing, calendar = (
-        progress.routing(topics.name),
-        Method.from_options(progress.options).calendar,
-    )
-    source = TopicPartition(topics[Role.READINGS], partition_of(row["meter"], progress.partitions))
-    status, parts = progress.statuses.get(source.partition), [LOGGED_READINGS.to_frame()]
+    partition = partition_of(row["meter"], progress.partitions)
+    if (status := progress.statuses.get(partition)) is None:
+        return []
+    routing, parts = progress.routing(topics.name), [LOGGED_READINGS.to_frame()]
+    calendar = Method.from_options(progress.options).calendar
+    source = TopicPartition(topics[Role.READINGS], partition)
     async with open_log(connection) as log:
         extent = await log.extent(source)
         # A later reading has no verdict yet.
-        first, end = extent.start, min(extent.stop, status.emitted_offset if status else 0)
+        first, end = extent.start, min(extent.stop, status.emitted_offset)
         low = high = min(max(first, revision - routing.revision(0)), end)
         reach, found = FIRST_REACH, list[Neighbour]()
         while True:
@@ -61,5 +61,5 @@ async def read_neighbours(
                     parts.append(decoded.readings.filter(meter=row["meter"]))
             low, high, reach = wanted_low, wanted_high, reach * 2
             found = await asyncio.to_thread(
-                neighbours_of, table, row, pl.concat(parts), rejected, calendar
+                neighbours_of, table, row, pl.concat(parts), rejected, calendar, status.published_ms
             )

@@ -88,7 +88,12 @@ def _listing(listing: Listing, of_one_meter: bool = False) -> Json:
 
 def _explanation(listing: Listing) -> Json:
     neighbour = _object(
-        at=_TIME, index=_AMOUNT, unit=_TEXT, rejected=_or_null(_TEXT), is_this=_FLAG
+        at=_TIME,
+        index=_AMOUNT,
+        unit=_TEXT,
+        rejected=_or_null(_TEXT),
+        is_pending=_FLAG,
+        is_this=_FLAG,
     )
     answer = _object(
         row=_named(listing.name.capitalize()),

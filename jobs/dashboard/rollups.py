@@ -62,15 +62,13 @@ class _Share:
         places = changes[:, 0].searchsorted(edges_ms)
         bearing, rows, due, due_windows = self._bearing(), [], dict[range, str](), 0
         for n in np.flatnonzero(np.diff(places)).tolist():
-            window_ms, own = (
-                range(*edges_ms[n : n + 2].tolist()),
-                changes[places[n] : places[n + 1]],
-            )
+            window_ms = range(*edges_ms[n : n + 2].tolist())
+            own = changes[places[n] : places[n + 1]]
             counted = [
                 self._query["open"] or closed_ms >= window_ms.stop
                 for closed_ms in closed_until_ms(self._reader)
             ]
-            version = f"{own[:, 1].max()} {window_ms.stop} {bearing} {counted}"
+            version = f"{own[:, 1].sum()} {window_ms.stop} {bearing} {counted}"
             if found := self._kept.execute(
                 "SELECT rows FROM subtotals WHERE (size, share, start_ms, version) = (?, ?, ?, ?)",
                 (self._size, self._share, window_ms.start, version),
@@ -85,10 +83,10 @@ class _Share:
         return rows + self._compute(due) if due else rows
 
     def _changes(self, span_ms: range) -> np.ndarray:
-        """The start of each window in which it has had rows, and the round of their last change."""
+        """The start of each window in which it has had rows, and the stamp of their last change."""
         where = among({"share": [self._share]}) & windows_in(span_ms)
         found = self._reader.db.execute(
-            "SELECT window_start_ms, round FROM windows CROSS JOIN changes ON window_id = id "
+            "SELECT window_start_ms, stamp FROM windows CROSS JOIN changes ON window_id = id "
             f"WHERE {where.text} ORDER BY 1",
             where.values,
         )

@@ -4,6 +4,7 @@ A reader sees the tables as they stood at one progress report, or is told that t
 """
 
 import hashlib
+import secrets
 import shutil
 import sqlite3
 import tempfile
@@ -59,9 +60,9 @@ CREATE TABLE figures (
     {listed(_FIGURES)}, was,
     PRIMARY KEY ({listed(_KEY)})
 ) WITHOUT ROWID;
--- The round in which a share of meters last changed in a window.
+-- The stamp is drawn anew whenever a share of meters changes in a window.
 CREATE TABLE changes (
-    share INTEGER, window_id INTEGER, round, PRIMARY KEY (window_id, share)
+    share INTEGER, window_id INTEGER, stamp, PRIMARY KEY (window_id, share)
 ) WITHOUT ROWID;
 CREATE VIEW consumption AS SELECT * FROM windows
     CROSS JOIN figures ON block = windows.id / {_WINDOWS_A_BLOCK} AND window_id = windows.id
@@ -108,7 +109,6 @@ class State(msgspec.Struct):
     places: dict[str, Place] = {}
     progress: Progress | None = None  # None while the tables stand between two reports
     revision: int = 0
-    round: int = 0
     read_ms: int = 0  # when the topics were last read
 
 
@@ -177,7 +177,6 @@ class Store:
         self._begin()
         self._db.execute("UPDATE state SET json = ?", [msgspec.json.encode(self.state)])
         self._db.execute("COMMIT")
-        self.state.round += 1
 
     def roll_back(self) -> None:
         if self._db.in_transaction:
@@ -220,7 +219,6 @@ class Store:
     def _load(self) -> None:
         db = self._db
         self.state = _state_in(db)
-        self.state.round += 1
         self._meters = _Meters(db, "meters", ("meter",))
         self._windows = _Windows(db, "windows", _WINDOW)
         self._measures = _Numbering(db, "measures", _MEASURE)
@@ -238,12 +236,12 @@ class Store:
         new_meters = len(self._meters) - len(self._firsts_ms)
         self._firsts_ms = np.append(self._firsts_ms, np.full(new_meters, END_MS))
         changed = rows.select("window_id", share=pl.col("meter_id") // METERS_A_SHARE).unique()
-        changed = changed.with_columns(round=self.state.round)
+        changed = changed.with_columns(stamp=secrets.randbits(48))
         insert(
             self._db,
             "changes",
             changed,
-            "ON CONFLICT (window_id, share) DO UPDATE SET round = excluded.round",
+            "ON CONFLICT (window_id, share) DO UPDATE SET stamp = excluded.stamp",
         )
         return rows.with_columns(
             block=pl.col("window_id") // _WINDOWS_A_BLOCK,

@@ -93,6 +93,15 @@ def test_only_rulings_that_make_sense_are_offered(indexes, table, words, totals,
     assert found == totals
 
 
+def test_a_low_reading_in_an_open_window_does_not_pass_for_a_good_one():
+    readings, closed_ms = hourly([500, 501, 502, 470, 470]), epoch_ms(START) + 3 * HOUR_MS
+    rejected = results(readings).rejected.head(1)
+    row = rejected.row(0, named=True)
+    found = neighbours_of("rejected", row, readings, rejected, METHOD.calendar, closed_ms)
+    assert [each["is_pending"] for each in found[-2:]] == [False, True]
+    assert [each["ruling"] for each in rulings("rejected", row, found)] == ["baseline"]
+
+
 def test_neighbours_are_in_the_unit_of_the_row():
     litres = hourly([100, 101_000, 950_000, 103_000]).with_columns(unit=pl.Series(["m3", *"lll"]))
     rejected = results(litres).rejected

@@ -48,7 +48,7 @@ function detailsOf(name, row, { why, neighbours = [], figures = [], rulings = []
 }
 
 function neighboursTable(neighbours) {
-  const verdict = ({ rejected }) => (rejected ? tag(`rejected: ${rejected}`, "attention") : "used");
+  const verdict = ({ rejected, is_pending: isPending }) => (rejected ? tag(`rejected: ${rejected}`, "attention") : isPending ? "window still open" : "used");
   const columns = [
     timeColumn("at", "Time"),
     amountColumn("index", "Index"),
