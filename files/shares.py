@@ -16,18 +16,12 @@ from meterstream.files.sources import Source
 from meterstream.files.spill import Spill, shares_of
 from meterstream.files.stash import Stash
 from meterstream.metering.calendar import Calendar, Duration
-from meterstream.metering.inputs import Inputs
+from meterstream.metering.inputs import Inputs, meter_ranges
 from meterstream.metering.report_units import require_distinct_units
 
 # Up to so many rows are one share, which never reaches the disk.
 SHARE_ROWS = 2_000_000
 _TIMES_FOR_TABLES = 8
-
-
-@dataclass(frozen=True)
-class InputShare:
-    inputs: Inputs  # all that there is for some meters. The readings are in no particular order
-    holds: pl.Expr  # whether a `meter` is of this share. Every id is of exactly one
 
 
 @dataclass(frozen=True)
@@ -46,12 +40,10 @@ class InputShares:
     def __len__(self) -> int:
         return len(self.loaders)
 
-    def __iter__(self) -> Iterator[InputShare]:
-        meter = pl.col("meter").fill_null("")
-        starts, ends = ["", *self.first_meters], [*self.first_meters, None]
-        for load, start, end in zip(self.loaders, starts, ends, strict=True):
-            holds = meter >= start if end is None else (meter >= start) & (meter < end)
-            yield InputShare(_with_facts(load(), self.facts.filter(holds)), holds)
+    def __iter__(self) -> Iterator[Inputs]:
+        """All that there is for some meters. The readings are in no particular order."""
+        for load, holds in zip(self.loaders, meter_ranges(self.first_meters), strict=True):
+            yield _with_facts(load(), self.facts.filter(holds))
 
 
 class RowsByMeter:

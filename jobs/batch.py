@@ -1,6 +1,5 @@
 """Files to results, with no broker: the reference."""
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +24,7 @@ from meterstream.metering.calendar import BEGINNING_MS, Calendar
 from meterstream.metering.evaluation import Method, Tally
 from meterstream.metering.facts import stated_in_order, unmatched_rulings
 from meterstream.metering.inputs import FACTS, Inputs
-from meterstream.metering.reference import compute
+from meterstream.metering.reference import compute_parts
 from meterstream.metering.report_units import require_distinct_units
 from meterstream.metering.results import Results
 
@@ -76,19 +75,22 @@ def with_sources(outcome: Outcome, paths: Sequence[Path | Source]) -> Outcome:
 
 
 def batch(inputs: Inputs | InputShares, method: Method, watcher: Watcher | None = None) -> Outcome:
-    """Computes every share now. The results of several wait on the disk."""
+    """Computes every share now. Unless there is only one part in all, results wait on the disk."""
     shares = InputShares.of(inputs) if isinstance(inputs, Inputs) else inputs
-    stash, watcher = Stash(math.inf if len(shares) == 1 else 0), watcher or Watcher()
+    stash, watcher = Stash(held_rows=0), watcher or Watcher()
     loaders, tally, idle_corrections = list[Callable[[], Share]](), Tally(), 0
-    now_ms = present_or_before(shares.newest_ms or BEGINNING_MS)
-    for share in shares:
-        watcher.show("Computing", len(loaders), len(shares))
-        some, facts = share.inputs, stated_in_order(share.inputs.facts)
-        results, counted = compute(some.readings, facts, some.set_aside, method, now_ms=now_ms)
-        loaders.append(partial(_share, stash.put(results.tables() | {"facts": facts})))
-        tally += counted
+    now_ms, done = present_or_before(shares.newest_ms or BEGINNING_MS), 0
+    for some in shares:
+        watcher.show("Computing", done, len(shares))
+        facts, done = stated_in_order(some.facts), done + 1
+        for part in compute_parts(some.readings, facts, some.set_aside, method, now_ms=now_ms):
+            tables = part.results.tables() | {"facts": facts.filter(part.holds)}
+            is_all = len(shares) == 1 and part.is_only
+            loaders.append(partial(_share, tables.copy if is_all else stash.put(tables)))
+            tally += part.tally
+            del part, tables  # or two would be held while the next is computed
         idle_corrections += len(unmatched_rulings(some.facts, some.readings))
-        del share, some, results  # or two shares would be held while the next is loaded
+        del some
     return Outcome(method, loaders, tally, idle_corrections=idle_corrections)
 
 

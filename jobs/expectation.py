@@ -21,7 +21,7 @@ from meterstream.metering.evaluation import Tally, with_base_units
 from meterstream.metering.facts import STATED_FACTS
 from meterstream.metering.inputs import REJECTED, SERIES, conform
 from meterstream.metering.numbering import SERIES_NAMES
-from meterstream.metering.reference import compute
+from meterstream.metering.reference import compute_parts
 from meterstream.metering.results import KEYS, Results, schemas
 from meterstream.metering.settings import Settings
 from meterstream.metering.watermark import Watermarks, horizon_ms
@@ -92,7 +92,7 @@ class Expectation:
         """Add the batch for some meters of a partition."""
         usable = logged.in_time(self._settings, marks)
         facts = pl.concat([usable.facts, self._expired_strikes(status)])
-        results, tally = compute(
+        parts = compute_parts(
             self._in_expired_units(usable.readings, status),
             facts,
             usable.set_aside,
@@ -100,12 +100,13 @@ class Expectation:
             status.published_ms,
             status.now_ms,
         )
-        for name, spill in self.spills.items():
-            spill.add(getattr(results, name))
-        self.totals = added_up(pl.concat([self.totals, results.totals]))
-        self._boundary_sums.append(boundary_sums_of(results.consumption))
+        for part in parts:
+            for name, spill in self.spills.items():
+                spill.add(getattr(part.results, name))
+            self.totals = added_up(pl.concat([self.totals, part.results.totals]))
+            self._boundary_sums.append(boundary_sums_of(part.results.consumption))
+            self.tallies[status.partition] += part.tally
         self._facts.add(usable.facts)
-        self.tallies[status.partition] += tally
         late = [usable.facts.filter(pl.col("applies_from_ms") != BEGINNING_MS)]
         if dropped := len(logged.readings) - len(usable.readings):
             late.append(logged.readings.join(usable.readings, on="offset", how="anti"))

@@ -1,8 +1,9 @@
 """What goes into the computation: readings, facts about meters, and rows already set aside."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import pairwise
 from typing import Self
 
 import polars as pl
@@ -154,6 +155,13 @@ def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         if name not in frame.columns
     }
     return frame.with_columns(**absent).select(schema.names()).cast(schema)
+
+
+def meter_ranges(cuts: Sequence[str]) -> list[pl.Expr]:
+    """Whether a `meter` is before the first of these ascending ids, before the next, and so on."""
+    meter = pl.col("meter").fill_null("")
+    bounded = [(meter >= start) & (meter < end) for start, end in pairwise(["", *cuts])]
+    return [*bounded, meter >= (cuts[-1] if cuts else "")]
 
 
 def origin_text() -> pl.Expr:

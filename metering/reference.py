@@ -2,58 +2,87 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from meterstream.metering.calendar import BEGINNING_MS, END_MS
+from meterstream.metering.calendar import BEGINNING_MS, END_MS, LONGEST_MS
 from meterstream.metering.core.advance import Advanced, advance
 from meterstream.metering.core.records import SeriesFact
 from meterstream.metering.core.run import Known
 from meterstream.metering.core.snapshot import Snapshots
 from meterstream.metering.core.sorting import order_by
-from meterstream.metering.derived.totals import totals_of
+from meterstream.metering.derived.totals import added_up, totals_of
 from meterstream.metering.evaluation import Method, Tally, number_series, reading_records, work_on
 from meterstream.metering.facts import series_facts
-from meterstream.metering.inputs import SERIES
+from meterstream.metering.inputs import SERIES, meter_ranges
 from meterstream.metering.native import Numbers
 from meterstream.metering.numbering import SERIES_NAMES, SeriesNumbers, TextNumbers, siblings_of
 from meterstream.metering.outputs import Outputs
 from meterstream.metering.results import KEYS, Results
 
 # Series are independent, so taking them a share at a time only bounds the memory.
-_READINGS_AT_A_TIME = 250_000
+_ROWS_AT_A_TIME = 250_000
 _NAMES_AT_A_TIME = 1_000_000
+# Two readings a month apart give 720 rows by hour. A part has about this many rows
+# more than it has readings.
+PART_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Part:
+    results: Results
+    tally: Tally
+    holds: pl.Expr  # whether a `meter` is of this part. Every id is of exactly one
+    is_only: bool
 
 
 def compute(
+    readings: pl.DataFrame, facts: pl.DataFrame, set_aside: pl.DataFrame, method: Method
+) -> tuple[Results, Tally]:
+    """All that `compute_parts` gives, in memory."""
+    parts = list(compute_parts(readings, facts, set_aside, method))
+    totals = added_up(pl.concat(part.results.totals for part in parts))
+    results = Results.of_shares([part.results for part in parts], totals)
+    return results, sum((part.tally for part in parts), Tally())
+
+
+def compute_parts(
     readings: pl.DataFrame,
     facts: pl.DataFrame,
     set_aside: pl.DataFrame,
     method: Method,
     until_ms: int = END_MS,
     now_ms: int | None = None,
-) -> tuple[Results, Tally]:
-    """The results of screened `READINGS` under `STATED_FACTS`, in order.
+) -> Iterator[Part]:
+    """The results of screened `READINGS` under `STATED_FACTS`, in ascending parts of meters.
 
-    Silence is judged against `now_ms`, or else against the newest of these readings.
+    There is at least one. Silence is judged against `now_ms`, or else against the newest reading.
     """
     names, numbered = _numbered(readings)
     known = Known(SeriesFact.none(), until_ms=until_ms, now_ms=_now_ms(readings, now_ms))
+    names = _with_places(names, LONGEST_MS[method.calendar.window])
+    order = order_by(names["share"].to_numpy()[numbered["series"].to_numpy()])
 
-    def compute_share(share: tuple[pl.DataFrame, np.ndarray]) -> tuple[Results, Tally]:
-        series, rows = share
+    def compute_share(series: pl.DataFrame) -> tuple[Results, Tally]:
+        rows = order[series["end"][0] - series["len"][0] : series["end"][-1]]
         advanced, outputs = _advance(series, numbered[rows], facts, method, known)
         counts = (advanced.outcomes[name].sum().item() for name in ("used", "repeated", "rejected"))
         return outputs.results(advanced.rows, advanced.findings), Tally(*counts)
 
-    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        parts = list(pool.map(compute_share, _shares(names, numbered)))
-    results = Results.joined([results for results, _ in parts], method.calendar.timezone)
-    rejected = pl.concat([results.rejected, set_aside]).unique(KEYS["rejected"], keep="last")
-    results = replace(results, totals=totals_of(results.consumption), rejected=rejected)
-    return results.ordered(), sum((tally for _, tally in parts), Tally(rejected=len(set_aside)))
+    def compute_part(series: pl.DataFrame, holds: pl.Expr) -> Part:
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            shares = list(pool.map(compute_share, series.partition_by("share")))
+        results = Results.joined([results for results, _ in shares], method.calendar.timezone)
+        aside = set_aside.filter(holds)
+        rejected = pl.concat([results.rejected, aside]).unique(KEYS["rejected"], keep="last")
+        results = replace(results, totals=totals_of(results.consumption), rejected=rejected)
+        tally = sum((tally for _, tally in shares), Tally(rejected=len(aside)))
+        return Part(results.ordered(), tally, holds, len(parts) == 1)
+
+    parts = names.partition_by("part") or [names]
+    yield from map(compute_part, parts, meter_ranges([part["meter"][0] for part in parts[1:]]))
 
 
 def trace(
@@ -77,30 +106,40 @@ def _now_ms(readings: pl.DataFrame, given_ms: int | None) -> int:
 
 
 def _numbered(readings: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The series with their counts of readings, and the readings with `series` for their names."""
-    slices = list(readings.select(SERIES).iter_slices(_NAMES_AT_A_TIME)) or [readings]
-    counted = pl.concat(some.group_by(SERIES).len() for some in slices).group_by(SERIES).sum()
-    names = number_series(counted).cast({"series": pl.UInt32, "power": pl.UInt8})
-    numbers = pl.concat(
-        some.join(names, on=SERIES, how="left", maintain_order="left").select("series", "power")
+    """The series with their counts and extents, and the readings with `series` for their names."""
+    slices = list(readings.iter_slices(_NAMES_AT_A_TIME)) or [readings]
+    first_ms = pl.min_horizontal(pl.min("start_ms"), pl.min("at_ms"))
+    counted = pl.concat(
+        some.group_by(SERIES).agg(pl.len(), first_ms=first_ms, last_ms=pl.max("at_ms"))
         for some in slices
     )
-    series = names.group_by("series", *SERIES_NAMES, maintain_order=True).agg(pl.sum("len"))
+    summed = pl.sum("len"), pl.min("first_ms"), pl.max("last_ms")
+    counted = counted.group_by(SERIES).agg(summed)
+    names = number_series(counted).cast({"series": pl.UInt32, "power": pl.UInt8})
+    numbers = pl.concat(
+        some.select(SERIES)
+        .join(
+            names.select(*SERIES, "series", "power"), on=SERIES, how="left", maintain_order="left"
+        )
+        .select("series", "power")
+        for some in slices
+    )
+    series = names.group_by("series", *SERIES_NAMES, maintain_order=True).agg(summed)
     return series.with_columns(siblings_of(series)), readings.drop(*SERIES, "period").hstack(
         numbers
     )
 
 
-def _shares(
-    series: pl.DataFrame, readings: pl.DataFrame
-) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-    """Some series at a time, and the places of their readings."""
-    shares = series["len"].cast(pl.Int64).cum_sum() // _READINGS_AT_A_TIME
-    order, start = order_by(shares.to_numpy()[readings["series"].to_numpy()]), 0
-    for some in series.with_columns(share=shares).partition_by("share"):
-        end = start + int(some["len"].sum())
-        yield some, order[start:end]
-        start = end
+def _with_places(series: pl.DataFrame, window_ms: int) -> pl.DataFrame:
+    """Add each series' `part`, its `share` for one thread, and the `end` of its sorted readings."""
+    readings = pl.col("len").cast(pl.Int64)
+    added = ((pl.col("last_ms") - pl.col("first_ms")) // window_ms - readings).clip(0)
+    share = (readings + added).cum_sum() // _ROWS_AT_A_TIME
+    return (
+        series.with_columns(part=added.cum_sum() // PART_ROWS, end=readings.cum_sum())
+        .with_columns(pl.max("part").over("meter"))
+        .with_columns(share=pl.struct("part", share).rle_id().cast(pl.Int64))
+    )
 
 
 def _advance(

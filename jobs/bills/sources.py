@@ -35,11 +35,11 @@ def bill_files(
 ) -> Billing:
     shares = read_shares(files, fact_files, options, terms.plan.method.calendar, watcher)
     biller, done, now_ms = Biller(terms), 0, present_or_before(shares.newest_ms or 0)
-    for share in shares:
+    for some in shares:
         watcher.show(_STAGE, done, len(shares))
-        some, done = share.inputs, done + 1
+        done += 1  # noqa: SIM113, since `enumerate` would hold on to the share
         biller.take(Metered(some.readings, stated_in_order(some.facts), some.set_aside, now_ms))
-        del share, some  # or two shares would be held while the next is loaded
+        del some  # or two shares would be held while the next is loaded
     return biller.finish()
 
 

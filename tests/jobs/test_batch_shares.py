@@ -8,9 +8,11 @@ import pytest
 from meterstream.files import shares, sources, spill, tables, usage_check
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.jobs.batch import batch, read_inputs, read_shares
+from meterstream.metering import reference
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
+from meterstream.metering.inputs import meter_ranges
 
 METHOD = Method(Calendar("day", "Europe/Berlin"))
 START = datetime(2025, 10, 1, tzinfo=UTC)
@@ -82,10 +84,32 @@ def test_results_do_not_show_the_shares(tmp_path, request, names):
         assert results[name].equals(rows), name
 
 
-def test_every_id_is_of_one_share(tmp_path, small_shares):
+def test_sparse_readings_are_computed_in_parts_by_the_rows_that_they_give(tmp_path, monkeypatch):
+    facts = FactFiles(*saved(tmp_path, "meters", "corrections"))
+    hourly = Method(Calendar("hour", "Europe/Berlin"))
+    inputs = read_inputs(saved(tmp_path, "indexes", "bills"), facts, ReadOptions(), hourly.calendar)
+    whole = batch(inputs, hourly)
+    monkeypatch.setattr(reference, "PART_ROWS", 150)
+    cut = batch(inputs, hourly)
+
+    parts = [load() for load in cut.shares]
+    meters = ["".join(part.results.consumption["meter"].unique().sort()) for part in parts]
+    assert (len(whole.shares), meters) == (1, ["a", "b", "d", "y", "ä"])
+    assert (
+        pl.concat(part.facts for part in parts)
+        .sort("meter", "fact")
+        .equals(whole.shares[0]().facts.sort("meter", "fact"))
+    )
+    assert cut.tally == whole.tally
+    results = cut.results.tables()
+    for name, rows in whole.results.tables().items():
+        assert results[name].equals(rows), name
+
+
+@pytest.mark.parametrize("cuts", [[], ["a"], ["a", "d", "ä"]])
+def test_every_id_is_of_one_share(cuts):
     ids = pl.DataFrame({"meter": [None, "", "0", "a", "aa", "d", "x", "ä", "ü"]})
-    in_shares = read_shares(saved(tmp_path, "indexes"), None, ReadOptions(), METHOD.calendar)
-    assert pl.concat(ids.filter(share.holds) for share in in_shares).equals(ids)
+    assert pl.concat(map(ids.filter, meter_ranges(cuts))).equals(ids)
 
 
 def test_usage_is_still_recognised_in_a_sample_of_meters(tmp_path, small_shares, monkeypatch):
