@@ -1,7 +1,7 @@
 """What the translation has ready for its next commit. No I/O."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from meterstream.broker.decoding import Decoder
@@ -33,7 +33,12 @@ class Pending:
             self.records[partition] += sum(part.records for part in parts)
             self.set_aside[partition] += sum(int(part.is_set_aside.sum()) for part in parts)
             self._last[partition] = parts[-1]
-            self._note_last_used(partition, parts)
+        # Mostly each partition's very last record is usable, and the others need no look.
+        ends = self._used(parts[-1].part(slice(-1, None)) for parts in taken.values())
+        for place, (partition, parts) in enumerate(taken.items()):
+            doubted = (part for part in parts if not part.is_set_aside.all())
+            if used := [ends[place]] if place in ends else [*self._used(doubted).values()]:
+                self._last_used[partition] = used[-1]
 
     def advance(self, partition: int, place: Place) -> None:
         if part := self._last.get(partition):
@@ -42,11 +47,9 @@ class Pending:
         if partition in self._last_used:
             place.retry_offset = self._last_used[partition] + 1
 
-    def _note_last_used(self, partition: int, parts: Sequence[Translated]) -> None:
-        """Only the decoder knows whether a time can be read. The very last reading mostly can."""
-        for part in (parts[-1].part(slice(-1, None)), *reversed(parts)):
-            if not part.is_set_aside.all():
-                used = self._decoder.sort_out(as_logged([part])).readings
-                if len(used):
-                    self._last_used[partition] = int(used["origin_number"][-1])
-                    return
+    def _used(self, parts: Iterable[Translated]) -> dict[int, int]:
+        """The source's offset of each usable reading, by its place. Only the decoder can tell."""
+        readings = self._decoder.sort_out(as_logged(parts)).readings
+        return dict(
+            zip(readings["offset"].tolist(), readings["origin_number"].tolist(), strict=True)
+        )
