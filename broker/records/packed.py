@@ -93,7 +93,7 @@ def as_json(value: bytes) -> bytes:
         return value
     if "origin" in fields:
         fields["origin"] = f"{fields.pop('origin')}{int.from_bytes(value[end:], 'little')}"
-    return _encode(fields) if place == end else value
+    return _encode(fields) if fields and place == end else value
 
 
 def _value(field: Stated, kind: int, content: bytes) -> object:

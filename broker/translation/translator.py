@@ -90,7 +90,6 @@ class Fault(Record):
 class Translator:
     """For one thread at a time."""
 
-    _mapping: Any
     _topic: str
     _columns: list[Column]  # one for each slot
     _schema_faults: dict[int, str | None]  # by id
@@ -126,7 +125,7 @@ class Translator:
 
     def __init__(self, mapping: FieldMapping, topic: str, partitions: int) -> None:
         """`partitions` are those of our topic."""
-        self._mapping, self._topic, self._partition_count = mapping, topic, partitions
+        self._topic, self._partition_count = topic, partitions
         self._columns, self._schema_faults, self._is_wide = [], {}, mapping.is_wide
         self._slots, self._shape_ends, self._parts = Array(Slot), Array(int), Array(int)
         self._pieces, self._piece_ends, self._word = Bytes(), Array(int), Bytes()
@@ -425,6 +424,8 @@ class Translator:
             spell_shortest(self._fields.text, stated.start, stated.start + stated.length)
             stated.start, stated.length = start, len(self._fields.text) - start
             self._fields.text.append_number(0, 8)
+            if slot.content == Content.TIME and self._pack_instant(slot, stated, row):
+                return Problem.NONE  # as Java spells a double: 1.7524836E9
         start, stop = stated.start, stated.start + stated.length
         if not is_utf8(self._fields.text, start, stop):
             return Problem.NOT_UTF8

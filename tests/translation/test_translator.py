@@ -171,6 +171,11 @@ def test_a_number_names_one_meter_however_it_is_spelt(number, name):
     assert one("meter=unit+meter", value)["meter"] == f"m3 {name}"
 
 
+def test_a_count_since_1970_can_have_an_exponent():
+    value = json.dumps(PLAIN | {"at": "?"}).replace('"?"', "1.7524836E9").encode()
+    assert one(value=value)["at"] == "2025-07-14T09:00:00Z"
+
+
 def test_a_bad_amount_in_a_list_costs_only_its_own_register():
     theirs = PLAIN | {"t1": "n/a", "t2": 2, "t3": [], "t4": -4}
     values = [theirs, theirs | {"meter": None}]
