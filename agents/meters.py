@@ -10,6 +10,7 @@ import polars as pl
 
 from meterstream.agents.emit import Emitter
 from meterstream.agents.intake import Intake, Mispartitioned
+from meterstream.agents.loss import OpenRows
 from meterstream.agents.too_late import late_readings, with_late_dates
 from meterstream.broker.decoding import Sorted
 from meterstream.broker.fetched import Record, record_at
@@ -100,7 +101,7 @@ class MeterProcessor:
         rest = range(start, int(found.offsets[-1]) + 1)
         return outputs + self._admit(records, found, away, marks, rest)
 
-    def accept_loss(self, last_known: Status | None) -> None:
+    def accept_loss(self, last_known: Status | None, open_rows: OpenRows) -> None:
         """Go on without snapshots. Nothing that was closed can be revised, so it must stand."""
         head = self.head
         if head.status.emitted_offset == 0 and last_known:
@@ -113,6 +114,7 @@ class MeterProcessor:
             )
             head.lost_until_ms = cuts.newest_ms
             self.state.expire_readings(cuts.newest_ms)
+            open_rows.store(self.state.windows)
         head.revisions_waiting = True
 
     def _load(self) -> None:

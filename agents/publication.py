@@ -5,18 +5,23 @@ from dataclasses import replace
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from meterstream.agents.growth import growth_of
+from meterstream.agents.loss import began_before_loss, ended_rows
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.progress import Figures, Subtotal, TotalKey
 from meterstream.broker.routing import Routing
 from meterstream.broker.row_records import row_records, tombstones
 from meterstream.broker.topics import Role
+from meterstream.metering.calendar import BEGINNING_MS
+from meterstream.metering.columns import as_columns
 from meterstream.metering.core.records import Finding, Row, Table
 from meterstream.metering.core.revise import Revision
 from meterstream.metering.core.snapshot import Snapshots, join
 from meterstream.metering.native import Records
 from meterstream.metering.outputs import FINDING_TABLES, Outputs
+from meterstream.metering.results import as_text
 from meterstream.metering.settings import Settings
 from meterstream.tables.partition import PartitionState
 
@@ -94,7 +99,24 @@ class Publication:
         new = join([Finding.none(), *(revision.new_findings for revision in waiting)])
         for name, table in FINDING_TABLES.items():
             was, now = old.compress(old["table"] == table), new.compress(new["table"] == table)
+            if table == Table.STARTS and self._state.head.lost_until_ms >= BEGINNING_MS:
+                self._end_rows_of_lost_state(self._outputs.frame(name, now))
+                was, now = self._without_lost(was), self._without_lost(now)
             self._publish(Role(name), _withdrawn(was, now, _FINDING_KEYS[table]), now)
+
+    def _without_lost(self, starts: Records) -> Records:
+        series = self._outputs.frame(Role.STARTS, starts)
+        return starts.compress(~np.array(began_before_loss(self._state.windows, series), bool))
+
+    def _end_rows_of_lost_state(self, resumed: pl.DataFrame) -> None:
+        for role, rows in ended_rows(
+            self._state.windows, resumed, self._settings.calendar.timezone
+        ):
+            meters = rows["meter"].to_list()
+            routed = self._routing.outputs_of_rows(self._partition, meters, np.arange(len(rows)))
+            for output in self._routing.outputs(role, self._partition):
+                columns = as_columns(as_text(rows.filter(routed == output)))
+                self._records += row_records(role, output, columns, self._revision, self._zone)
 
     def _publish(self, role: Role, withdrawn: Records, written: Records) -> None:
         is_rows, outputs = role is Role.CONSUMPTION, self._outputs

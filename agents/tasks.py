@@ -8,6 +8,7 @@ from time import monotonic
 from aiokafka import TopicPartition
 
 from meterstream.agents.balance import FOLLOWED, BalanceProcessor
+from meterstream.agents.loss import OUTLIVING, OpenRows
 from meterstream.agents.meters import Commit, MeterProcessor
 from meterstream.agents.published import published_totals
 from meterstream.agents.restating.checks import last_status, restate_if_outputs_differ
@@ -50,10 +51,21 @@ class MeterTask(PartitionTask):
             lambda: MeterProcessor(claim.tables, partition, self._routing, options.settings)
         )
         if claim.accepted_loss and not restating:
-            processor.accept_loss(await last_status(claim))
+            known = await last_status(claim), await self._open_rows()
+            await compute(partial(processor.accept_loss, *known))
         self.processor, self._tick_offset = processor, -1
         self._emitted_offset, self._emitted_s = processor.head.status.emitted_offset, monotonic()
         self._activity, self._active_s = (0, 0), monotonic()
+
+    async def _open_rows(self) -> OpenRows:
+        partition, options = self.source.partition, self._options
+        rows = OpenRows(partition, self._routing, options.settings.calendar.timezone)
+        for role in OUTLIVING:
+            outputs = self._routing.outputs(role, partition)
+            sources = [TopicPartition(options.topics[role], output) for output in outputs]
+            async for source, records in read_to_end(options.connection, sources):
+                await compute(partial(rows.take, role, source.partition, records))
+        return rows
 
     @property
     def most_records(self) -> int:

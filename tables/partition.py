@@ -41,14 +41,14 @@ class PartitionState:
     """It is also the `History` that a replay reads, a bucket at a time."""
 
     def __init__(self, tables: Mapping[Role, Table], calendar: Calendar, blank: Status) -> None:
-        self._tables, self._windows = tables, tables[Role.WINDOWS_CHANGELOG]
+        self._tables, self.windows = tables, tables[Role.WINDOWS_CHANGELOG]
         last_index = tables[Role.LAST_INDEX_CHANGELOG]
-        self.head = stored_head(self._windows) or Head(
+        self.head = stored_head(self.windows) or Head(
             status=blank, bucket_size=250 if calendar.window == "month" else 2000
         )
         self.texts, bucket_size = TextNumbers(), self.head.bucket_size
-        self.series, self.facts = SeriesStore(self._windows, bucket_size), FactStore(last_index)
-        self.segments = Segments(self._windows, calendar, bucket_size, self.texts)
+        self.series, self.facts = SeriesStore(self.windows, bucket_size), FactStore(last_index)
+        self.segments = Segments(self.windows, calendar, bucket_size, self.texts)
         self.snapshots = SnapshotStore(last_index, bucket_size, self.texts)
         for bucket in self.series.buckets:
             for cut_ms in self.head.unemitted_cuts_ms:
@@ -66,16 +66,16 @@ class PartitionState:
         if total.window_end_ms <= self.head.status.expired_ms:
             return None
         key = _SUBTOTAL + sortable(total.window_end_ms) + msgspec.json.encode(total.stated)
-        stored = self._windows.get(key)
+        stored = self.windows.get(key)
         figures = growth.plus(msgspec.json.decode(stored, type=Figures)) if stored else growth
-        self._windows.put(key, msgspec.json.encode(figures))
+        self.windows.put(key, msgspec.json.encode(figures))
         return figures
 
     def expire_subtotals(self, until_ms: int) -> None:
         after_ms, self.head.status.expired_ms = self.head.status.expired_ms, until_ms
         start, stop = (_SUBTOTAL + sortable(at_ms + 1) for at_ms in (after_ms, until_ms))
-        for key, _ in self._windows.items(start, stop):
-            self._windows.delete(key)
+        for key, _ in self.windows.items(start, stop):
+            self.windows.delete(key)
 
     def expire_readings(self, cut_ms: int) -> None:
         """Keep, of all up to a cut, only each series' newest snapshot."""
@@ -87,4 +87,4 @@ class PartitionState:
     def flush(self) -> None:
         self.series.save_names()
         self.segments.forget_fresh()
-        self._windows.put(_HEAD, msgspec.json.encode(self.head))
+        self.windows.put(_HEAD, msgspec.json.encode(self.head))

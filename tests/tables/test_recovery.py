@@ -224,6 +224,7 @@ async def an_accepted_loss_leaves_a_gap_and_no_wrong_row(rig):
         found, right = results.tables()[name], expected.tables()[name]
         assert found.join(right, on=found.columns, how="anti", nulls_equal=True).is_empty()
     assert len(before) + 29 * 20 <= len(results.consumption) < len(expected.consumption)
+    assert results.ordered().starts.equals(expected.ordered().starts)
 
 
 async def read_now(rig):
