@@ -14,6 +14,8 @@ from meterstream.metering.units import family, size
 _WINDOW = ("window_start", "window_end")
 _GROUP = ["region", "commodity", "unit", "role"]
 _AMOUNTS = ("inflow", "outflow", "consumption")
+# Beside kWh, these meters often count kvarh or the m3 of hot water, which are no further use.
+_WITH_EXTRA_REGISTERS = ("electricity", "heat")
 _IS_BOUNDARY = pl.col("role") != ""
 
 
@@ -65,7 +67,8 @@ def _figures() -> dict[str, pl.Expr]:
     is_added, is_unheard = is_same & converts, may_be_same & pl.col("unit_of_line").is_null()
     # A customer who cannot be added, but may well draw the same water, must not pass for a loss.
     is_unlabelled = may_be_same & ~is_same & converts
-    has_other_unit = is_same & (commodity != "") & ~(is_added & ~_IS_BOUNDARY).any()
+    is_extra = commodity.is_in(_WITH_EXTRA_REGISTERS) & (is_added & ~_IS_BOUNDARY).any()
+    has_other_unit = is_same & (commodity != "") & ~converts & ~is_extra
     is_left_out = ~_IS_BOUNDARY & (is_unlabelled | has_other_unit)
     micro = scaled(pl.col("consumption").to_physical(), pl.col("size_of_line"), pl.col("size"))
 

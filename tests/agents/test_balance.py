@@ -73,6 +73,18 @@ CASES = {
         [INFLOW, meter("a", 1, unit="gal")],
         [("l", "240", "0", "0", "240", "100", 1)] * 2,
     ),
+    "one such customer among others": (
+        [INFLOW, A, meter("b", 1, unit="gal")],
+        [("l", "240", "0", "72", "168", "70", 1)] * 2,
+    ),
+    "reactive energy is no missing customer": (
+        [
+            meter("in", 10, unit="kWh", role="inflow", commodity="electricity"),
+            meter("a", 7, unit="kWh", commodity="electricity"),
+            meter("a", 2, unit="kvarh", commodity="electricity", register="reactive"),
+        ],
+        [("kWh", *WHOLE[1:])] * 2,
+    ),
     "a silent inflow": (
         [meter("in", 10, range(25), role="inflow"), A, B],
         [WHOLE, ("l", None, "0", "168", None, None, 1)],

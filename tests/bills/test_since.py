@@ -82,6 +82,16 @@ def test_without_cycles_each_accounts_file_holds_the_next_periods(desk):
     assert desk.table("out/unassigned.csv", "meter due") == ["n -192"]
 
 
+def test_without_cycles_a_run_that_ends_on_an_earlier_runs_date_refunds_nobody(desk):
+    desk.readings(*(steady(meter, "2026-11-01", "2026-12-01", hours=24) for meter in "mn"))
+    desk.accounts("a,m,2026-11-01,2026-12-01,")
+    desk.bill(out="first")
+    desk.accounts("b,n,2026-11-01,2026-12-01,")
+    assert desk.bill("--since first", "account due", "second") == ["a 0", "b 1440"]
+    desk.accounts("a,m,2026-11-01,2026-11-21,", "c,m,2026-11-21,2026-12-01,")
+    assert desk.bill("--since second", "account due") == ["a -480", "b 0", "c 480"]
+
+
 def test_a_line_stands_if_its_readings_are_not_given(desk):
     november = steady("m", "2026-11-01", "2026-11-25", hours=24)
     december = steady("m", "2026-12-01", "2027-01-01", hours=24, start=2500)

@@ -69,11 +69,13 @@ def periods_of(
     for meter, *rest in billed.sort("from_ms").select("meter", *_Period._fields).iter_rows():
         earlier[meter].append(_Period(*rest))
     read_ms = {row[0]: row[1:] for row in extents["meter", "first_ms", "last_ms"].iter_rows()}
+    # A cycle that is billed again is cut afresh. Without cycles, two runs for different accounts
+    # can end on one date, and the second must not refund the first.
+    replaced = schedule.cycle if is_cycle(schedule.cycle) else None
     rows = []
     for meter in sorted({*tenancies, *earlier, *read_ms}):
         parts = Counter[tuple[str | None, str]]()
-        # A cycle that is billed again is cut afresh.
-        old = [each for each in earlier[meter] if each.is_frozen or each.cycle != schedule.cycle]
+        old = [each for each in earlier[meter] if each.is_frozen or each.cycle != replaced]
         for tenancy in _timeline(tenancies[meter], old, schedule):
             due_ms = _due_ms(tenancy, old, read_ms.get(meter), schedule)
             for from_ms, to_ms, cycle in _cut(tenancy, old, due_ms, schedule.cycle):
