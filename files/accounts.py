@@ -84,14 +84,15 @@ def _time_problem(key: str, has_cycle: bool) -> pl.Expr:
 
 
 def _problem() -> pl.Expr:
-    lengths = (pl.col(key).str.len_chars().fill_null(0) for key in ("account", "meter"))
-    account_fits, meter_fits = (length.is_between(1, NAME_LIMIT) for length in lengths)
+    account, meter = (pl.col(key).str.len_chars().fill_null(0) for key in ("account", "meter"))
     day = excerpt(pl.col("cycle_day"))
     return (
-        pl.when(~account_fits)
-        .then(pl.lit(f"an account has 1 to {NAME_LIMIT} characters. Leave a vacant meter out"))
-        .when(~meter_fits)
-        .then(pl.lit(f"a meter has 1 to {NAME_LIMIT} characters"))
+        pl.when(account == 0)
+        .then(pl.lit("the row names no account. Leave a vacant meter out"))
+        .when(meter == 0)
+        .then(pl.lit("the row names no meter"))
+        .when(pl.max_horizontal(account, meter) > NAME_LIMIT)
+        .then(pl.lit(f"an account or a meter has at most {NAME_LIMIT} characters"))
         .when(day.is_not_null() & ~pl.col("day").is_between(1, 31).fill_null(False))
         .then(pl.format("a cycle_day is a number from 1 to 31, not '{}'", day))
         .when(_TO < _FROM)

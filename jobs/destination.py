@@ -14,6 +14,8 @@ from meterstream.metering.errors import BadInputError
 
 FOLDER_VERSION = 2
 MANIFEST = "manifest.json"
+# What has been billed. Always Parquet: a spreadsheet could save meter 007 as 7.
+LEDGER_TABLE = "ledger"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Destination:
         """Fail before the work, not after it."""
         if self.folder:
             check_writable(self.folder)
+            # A new manifest there would end the run of cycles that `bill --since` continues.
+            if (self.folder / f"{LEDGER_TABLE}.parquet").exists():
+                raise BadInputError(
+                    f"{self.folder} is the record of what was billed. Give another --out"
+                )
         if self.from_day and self.to_day and self.from_day >= self.to_day:
             raise BadInputError(
                 f"--from {self.from_day} --to {self.to_day} is empty: --to is exclusive"

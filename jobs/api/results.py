@@ -6,9 +6,8 @@ import polars as pl
 
 from meterstream.jobs.api.calls import Call
 from meterstream.jobs.bills.billing import Billing
-from meterstream.jobs.bills.manifest import LEDGER_TABLE
 from meterstream.jobs.delivery import deliver
-from meterstream.jobs.destination import Destination
+from meterstream.jobs.destination import LEDGER_TABLE, Destination
 from meterstream.jobs.outcome import Outcome
 from meterstream.jobs.reporting import report
 from meterstream.metering.evaluation import Tally

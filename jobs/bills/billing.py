@@ -9,8 +9,9 @@ from threading import Lock
 import polars as pl
 
 from meterstream.files.spill import Spill, in_shares
-from meterstream.jobs.bills.manifest import LEDGER_TABLE, read_ledger
+from meterstream.jobs.bills.manifest import read_ledger
 from meterstream.jobs.bills.terms import Terms
+from meterstream.jobs.destination import LEDGER_TABLE
 from meterstream.metering.calendar import DAY_MS, END_MS
 from meterstream.metering.derived.bills.adjustments import LEDGER
 from meterstream.metering.derived.bills.compute import (

@@ -13,12 +13,11 @@ from meterstream.jobs.bills.billing import Billing
 from meterstream.jobs.bills.manifest import (
     BILLS_VERSION,
     KIND,
-    LEDGER_TABLE,
     Manifest,
     billing_settings,
     ledger_digest,
 )
-from meterstream.jobs.destination import MANIFEST
+from meterstream.jobs.destination import LEDGER_TABLE, MANIFEST
 from meterstream.metering.core.records import RULES_VERSION
 from meterstream.metering.errors import BadInputError
 

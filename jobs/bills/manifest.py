@@ -8,15 +8,13 @@ import polars as pl
 
 from meterstream.files.sources import digests
 from meterstream.files.writing import read_table
-from meterstream.jobs.destination import MANIFEST
+from meterstream.jobs.destination import LEDGER_TABLE, MANIFEST
 from meterstream.metering.derived.bills.adjustments import LEDGER
 from meterstream.metering.derived.bills.tariff import Tariff
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
 
 KIND, BILLS_VERSION = "bills", 1
-# Always Parquet: a spreadsheet that saved it again could turn meter 007 into 7.
-LEDGER_TABLE = "ledger"
 
 
 class _Versioned(msgspec.Struct):

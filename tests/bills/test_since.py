@@ -35,6 +35,8 @@ def test_a_late_reading_is_adjusted_once(desk):
     }.items():
         with pytest.raises(BadInputError, match=refusal):
             desk.bill(options)
+    with pytest.raises(BadInputError, match="nov is the record of what was billed"):
+        desk.run("batch readings.csv --out nov")
     (desk.folder / "oct/ledger.parquet").replace(desk.folder / "nov/ledger.parquet")
     with pytest.raises(BadInputError, match="not the one that was written"):
         desk.bill("--cycle 2026-12 --since nov")

@@ -63,7 +63,8 @@ def test_a_cycle_under_another_heading_is_pointed_out(accounts, caplog):
         ("a,m,2026-02-01,2026-01-01,", "is before from"),
         ("a,m,2026-10-25 02:30,,", "occurs twice"),
         ("a,m,01/02/2026,,", "--date-order"),
-        (",m,2026-01-01,,", "an account has 1 to"),
+        (",m,2026-01-01,,", "the row names no account"),
+        ("Total,,,,", "the row names no meter"),
         ("", "lists no account"),
     ],
 )
