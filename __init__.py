@@ -30,6 +30,8 @@ else:
     }
 
     def __getattr__(name):
+        if name == "__version__":
+            return import_module("importlib.metadata").version("meterstream")
         for module, names in _NAMES.items():
             if name in names:
                 return getattr(import_module(f"meterstream.jobs.{module}"), name)

@@ -1,9 +1,10 @@
-"""pandas and Arrow tables as `Frame`s. Neither library is imported, so neither is needed."""
+"""pandas and Arrow tables as `Frame`s. Neither library is needed, unless its table is given."""
 
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,20 @@ def arrow_frame(table: Any) -> Frame:
     """From anything that offers Arrow's stream interface."""
     if arrow := sys.modules.get("pyarrow"):
         table = arrow.table(table)
-        table = arrow.table([*map(_in_utc, table.columns)], table.column_names)
+        table = arrow.table([*map(_for_polars, table.columns)], table.column_names)
     return Frame.of(pl.DataFrame(table).lazy())
 
 
-def _in_utc(array: Any) -> Any:
-    """Polars refuses a zone such as +05:30, and an instant needs none."""
-    if not getattr(array.type, "tz", None):
-        return array
-    return array.cast(sys.modules["pyarrow"].timestamp(array.type.unit, "UTC"))
+def _for_polars(array: Any) -> Any:
+    """Polars refuses a zone such as +05:30, a decimal of 256 bits, and run-end encoding."""
+    arrow = sys.modules["pyarrow"]
+    if arrow.types.is_run_end_encoded(array.type):
+        array = import_module("pyarrow.compute").run_end_decode(array)
+    if arrow.types.is_decimal256(array.type):  # as BigQuery's BIGNUMERIC
+        return array.cast(arrow.string())
+    if getattr(array.type, "tz", None):
+        return array.cast(arrow.timestamp(array.type.unit, "UTC"))
+    return array
 
 
 def pandas_frame(table: Any) -> Frame:
@@ -60,7 +66,7 @@ def _heading(label: object) -> str:
 
 def _series(column: Any) -> pl.Series:
     if hasattr(column.dtype, "pyarrow_dtype") or getattr(column.dtype, "storage", "") == "pyarrow":
-        return pl.Series(_in_utc(column.array.__arrow_array__()))
+        return pl.Series(_for_polars(column.array.__arrow_array__()))
     if column.dtype.kind == "M":
         return _times(column.array)
     if column.dtype.kind == "m":

@@ -76,6 +76,24 @@ def read_meters(path: Path | Source, options: ReadOptions, calendar: Calendar) -
     return facts.unique(SUBJECT, maintain_order=True).select(FACTS.names())
 
 
+def warn_of_lost_zeros(facts: pl.DataFrame, read: pl.Series) -> None:
+    """A spreadsheet or `pandas.read_csv` makes 7 of 007, and its multiplier is then not used."""
+    ids = facts["meter"].unique().to_frame(), read.unique().to_frame("meter")
+    stated, unstated = (
+        some.join(others, on="meter", how="anti").with_columns(
+            digits=pl.col("meter").str.strip_chars_start("0")
+        )
+        for some, others in (ids, ids[::-1])
+    )
+    if len(alike := stated.join(unstated, on="digits").sort("meter", "meter_right")):
+        logging.getLogger(__name__).warning(
+            "The facts or corrections for meter %r do not apply to the readings of %r, since the "
+            "ids differ in their leading zeros. Meters like that: %d. Keep ids as text.",
+            *alike.select("meter", "meter_right").row(0),
+            len(alike),
+        )
+
+
 def _vocabulary(options: ReadOptions) -> Vocabulary:
     """A heading given for a key that readings have too may be meant for the readings alone."""
     given = {key: heading for key, heading in options.columns.items() if key in METER_KEYS}

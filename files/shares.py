@@ -63,6 +63,11 @@ class RowsByMeter:
     def __len__(self) -> int:
         return sum(map(len, self._spills.values()))
 
+    def meters(self) -> pl.Series:
+        """Their ids, perhaps with repeats."""
+        spills = [spill for spill in self._spills.values() if len(spill)]
+        return pl.concat([pl.Series("key", [], pl.String), *(s.counts()["key"] for s in spills)])
+
     def add(self, rows: Rows) -> None:
         for name, spill in self._spills.items():
             spill.add(getattr(rows, name))

@@ -11,7 +11,7 @@ import polars as pl
 from meterstream.broker.times import present_or_before
 from meterstream.files.corrections import read_corrections
 from meterstream.files.intervals.placing import stated_length
-from meterstream.files.meters import read_meters
+from meterstream.files.meters import read_meters, warn_of_lost_zeros
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings, read_rows
 from meterstream.files.shares import InputShares, RowsByMeter
@@ -39,6 +39,8 @@ def read_inputs(
     now_ms, options = time.time_ns() // 1_000_000, trusting(options, facts)
     inputs = read_readings(files, options, calendar, now_ms) if files else Inputs()
     require_distinct_units(facts, inputs.readings)
+    if len(facts):
+        warn_of_lost_zeros(facts, inputs.readings["meter"])
     return replace(inputs, facts=facts)
 
 
@@ -57,6 +59,8 @@ def read_shares(
     for rows in read_rows(sources, options, calendar, now_ms):
         by_meter.add(rows)
         watcher.show("Reading", len(by_meter), None)
+    if len(facts):
+        warn_of_lost_zeros(facts, by_meter.meters())
     return by_meter.shares(facts, stated_length(options), calendar)
 
 

@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date, time
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from datetime import date, time, timedelta
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypedDict, get_args
+from typing import IO, Any, Protocol, TypeAlias, TypedDict, get_args
 
 import polars as pl
 
@@ -38,7 +38,9 @@ class PandasTable(Protocol):
 
 
 Place: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = Place | pl.DataFrame | pl.LazyFrame | PandasTable | ArrowTable
+Data: TypeAlias = (
+    Place | IO[bytes] | IO[str] | pl.DataFrame | pl.LazyFrame | PandasTable | ArrowTable
+)
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -47,7 +49,9 @@ class ReadingOptions(TypedDict, total=False):
     columns: Mapping[str, str]  # key to heading, as in {"at": "Date+Time", "usage": "kWh"}
     meter: str | None  # for input with no meter column
     unit: str | None  # for input that states none
-    interval: str | None  # the length of usage that has only one of its times, as in "15min"
+    interval: (
+        str | timedelta | None
+    )  # the length of usage that has only one of its times, as in "15min"
     date_order: DateOrder | None
     decimal: DecimalMark | None
     format: Format | None
@@ -70,7 +74,8 @@ def read_options(given: ReadingOptions) -> ReadOptions:
     options["columns"] = {key: str(heading) for key, heading in columns.items()}
     options["sheets"] = (sheets,) if isinstance(sheets, str) else tuple(sheets)
     for name in options.keys() & {"meter", "unit", "interval"}:
-        options[name] = str(options[name])
+        options[name] = text_of(options[name])
+    require_flags(**{n: options[n] for n in options.keys() & {"no_headings", "trust_index"}})
     return ReadOptions(**options)
 
 
@@ -79,8 +84,7 @@ def method_of(
 ) -> Method:
     require_choice("window", window, Window)
     require_choice("gaps", gaps, Gaps)
-    if judging not in (True, False):  # "off" would count as true
-        raise BadInputError(f"judging must be True or False, not {judging!r}")
+    require_flags(judging=judging)
     return Method(Calendar(window, str(timezone), parse_day_start(str(day_start))), judging, gaps)
 
 
@@ -101,6 +105,18 @@ def require_choice(name: str, value: object, choices: object) -> None:
     if value not in get_args(choices):
         listed = ", ".join(map(repr, get_args(choices)))
         raise BadInputError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def require_flags(**flags: object) -> None:
+    """A text such as "off" or "false" would count as true."""
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise BadInputError(f"{name} must be True or False, not {value!r}")
+
+
+def text_of(value: object) -> str:
+    """As it would be typed after an option."""
+    return f"{value.total_seconds():.15g}s" if isinstance(value, timedelta) else str(value)
 
 
 def role_of(name: str) -> Role:
@@ -130,8 +146,9 @@ def fact_files(meters: Data | None, corrections: Data | None) -> FactFiles:
     return FactFiles(optional_source("meters", meters), optional_source("corrections", corrections))
 
 
-def sources_of(name: str, given: Data | Iterable[Data]) -> list[Path | Source]:
-    if isinstance(given, list | tuple | Iterator) and not _is_arrow(given):
+def sources_of(name: str, given: Any) -> list[Path | Source]:
+    is_several = isinstance(given, list | tuple | Set | ValuesView | Iterator)
+    if is_several and not _is_arrow(given) and not hasattr(given, "read"):
         sources = [source_of(f"{name}[{place}]", data) for place, data in enumerate(given)]
         if not sources:  # as from a pattern that matched no file
             raise BadInputError(f"{name} is an empty list")
@@ -158,9 +175,20 @@ def source_of(name: str, data: Any) -> Path | Source:
             return Source(name, b"", Frame.of(data.lazy().collect().lazy()))
         if _is_arrow(data):
             return Source(name, b"", arrow_frame(data))
+    if hasattr(data, "read"):
+        return Source(name, _content(name, data))
     raise BadInputError(
-        f"{name} must be a path, or a polars, pandas or Arrow table, not {type(data).__name__}"
+        f"{name} must be a path, or an open file, or a polars, pandas or Arrow table, "
+        f"not {type(data).__name__}"
     )
+
+
+def _content(name: str, file: IO[Any]) -> bytes:
+    try:
+        content = file.read()
+        return content.encode() if isinstance(content, str) else bytes(content)
+    except (OSError, ValueError) as error:
+        raise BadInputError(f"cannot read {name}: {error}") from None
 
 
 def _is_arrow(data: object) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from datetime import time
+from datetime import time, timedelta
 
 from meterstream.broker.connection import COMPRESSIONS, Connection
 from meterstream.broker.embedded import EmbeddedKafka
@@ -50,6 +50,7 @@ async def connect(
     """
     if compression not in COMPRESSIONS:
         raise BadInputError(f"compression is one of {', '.join(COMPRESSIONS)}, not {compression!r}")
+    arguments.require_flags(tls=tls, sasl_plaintext=sasl_plaintext)
     ca, cert, key = map(arguments.path_of, (tls_ca, tls_cert, tls_key))
     sasl = sasl_mechanism and sasl_mechanism.upper(), sasl_user, sasl_password, sasl_plaintext
     connection = Connection(str(broker), tls, ca, cert, key, tls_key_password, *sasl, compression)
@@ -69,7 +70,7 @@ async def embedded(
     day_start: str | time = "00:00",
     gaps: Gaps = "share",
     judging: bool = True,
-    grace: str = "2h",
+    grace: str | timedelta = "2h",
     partitions: int | None = None,
     watcher: Watcher | None = None,
 ) -> AsyncIterator[Topology]:
@@ -83,7 +84,7 @@ async def embedded(
     0
     """
     method = arguments.method_of(window, timezone, day_start, gaps, judging)
-    settings, warnings = Settings.of(method, Duration.parse(str(grace))), list[str]()
+    settings, warnings = Settings.of(method, Duration.parse(arguments.text_of(grace))), list[str]()
     if partitions is not None and partitions not in range(1, 1001):
         raise BadInputError(f"partitions must be from 1 to 1000, not {partitions!r}")
     stack = AsyncExitStack()

@@ -1,6 +1,6 @@
 """Result files as frames."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
 
@@ -46,6 +46,9 @@ class _Frames:
         if name not in self._frames:
             self._frames[name] = pl.concat(self._parts(name))
         return self._frames[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.tally}, with {', '.join(self.names)}>"

@@ -215,6 +215,7 @@ class Topology:
         ('007', False)
         """
         arguments.require_choice("table", table, Output)
+        arguments.require_flags(history=history)
         self._followers.add(follower := self._follow(Role(table), history))
         return follower
 
@@ -242,6 +243,7 @@ class Topology:
         return calling_kafka(self._watcher, self.warnings)
 
     async def _outcome(self, window: Window | None, open_windows: bool, call: Call) -> Outcome:
+        arguments.require_flags(open_windows=open_windows)
         if window is not None:
             arguments.require_choice("window", window, Window)
         snapshot = await live.current_snapshot(

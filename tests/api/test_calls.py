@@ -1,11 +1,15 @@
 """What `batch` returns, writes, says and raises."""
 
+import io
 import json
 import subprocess
 import sys
-from datetime import date, time
+from datetime import date, time, timedelta
+from decimal import Decimal
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import meterstream
@@ -30,7 +34,7 @@ def test_there_is_an_equal_frame_for_each_file(tmp_path, monkeypatch, run_rows):
     result = meterstream.batch(READINGS, **choices)
 
     files = {path.stem: pl.read_parquet(path) for path in tmp_path.glob("*.parquet")}
-    assert sorted(result.names) == sorted(files)
+    assert sorted(result) == sorted(result.names) == sorted(files)
     assert [name for name in files if not getattr(result, name).equals(files[name])] == []
     assert all(len(result[name]) for name in ("consumption", "rejected", "breaks", "changes"))
     tables = {"readings": None, "meters": None}
@@ -61,6 +65,7 @@ async def test_it_works_inside_an_event_loop_and_writes_nothing(tmp_path, monkey
         ({"day_start": "six"}, "takes a time such as 06:00"),
         ({"gaps": None}, "gaps must be one of"),
         ({"judging": "off"}, "judging must be True or False"),
+        ({"trust_index": "no"}, "trust_index must be True or False"),
         ({"start": "1 March"}, "start takes a date"),
         ({"start": "2026-03-02", "end": "2026-03-02"}, "is empty"),
         ({"out_format": "xlsx"}, "out_format must be one of"),
@@ -72,6 +77,29 @@ async def test_it_works_inside_an_event_loop_and_writes_nothing(tmp_path, monkey
 def test_what_cannot_be_used_is_named(given, message):
     with pytest.raises(meterstream.BadInputError, match=message):
         meterstream.batch(**{"readings": READINGS} | given)
+
+
+def test_open_files_and_any_collection_of_tables_are_read():
+    wanted, text = meterstream.batch(READINGS).consumption, READINGS.write_csv()
+    by_meter = READINGS.partition_by("meter", as_dict=True)
+    for given in (io.StringIO(text), [io.BytesIO(text.encode("utf-16"))], by_meter.values()):
+        assert meterstream.batch(given).consumption.equals(wanted)
+
+
+def test_arrow_types_that_polars_lacks_and_a_timedelta_are_taken():
+    usage = pa.array([Decimal("1.25"), Decimal(0)], pa.decimal256(76, 38))
+    meter = pc.run_end_encode(pa.array(["a", "a"]))
+    table = pa.table({"meter": meter, "start": ["2026-03-01", "2026-03-02"], "usage": usage})
+    result = meterstream.batch(table, unit="m3", interval=timedelta(days=1))
+    assert result.consumption["consumption"].to_list() == [Decimal("1.25"), 0]
+
+
+def test_ids_that_lost_their_zeros_are_pointed_out():
+    readings = READINGS.with_columns(pl.col("meter").replace({"a": "007", "b": "08", "c": "8"}))
+    meters = pl.DataFrame({"meter": [7, 8, 9], "multiplier": 10})
+    [warning] = meterstream.batch(readings, meters=meters).warnings
+    assert "'7' do not apply to the readings of '007'" in warning
+    assert "like that: 1." in warning
 
 
 def test_a_misspelt_argument_is_not_passed_over():
