@@ -22,6 +22,9 @@ def take_interval(run: Run, s: State, number: int) -> None:
         verdict = Verdict.CONFLICT if is_rival else Verdict.OVERLAP
         reject(run, s, reading_of(run, entry), entry.index_micro, verdict)
         return
+    if entry.estimated and _is_measured_later(run, s, number):
+        reject(run, s, reading_of(run, entry), entry.index_micro, Verdict.SUPERSEDED)
+        return
     if entry.start_ms > s.good_ms:
         list_silence(run, s, entry.start_ms)
         watch_gap(run, s, entry.start_ms)
@@ -35,6 +38,16 @@ def take_interval(run: Run, s: State, number: int) -> None:
     s.good_ms = s.moved_ms = entry.at_ms
     s.good_event, s.mark_ms = entry.event, 0
     remember_labels(run, s, entry)
+
+
+@kernel
+def _is_measured_later(run: Run, s: State, number: int) -> bool:
+    """Whether the next actual interval holds this one, as when a meter is read two days late."""
+    for later in range(number + 1, min(number + 1 + WITNESSES, len(run.entries))):
+        entry = run.entries[later]
+        if entry.start_ms and not entry.estimated:
+            return s.booked_until_ms <= entry.start_ms <= run.entries[number].start_ms
+    return False
 
 
 @kernel

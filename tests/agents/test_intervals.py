@@ -93,6 +93,14 @@ def test_an_estimate_shows_on_its_figure_until_the_actual_comes(results):
     assert figures(results(sent, usage(5, 6, 1))) == [(24, "measured")]
 
 
+def test_estimates_give_way_to_an_actual_interval_that_holds_them(results):
+    estimates = [usage(0, 12, 5, estimated=True), usage(12, 24, 5, estimated=True)]
+    found = results(estimates, usage(0, 48, 60))
+    assert (figures(found), reasons(found)) == ([(30, "estimated")] * 2, {"superseded": 2})
+    found = results(estimates[0], usage(12, 24, 7), usage(0, 24, 60))
+    assert (figures(found), reasons(found)) == ([(12, "estimated")], {"overlap": 1})
+
+
 def test_no_hour_is_counted_twice(results):
     found = results(usage(0, 24, 100), hours(0, 24))
     assert (figures(found), reasons(found)) == ([(24, "measured")], {"overlap": 1})
