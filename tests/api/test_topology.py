@@ -46,13 +46,13 @@ async def run_examples(text, names):
         assert printed.getvalue() == example.want, example.source
 
 
-async def test_the_examples_of_the_docstrings(kafka):
+async def test_the_examples_of_the_docstrings(topology):
+    """This comes first, since they show the totals of a topology that has only their meter."""
     offered = [getattr(meterstream, name) for name in meterstream.__all__]
     methods = [m for m in vars(meterstream.Topology).values() if ">>>" in (m.__doc__ or "")]
-    async with meterstream.embedded(kafka.address, partitions=1) as topology:
-        names = {"topology": topology, "broker": topology.broker, "name": topology.name}
-        for function in filter(inspect.isfunction, offered + methods):
-            await run_examples(function.__doc__, dict(names, meterstream=meterstream, pl=pl))
+    names = {"topology": topology, "broker": topology.broker, "name": topology.name}
+    for function in filter(inspect.isfunction, offered + methods):
+        await run_examples(function.__doc__, dict(names, meterstream=meterstream, pl=pl))
 
 
 async def test_the_examples_of_the_manual(topology):
@@ -76,7 +76,7 @@ async def test_what_is_published_comes_back_as_the_batch(topology):
 
     wanted = meterstream.batch(READINGS, meters=METERS, timezone=ZONE, start="2026-03-02")
     found = await topology.results(open_windows=True, start="2026-03-02")
-    is_ours = pl.col("meter") != "007"  # the manual's meter
+    is_ours = pl.col("meter").is_in(READINGS["meter"].implode())
     for name in ("consumption", "rejected", "breaks"):
         assert found[name].filter(is_ours).equals(wanted[name])
     some = await topology.consumption(["a", "c"], start="2026-03-02", open_windows=True)

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import asynccontextmanager
 
 import pytest
 import pytest_asyncio
@@ -14,7 +15,6 @@ CHROMIUM_FLAGS = (
     "--disable-component-update",
     "--disable-sync",
 )
-PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -24,26 +24,44 @@ def downloads(tmp_path_factory):
     return tmp_path_factory.mktemp("downloads")
 
 
-@pytest_asyncio.fixture(
-    scope="module",
-    loop_scope="module",
-    params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)],
-)
-async def browser(request, downloads):
-    """The system's own browser, with no window. All tests of a file share it."""
-    if not (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)):
-        pytest.skip(f"{request.param} is not on the PATH")
-    options = (
-        {"args": CHROMIUM_FLAGS} if request.param == "chromium" else {"channel": "moz-firefox"}
-    )
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def playwright():
     async with async_playwright() as playwright:
-        launch = playwright[request.param].launch
-        async with await launch(executable_path=program, downloads_path=downloads, **options) as it:
-            yield it
+        yield playwright
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def chromium(playwright, downloads):
+    """The system's own browser, with no window. All tests of a file share it."""
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on the PATH")
+    options = {"executable_path": program, "downloads_path": downloads, "args": CHROMIUM_FLAGS}
+    async with await playwright.chromium.launch(**options) as browser:
+        yield browser
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def tab(browser, downloads):
+async def tab(chromium, downloads):
+    async with _tab_in(chromium, downloads) as tab:
+        yield tab
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def firefox_tab(playwright, downloads):
+    """None without Firefox. It is slow to start, so it only opens each page once."""
+    if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
+        yield None
+        return
+    options = {"executable_path": program, "downloads_path": downloads, "channel": "moz-firefox"}
+    async with (
+        await playwright.firefox.launch(**options) as browser,
+        _tab_in(browser, downloads) as tab,
+    ):
+        yield tab
+
+
+@asynccontextmanager
+async def _tab_in(browser, downloads):
     """A page in a zone far from that of any figures. Any error in its console fails the test."""
     async with await browser.new_context(timezone_id="Pacific/Auckland") as context:
         yield (tab := Tab(await context.new_page(), downloads))

@@ -34,6 +34,16 @@ class Tab:
     async def visit(self, name):
         await self(".tabs").get_by_role("link", name=name, exact=True).click()
 
+    async def visit_each(self):
+        """Gives the names of the tabs. Each page must show something, and fit the screen."""
+        names = await self(".tabs a").all_text_contents()
+        for name in reversed(names):
+            await self.visit(name)
+            await expect(self(".tabs a[aria-current]")).to_have_text(name)
+            await self("main[aria-busy=false] .card:visible").first.wait_for()
+            assert (await self.clipped(), self.errors) == ([], []), name
+        return names
+
     async def search(self, text):
         await self(".search input").fill(text)
         await self(".search input").press("Enter")
@@ -53,6 +63,9 @@ class Tab:
     async def drawn(self, dataset=0, name="data"):
         """Of the page's first chart."""
         chart = "Chart.getChart(document.querySelector('main canvas'))"
+        async with asyncio.timeout(PATIENCE_MS / 1000):
+            while not await self.page.evaluate(f"Boolean({chart})"):
+                await asyncio.sleep(0.02)
         return await self.page.evaluate(f"[...{chart}.data.datasets[{dataset}].{name}]")
 
     async def read_bars(self, count):

@@ -1,18 +1,22 @@
-"""The dashboard in a browser, on a real topology."""
+"""The dashboard in a browser, on a real topology, and each kind of page in Firefox."""
 
 import re
+from contextlib import chdir
 
 import polars as pl
 import pytest
 from playwright.async_api import expect
 
 from meterstream.jobs.dashboard import monitor
+from meterstream.jobs.reporting import write_findings
 from meterstream.jobs.topology import open_topology
 from meterstream.metering.calendar import Calendar, Duration
 from meterstream.metering.evaluation import Method
 from meterstream.metering.settings import Settings
+from meterstream.report.findings import Findings, Section
+from tests.bills.desk import Desk, steady
 from tests.dashboard.client import serving
-from tests.report.samples import hourly, reading
+from tests.report.samples import delivered, fact, hourly, reading
 from tests.report.tabs import MARKUP, PHONE
 
 pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
@@ -20,8 +24,49 @@ pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 NOISY = 130  # false zeros of one meter
 
 
+async def use_a_meters_page(tab, meter, first_figures):
+    await tab.search(meter)
+    await expect(tab("h1")).to_have_text(meter)
+    assert (await tab.drawn())[: len(first_figures)] == first_figures
+    assert (await tab.read_bars(1))[0][1] == f"{first_figures[0]} m3"
+    assert [row["index"] for row in await tab.download("#rejected")] == ["950"]
+    await tab.press("Details", "#rejected")
+    await expect(tab("dialog .answer")).to_be_visible()
+    await tab.page.keyboard.press("Escape")
+    await tab.press("estimated")
+    await expect(tab(".definition")).to_be_visible()
+    assert (await tab("#made").count(), tab.errors) == (0, [])
+
+
+async def test_each_kind_of_report_opens_in_firefox(firefox_tab, shell):
+    if not (tab := firefox_tab):
+        pytest.skip("firefox is not on the PATH")
+    folder, values = shell.folder, hourly(MARKUP, [100, 103, 104, 950, 106], region="hill")
+    delivered(values, folder / "old")
+    values += [fact("main", role="inflow"), *hourly("main", range(0, 400, 10), region="hill")]
+    delivered(values, folder / "new", since=folder / "old")
+    await tab.page.set_viewport_size(PHONE)
+    await tab.open(folder / "new")
+    assert {"Meters", "Missing", "Changes", "Balance"} < set(await tab.visit_each())
+    await use_a_meters_page(tab, MARKUP, [3, 1, 1, 1])
+
+    desk = Desk(shell)
+    desk.accounts("ann,m1,2026-01-01,,1")
+    desk.readings(steady("m1", "2026-01-01", "2026-02-01", hours=24))
+    with chdir(folder):
+        desk.bill("--cycle 2026-02", out="bills")
+    await tab.open(folder / "bills")
+    assert "To review" in await tab.visit_each()
+    await tab.shows("#bills", "Account", ["ann"])
+
+    section = Section("Trials", pl.DataFrame({"n": ["a"], "lost": [3]}), {}, "", ["lost"], ["n"])
+    write_findings(folder / "study", Findings("Loss", "Is any lost?", "Some.", [section]), None)
+    await tab.open(folder / "study")
+    assert (await tab.drawn(), tab.errors) == ([3], [])
+
+
 async def test_a_user_finishes_each_task_and_the_page_follows_the_stream(
-    tab, connection, tmp_path, monkeypatch
+    tab, firefox_tab, connection, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(monitor, "PAUSE_S", 0.2)
     settings = Settings.of(Method(Calendar("hour")), Duration.parse("1s"))
@@ -70,6 +115,12 @@ async def test_a_user_finishes_each_task_and_the_page_follows_the_stream(
         await tab("#consumption summary").click()
         await tab.shows("#consumption", "Revised from", ["\N{EN DASH}"] * 2 + ["2", "2"])
         assert ((await tab.drawn())[:4], (await tab.drawn(1))[:2]) == ([3, 1, 1, 1], [2, 2])
+
+        if firefox_tab:
+            await firefox_tab.open(server.url)
+            assert len(await firefox_tab.visit_each()) == 6
+            await use_a_meters_page(firefox_tab, MARKUP, [3, 1, 1, 1])
+            await firefox_tab.page.goto("about:blank")  # or it would report the server's end
 
         await tab.page.set_viewport_size(PHONE)
         await tab.visit("Overview")
