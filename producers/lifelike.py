@@ -21,23 +21,22 @@ _FALSE_ZERO, _MISREAD = range(0, 40), range(40, 60)
 _METER_LOTS, _READING_LOTS = 1_000, 100_000
 _MISREAD_BY_MICRO = 900_000_000
 _LOSS_PERCENTS = (4, 7, 26, 5, 11)  # of what a region's homes use. One has a burst main
+_PERIODS_HEARD = 4  # by every meter at first. One whose rhythm is unknown is never called silent
 _FIRST_INFLOW_MICRO = 500_000_000_000
 
 
 def made_lifelike(periods: Iterable[Inputs], seed: int, calendar: Calendar) -> Iterator[Inputs]:
     """`periods` are a `Network`'s, from its first. The same ones always give the same readings."""
     before: tuple[pl.DataFrame, pl.DataFrame] | None = None  # the homes and the inflows
-    for inputs in periods:
-        homes, facts = (
-            inputs.readings.with_columns(plain_micro="index_micro", commodity=pl.lit("water")),
-            FACTS.to_frame(),
-        )
+    for number, inputs in enumerate(periods):
+        homes = inputs.readings.with_columns(plain_micro="index_micro", commodity=pl.lit("water"))
+        facts = FACTS.to_frame()
         if before is None:
             received, inflows = homes, _inflows(homes, pl.lit(_FIRST_INFLOW_MICRO))
             facts = _roles(inflows)
         else:
             homes = _counted_on(before[0], homes, seed, calendar)
-            received = _as_received(homes, seed)
+            received = _as_received(homes, seed, may_be_silent=number >= _PERIODS_HEARD)
             inflows = _inflows(homes, before[1]["index_micro"] + _supplied_micro(homes))
         before = homes, inflows
         yield Inputs(
@@ -81,12 +80,12 @@ def _roles(inflows: pl.DataFrame) -> pl.DataFrame:
     return conform(inflows.select("meter", **stated, **always), FACTS)
 
 
-def _as_received(rows: pl.DataFrame, seed: int) -> pl.DataFrame:
+def _as_received(rows: pl.DataFrame, seed: int, may_be_silent: bool) -> pl.DataFrame:
     at_ms, index = rows["at_ms"][0], pl.col("index_micro")
     lot = pl.lit(_draws(rows, seed, at_ms // MINUTE_MS, _READING_LOTS))
     misread = index + _MISREAD_BY_MICRO * _among(lot, _MISREAD)
     return rows.with_columns(index_micro=misread * ~_among(lot, _FALSE_ZERO)).filter(
-        ~_among(_meters_lot(rows, seed, at_ms), _SILENT)
+        ~(_among(_meters_lot(rows, seed, at_ms), _SILENT) & may_be_silent)
     )
 
 

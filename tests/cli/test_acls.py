@@ -68,7 +68,7 @@ def test_the_documented_rights_are_enough(shell):
             logged_in("operator").run(line)
         for line in ("advise", "lake ingest"):
             logged_in("reader").run(line)
-        dashboard = logged_in("reader").start("dashboard --port 0")
+        dashboard = logged_in("reader").start("dashboard --port 0 --cache cache")
         url = wait_until(lambda: re.search(r"http://\S+", dashboard.log_tail(None)), 180)[0]
         wait_until(lambda: "007" in meters_shown(url), 180)
         assert "Authoriz" in logged_in("reader").run("publish r.csv", status=1).stderr

@@ -144,7 +144,7 @@ def test_every_command_under_each_kind_of_security(secured, tmp_path):
             lines += ["run r.csv --out run", "explain 007 2025-03-30", "advise"]
             lines += ["correct 007 void --at 2025-09-01 --by desk --why test", "lake ingest"]
         worker = shell.start("worker --partitions 1")
-        dashboard = shell.start("dashboard --port 0")
+        dashboard = shell.start("dashboard --port 0 --cache cache")
         try:
             wait_until(lambda: "claimed" in worker.log_tail(None), 180)
             said = [shell.run(line) for line in lines]

@@ -2,8 +2,10 @@ from itertools import islice
 
 import polars as pl
 
+from meterstream.jobs.batch import batch
 from meterstream.jobs.live import feeding
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
+from meterstream.metering.evaluation import Method
 from meterstream.metering.inputs import Inputs
 from meterstream.producers.lifelike import made_lifelike
 from meterstream.producers.resuming import arriving_from, sent_until_ms
@@ -54,3 +56,10 @@ def test_each_region_has_an_inflow_that_exceeds_what_its_homes_count():
     sums = sound.pivot("is_inflow", index="region", aggregate_function="sum")
     assert len(sums) == 5
     assert (sums["true"] / sums["false"]).is_between(1.03, 1.4).all()
+
+
+def test_the_live_demo_has_silent_and_leaking_meters_within_a_minute():
+    periods = map(Inputs, Network(cadence="hour").periods(Calendar()))
+    inputs = Inputs.joined(islice(made_lifelike(periods, Network().seed, Calendar()), 55))
+    alerts = batch(inputs, Method(Calendar("hour"))).results.alerts
+    assert {"silent", "leak"} <= set(alerts["kind"])
