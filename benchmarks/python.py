@@ -25,8 +25,8 @@ def _frame(feed: Feed) -> pl.DataFrame:
     return rows.select("meter", "region", at=at, index=pl.col("milli") / 1000, unit=pl.lit("m3"))
 
 
-def _compute(readings: meterstream.Data) -> None:
-    result = meterstream.batch(readings)
+def _compute(readings: meterstream.Data, meters: meterstream.Data | None = None) -> None:
+    result = meterstream.batch(readings, meters=meters)
     assert sum(len(result[name]) for name in result.names)
 
 
@@ -45,6 +45,9 @@ def main(rounds: int) -> None:
     small = _frame(Feed(meters=4, days=2))
     first_s, *later_s = (_timed(_compute, small)[0] for _ in range(1 + 10 * rounds))
     click.echo(f"{len(small)} rows: {first_s * 1000:.0f} ms, then {median(later_s) * 1000:.0f} ms")
+    meters = small.select(pl.col("meter").unique(), multiplier=10, region=pl.lit("north"))
+    with_meters_s = median(_timed(_compute, small, meters)[0] for _ in range(10 * rounds))
+    click.echo(f"  with meters=: {with_meters_s * 1000:.0f} ms")
 
     large = _frame(Feed(meters=20_000, days=21))
     with TemporaryDirectory() as folder:

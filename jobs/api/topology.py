@@ -111,7 +111,12 @@ class Topology:
             if not files and not facts:
                 raise BadInputError("give readings, meters or corrections to publish")
             connection, topics = self._connection, self._topics
-            settings = Method().options() | await self.settings()
+            settings = Method().options() | (in_force := await self.settings())
+            if not in_force and not timezone:
+                call.note(
+                    f"No worker of {self.name} has reported, so its zone is not known. "
+                    "Times with no zone are read as UTC, unless you give timezone=."
+                )
             settings["timezone"] = str(timezone or settings["timezone"])
             calendar = Method.from_options(settings).calendar
             if files and not options.trust_index:

@@ -108,6 +108,14 @@ async def test_a_follower_sees_a_row_come_and_go(topology):
     assert gone["revision"] > row["revision"]
 
 
+async def test_publishing_before_any_worker_says_which_zone_it_took(kafka, topics):
+    async with meterstream.connect(kafka.address, name=topics.name) as early:
+        await early.publish(READINGS, timezone=ZONE)
+        assert early.warnings == []
+        await early.publish(READINGS)
+        assert ["are read as UTC" in warning for warning in early.warnings] == [True]
+
+
 async def test_failures_are_raised_and_not_printed(topology, monkeypatch, capfd):
     monkeypatch.setattr(connecting, "REACH_LIMIT_S", 0.3)
     monkeypatch.setattr(logging.root, "handlers", [])  # pytest's own would take every record
