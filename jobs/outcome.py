@@ -90,11 +90,11 @@ def rolled_up(method: Method, window: Window | None) -> Method:
     """The method with a coarser window, if its rows can be added up to that."""
     if not window or window == method.calendar.window:
         return method
-    if not is_coarser(window, method.calendar.window) or method.gaps == "carry":
-        raise BadInputError(
-            f"rows by {method.calendar.window} with --gaps {method.gaps} "
-            f"cannot be rolled up to rows by {window}"
-        )
+    refusal = f"rows by {method.calendar.window} cannot be rolled up to rows by {window}"
+    if not is_coarser(window, method.calendar.window):
+        raise BadInputError(f"{refusal}, which are shorter")
+    if method.gaps == "carry":
+        raise BadInputError(f"with --gaps carry, {refusal}")
     return replace(method, calendar=replace(method.calendar, window=window))
 
 

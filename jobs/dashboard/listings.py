@@ -1,19 +1,22 @@
 """The lists that the server offers: their columns, their parameters and their usual order."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from meterstream.broker.topics import Role
 from meterstream.jobs.dashboard import figures
-from meterstream.jobs.dashboard.query import PAGING, Query
+from meterstream.jobs.dashboard.query import PAGING, Parameter, Query, one_of
 from meterstream.jobs.dashboard.store import Reader
 from meterstream.jobs.dashboard.tables import SCHEMAS
 from meterstream.jobs.dashboard.totals import balance, totals
 from meterstream.metering.amounts import AMOUNT
 from meterstream.metering.calendar import END_MS
-from meterstream.metering.results import BALANCE_KEY, KEYS, balance_schema, schemas
+from meterstream.metering.core.records import Alert
+from meterstream.metering.inputs import Fact, Reason
+from meterstream.metering.results import BALANCE_KEY, KEYS, QUALITIES, balance_schema, schemas
+from meterstream.report.verdicts import WHY
 
 _TABLES, _MOMENT, _COUNT = schemas("UTC"), SCHEMAS[Role.TOTALS]["window_start"], pl.Int64()
 _SERIES, _SPAN = ("meter", "register", "unit"), ("from", "to")
@@ -46,6 +49,7 @@ class Listing:
     source: str | Callable[[Reader, Query], Iterator[pl.DataFrame]] = ""
     in_span: str = ""  # in SQL, with the start and the end as its values. It matches `export`
     counted_by: str | None = None
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of filters that have few
     added: Mapping[str, pl.DataType] = field(default_factory=dict)  # columns of the JSON only
     is_explained: bool = False  # a row has `why`, and a route of its own
     has_rulings: bool = False
@@ -53,6 +57,15 @@ class Listing:
     @property
     def accepted(self) -> tuple[str, ...]:
         return (*self.parameters, *PAGING)
+
+    def filter_named(self, column: str) -> Parameter:
+        """A misspelt kind is refused, or whoever watches for `leek` would never hear of a leak."""
+        text = f"Only rows with exactly this {column}. Repeat it for several."
+        return (
+            Parameter(text, one_of(*self.choices[column]))
+            if column in self.choices
+            else Parameter(text)
+        )
 
     @property
     def json_columns(self) -> pl.Schema:
@@ -77,6 +90,7 @@ _ALL = (
         "A meter's consumption in each window",
         _TABLES["consumption"],
         filters=(*_SERIES, "quality"),
+        choices={"quality": QUALITIES},
         parameters=(*_WINDOWS, "open"),
         keys=KEYS["consumption"],
         order="window_start_ms",
@@ -111,6 +125,7 @@ _ALL = (
         "What is worth a look",
         _TABLES["alerts"],
         filters=(*_SERIES, "kind"),
+        choices={"kind": [kind.name.lower() for kind in Alert]},
         parameters=(*_SPAN, "open", "q"),
         keys=KEYS["alerts"],
         order="until_ms IS NULL DESC, since_ms DESC",
@@ -124,6 +139,7 @@ _ALL = (
         "The readings and records that were not used",
         _TABLES["rejected"],
         filters=(*_SERIES, "reason"),
+        choices={"reason": [reason.value for reason in Reason]},
         parameters=(*_SPAN, "q"),
         keys=KEYS["rejected"],
         order="at_ms DESC",
@@ -138,6 +154,7 @@ _ALL = (
         "The spans that were not booked",
         _TABLES["breaks"],
         filters=(*_SERIES, "kind"),
+        choices={"kind": list(WHY["breaks"])},
         parameters=(*_SPAN, "q"),
         keys=KEYS["breaks"],
         order="at_after_ms DESC",
@@ -153,6 +170,7 @@ _ALL = (
         "The facts and corrections behind the figures",
         pl.Schema({name: SCHEMAS[Role.FACTS][name] for name in _FACT_COLUMNS}),
         filters=("meter", "register", "fact"),
+        choices={"fact": [fact.value for fact in Fact]},
         parameters=("q",),
         keys=("meter", "fact", "valid_from", "register"),
         source=figures.facts,

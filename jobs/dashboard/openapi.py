@@ -63,9 +63,9 @@ def _listing(listing: Listing, of_one_meter: bool = False) -> Json:
         {
             "name": name,
             "in": "query",
-            "description": f"Only rows with exactly this {name}. Repeat it for several.",
+            "description": listing.filter_named(name).description,
             "required": (listing.name, name) == ("consumption", "meter"),
-            "schema": _array(_TEXT),
+            "schema": _array(dict(listing.filter_named(name).schema)),
         }
         for name in listing.filters
         if not (of_one_meter and name == "meter")

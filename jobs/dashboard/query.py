@@ -12,6 +12,7 @@ from meterstream.metering.errors import BadInputError
 from meterstream.metering.evaluation import Method
 
 _MOST_VALUES = 500
+_YEARS_BEYOND = {"from": range(1980), "to": range(2200, 10_000)}  # those of any reading
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Parameter:
             return int(text)
         words = ("true", "false") if schema["type"] == "boolean" else schema.get("enum")
         if words and text.lower() not in words:
-            raise BadInputError(f"{name} is {' or '.join(words)}, not {text!r}")
+            raise BadInputError(f"{name} is {', '.join(words[:-1])} or {words[-1]}, not {text!r}")
         if schema["type"] == "boolean":
             return text.lower() == "true"
         return text.lower() if words else text
@@ -42,7 +43,7 @@ def _number(least: int, most: int, **more: int) -> dict[str, Any]:
     return {"type": "integer", "minimum": least, "maximum": most, **more}
 
 
-def _one_of(*words: str) -> dict[str, Any]:
+def one_of(*words: str) -> dict[str, Any]:
     return {"type": "string", "enum": list(words)}
 
 
@@ -50,18 +51,18 @@ PARAMETERS = {
     "from": Parameter("The start of the range: 2026-07, 2026-07-14 or 2026-07-14T09:00."),
     "to": Parameter("The end of the range, which is exclusive."),
     "last": Parameter("Only the newest so many windows of the range.", _number(1, 100_000)),
-    "window": Parameter("Add the rows up to a coarser window.", _one_of(*get_args(Window))),
+    "window": Parameter("Add the rows up to a coarser window.", one_of(*get_args(Window))),
     "open": Parameter(
         "For figures, whether to include windows that have not closed. "
         "For alerts, only those that are open, or only the others.",
         {"type": "boolean"},
     ),
-    "sum": Parameter("Add up all regions, or all windows.", _one_of("regions", "windows")),
+    "sum": Parameter("Add up all regions, or all windows.", one_of("regions", "windows")),
     "q": Parameter("A part of the meter's id. Letter case and white space do not matter."),
     "sort": Parameter("Columns, joined by commas. A leading - sorts in descending order."),
     "limit": Parameter("The rows on a page.", _number(0, 10_000, default=100)),
     "offset": Parameter("The rows to skip.", _number(0, 10**12, default=0)),
-    "format": Parameter("CSV has all the rows, and is not paged.", _one_of("json", "csv")),
+    "format": Parameter("CSV has all the rows, and is not paged.", one_of("json", "csv")),
 }
 PAGING = ("sort", "limit", "offset", "format")
 
@@ -79,7 +80,7 @@ class Query:
         cls,
         pairs: Sequence[tuple[str, str]],
         parameters: Collection[str],
-        columns: Collection[str],
+        columns: Mapping[str, Parameter],
         method: Method,
     ) -> Self:
         """A misspelt name is refused, since ignoring it would answer another question."""
@@ -89,13 +90,13 @@ class Query:
             raise BadInputError(f"a request has at most {_MOST_VALUES} parameters")
         for name, text in pairs:
             if name in columns:
-                filters.setdefault(name, []).append(text)
+                filters.setdefault(name, []).append(columns[name].value_of(name, text))
             elif name not in parameters:
                 known = ", ".join([*columns, *parameters])
                 raise BadInputError(f"there is no parameter {name!r} here, only {known}")
             elif name in given:
                 raise BadInputError(f"{name} is given twice")
-            elif text:  # a form sends its empty fields too
+            elif text and not _is_no_limit(name, text):  # a form sends its empty fields too
                 given[name] = PARAMETERS[name].value_of(name, text)
         calendar = rolled_up(method, given.get("window")).calendar
         span_ms = _span_of(given, calendar, has_windows="window" in parameters)
@@ -106,6 +107,12 @@ class Query:
 
     def __getitem__(self, name: str) -> Any:
         return self.given.get(name, PARAMETERS[name].schema.get("default"))
+
+
+def _is_no_limit(name: str, text: str) -> bool:
+    """Billing systems write that as from 1900-01-01, or to 9999-12-31."""
+    year = re.match(r"([0-9]{4})-[0-9]{2}", text)
+    return bool(year and int(year[1]) in _YEARS_BEYOND.get(name, ()))
 
 
 def _span_of(given: Mapping[str, Any], calendar: Calendar, has_windows: bool) -> range:

@@ -61,7 +61,11 @@ class Routes:
 
     async def _list(self, listing: Listing, request: web.Request) -> web.StreamResponse:
         meter, pairs = request.match_info.get("id"), list(request.query.items())
-        filters = [name for name in listing.filters if meter is None or name != "meter"]
+        filters = {
+            name: listing.filter_named(name)
+            for name in listing.filters
+            if meter is None or name != "meter"
+        }
 
         def select(reader: Reader) -> Selection:
             method = Method.from_options(reader.progress.options)

@@ -175,6 +175,13 @@ async def test_a_range_takes_whole_windows_and_the_newest_of_them(live):
     ]
 
 
+async def test_dates_that_stand_for_no_limit_are_none(live):
+    for name in ("totals", "alerts"):
+        wide = {"from": "1900-01-01", "to": "9999-12-31T23:59:59", "format": "csv"}
+        everything = await live.client.get(f"/v1/{name}", format="csv")
+        assert await live.client.get(f"/v1/{name}", **wide) == everything
+
+
 async def test_any_id_can_be_asked_for_and_searched(live):
     for meter in ODD_IDS:
         path = f"/v1/meters/{quote(meter, safe='')}/consumption"
@@ -197,7 +204,9 @@ async def test_any_id_can_be_asked_for_and_searched(live):
         ("/v1/consumption", 400, "name a meter"),
         ("/v1/totals?form=2025-10", 400, "no parameter 'form'"),
         ("/v1/totals?from=yesterday", 400, "not a time"),
-        ("/v1/totals?to=9999-12-31", 400, "not a time"),
+        ("/v1/totals?from=9999-12-31", 400, "not a time"),
+        ("/v1/alerts?kind=leak&kind=leek", 400, "stuck or leak, not 'leek'"),
+        ("/v1/rejected?reason=high", 400, "too_high"),
         ("/v1/totals?from=2025-10-26T02:30", 400, "occurs twice"),
         ("/v1/totals?from=2025-11&to=2025-10", 400, "exclusive"),
         ("/v1/totals?window=15min", 400, "cannot be rolled up"),
