@@ -25,6 +25,7 @@ async def refusal(connection):
 
 @pytest.mark.parametrize("way", WAYS)
 async def test_a_record_makes_the_round_trip_and_no_secret_is_logged(secured, way, caplog):
+    caplog.set_level(logging.DEBUG, "aiokafka")  # a command that ran in this process silenced it
     caplog.set_level(logging.DEBUG)
     connection, topics = secured.connection(way), Topics(f"trip-{way}")
     await ensure_topics(connection, topics, 1, [Role.READINGS])

@@ -69,7 +69,7 @@ def test_colliding_names_are_refused(name):
 async def test_topics_are_created_with_their_policies(connection, topics, caplog):
     assert await ensure_topics(connection, topics, None) == 4
 
-    single = {"subtotals", "totals", "progress", "totals_changelog"}
+    single = {"subtotals", "totals", "balance", "progress", "totals_changelog"}
     roles = set(Role) - {Role.TRANSLATION_CHANGELOG}
     assert await counts(connection, topics) == {role: 1 if role in single else 4 for role in roles}
     names = [topics[role] for role in roles]

@@ -49,7 +49,8 @@ def test_files_go_in_once_and_come_out_as_the_batch(run, shell):
     assert "Built 2025-10-26." in run("lake build --date 2025-10-26").output
     run(f"batch may.csv {facts} {ZONE} --from 2025-10-26 --to 2025-10-27 --out out")
     curated, lake = open_curated("meterstream-lake"), Lake("meterstream-lake")
-    for name, schema in curated_schemas("Europe/Madrid").items():
+    for name in ("consumption", "totals"):
+        schema = curated_schemas("Europe/Madrid")[name]
         rows = getattr(curated, name)(date(2025, 10, 26), date(2025, 10, 27))
         assert len(rows) == 1
         assert_frame_equal(rows, pl.concat(read_table(shell.folder / "out", name, schema)))

@@ -75,9 +75,10 @@ def test_the_batch_equals_the_model_under_the_plain_policies(network, window, zo
 @given(networks(), ZONES)
 def test_hours_add_up_to_days_and_months_and_meters_to_regions(network, zone):
     hours = batch(*network, "hour", zone)[0]
-    assert hours.totals["consumption"].sum() == hours.consumption["consumption"].sum()
+    customers = hours.consumption.filter(role="")
+    assert hours.totals["consumption"].sum() == customers["consumption"].sum()
     counted = hours.totals.select(pl.sum_horizontal(QUALITIES).sum())
-    assert counted.item() == len(hours.consumption)
+    assert counted.item() == len(customers)
 
     for window in ("day", "month"):
         added = Counter()

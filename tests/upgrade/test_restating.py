@@ -25,7 +25,7 @@ from meterstream.jobs.watcher import Watcher
 from meterstream.metering import calendar, versions, zones
 from meterstream.metering.calendar import epoch_ms
 from meterstream.metering.errors import MeterstreamError
-from meterstream.metering.reference import compute
+from meterstream.metering.reference import compute_parts
 from meterstream.metering.results import Results
 from meterstream.tables import position
 from meterstream.tables.claim import Claim
@@ -254,7 +254,11 @@ async def test_without_the_start_of_the_log_it_goes_on_from_the_state(
     assert pl.concat(new.late()).equals(pl.concat(old.late()))
     statuses, method = new.progress.statuses.values(), new.settings.method
     closed_ms = new.progress.complete_ms
-    parts = [compute(g.readings, g.facts, g.set_aside, method, closed_ms)[0] for g in logs]
+    parts = [
+        part.results
+        for g in logs
+        for part in compute_parts(g.readings, g.facts, g.set_aside, method, closed_ms)
+    ]
     three = (old.results(), new.results(), Results.joined(parts, TIMEZONE))
     for name, time in TIMES.items():
         is_behind = pl.col(time).cast(pl.String).str.head(10) <= HORIZON
