@@ -18,6 +18,9 @@ from tests.secured import start_secured_kafka
 # The tests start hundreds of processes, and each would compile every module again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+# Their brokers are short-lived, so Java's optimising compiler would cost more than it saves.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+
 # The model must read the pinned tzdata package too, and not the system's older or newer files.
 zoneinfo.reset_tzpath([])
 

@@ -51,14 +51,17 @@ def test_the_demo_works_where_it_is_installed(way, tmp_path, connection, environ
             command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
 
-    if way == "wheel":  # it is built from the sdist, and compiles everything
-        environment.pop("METERSTREAM_BUILD_CACHE", None)
+    # Of what this checkout has compiled, only one small module is compiled again.
+    cache = ROOT / os.environ.get("METERSTREAM_BUILD_CACHE", "build/compiled")
+    unwanted = shutil.ignore_patterns("module.*", "sorting.*")
+    environment["METERSTREAM_BUILD_CACHE"] = str(tmp_path / "cache")
+    shutil.copytree(cache, tmp_path / "cache", ignore=unwanted)
+    if way == "wheel":  # it is built from the sdist
         run("git", "clone", "--quiet", ROOT, "clone")
         run("uv", "build", "--quiet", "--out-dir", "dist", "clone")
         shutil.rmtree(tmp_path / "clone")
         (package,) = (tmp_path / "dist").glob("*.whl")
-    else:  # the same build, but it need not compile again what this checkout has compiled
-        environment["METERSTREAM_BUILD_CACHE"] = str(ROOT / "build" / "compiled")
+    else:
         package = f"git+{ROOT.as_uri()}"
     run("uv", "venv", "--quiet", "elsewhere")
     run("uv", "pip", "install", "--quiet", "--python", "elsewhere", package)

@@ -31,8 +31,8 @@ def test_an_input_from_the_field_gives_the_known_answer(command, shell, case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in FILES if "refusal" not in case], ids=name_of)
-def test_a_file_from_the_field_gives_the_same_through_kafka(shell, kafka, case):
-    shell.run(f"run --broker {kafka.address} {arguments(shell, case)}")
+def test_a_file_from_the_field_gives_the_same_through_kafka(command, shell, kafka, case):
+    command(f"run --broker {kafka.address} --partitions 2 {arguments(shell, case)}")
     assert_known_answer(shell, case)
 
 

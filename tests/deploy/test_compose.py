@@ -180,7 +180,12 @@ async def test_the_services_reach_a_verified_result_through_restarts(stack, conn
     for name in OURS:
         if "healthcheck" in SERVICES[name]:
             await stack.until_healthy(name)
+
+    async def has_sent_hours():
+        return await sent_until_ms(connection, topics, Calendar()) > START_MS + 4 * HOUR_MS
+
     await stack.until(is_shown)
+    await stack.until(has_sent_hours)
 
     stack.running.pop("producer").kill()
     killed_ms = await sent_until_ms(connection, topics, Calendar())
@@ -199,7 +204,6 @@ async def test_the_services_reach_a_verified_result_through_restarts(stack, conn
     assert re.match(rb"0 of [\d,]{6,} cells differ", verified.stdout)
     statuses = (await last_progress(connection, topics)).statuses.values()
     # Starting over would have repeated every hour that had been sent.
-    assert killed_ms - START_MS > 4 * HOUR_MS
     assert sum(status.counts.readings.repeated for status in statuses) < 3 * Network().meters
 
 
@@ -241,7 +245,12 @@ async def test_the_live_demo_outlives_a_worker_and_ends_on_ctrl_c(connection, to
             (victim,) = re.findall(r"kill -9 (\d+)", before["hint"])
             assert victim in owners_in(before)
             os.kill(int(victim), signal.SIGKILL)
-            alone = await once(lambda status: owners_in(status) == owners_in(before) - {victim})
+            alone = await once(
+                lambda status: (
+                    owners_in(status) == owners_in(before) - {victim}
+                    and all(row["owner"] for row in status["partitions"])
+                )
+            )
             assert any(f"{row['previous_owner']}".endswith(victim) for row in alone["partitions"])
             complete = alone["as_of"]["complete_until"] or ""
             await once(lambda status: (status["as_of"]["complete_until"] or "") > complete)
