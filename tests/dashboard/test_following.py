@@ -128,7 +128,12 @@ def test_a_meter_is_found_without_reading_the_others(tmp_path):
     store.state.progress = report(5)
     store.commit()
     listing, steps = LISTINGS["consumption"], []
-    query = Query.of([("meter", "4000")], listing.accepted, listing.filters, SETTINGS.method)
+    query = Query.of(
+        [("meter", "4000")],
+        listing.accepted,
+        {"meter": listing.filter_named("meter")},
+        SETTINGS.method,
+    )
     with closing(store), store.reading() as reader:
         reader.db.set_progress_handler(lambda: steps.append(1), 1)
         assert Selection(reader, listing, query).page()["count"] == 1
