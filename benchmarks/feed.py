@@ -72,7 +72,7 @@ class Feed:
 
     @property
     def size(self) -> int:
-        return self.meters * len(self.hours)
+        return self.meters * (len(self.hours) + self.districts)
 
     def rounds(self) -> Iterator[pl.DataFrame]:
         """Each round's readings, with the true index in thousandths."""

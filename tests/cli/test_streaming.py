@@ -19,7 +19,6 @@ from meterstream.broker.sending import open_producer, send
 from meterstream.broker.topics import Role
 from tests.broker.waiting import has_ended, wait_until
 from tests.commands import SHARED, Shell, needs_shared
-from tests.secured import WAYS
 
 READINGS = """\
 meter;at;index;unit;received_at
@@ -133,7 +132,7 @@ def meters_shown(url):
 
 
 @pytest.mark.slow
-def test_every_command_under_each_kind_of_security(secured, tmp_path):
+def test_every_command_with_a_certificate_or_a_password(secured, tmp_path):
     def use(way):
         (tmp_path / way).mkdir()
         shell = Shell(tmp_path / way)
@@ -156,8 +155,10 @@ def test_every_command_under_each_kind_of_security(secured, tmp_path):
         logs = worker.log_tail(None) + dashboard.log_tail(None)
         return "".join(done.stdout + done.stderr for done in said) + logs
 
+    # That the others reach a command in the same way is shown in test_connecting.py.
+    ways = ("mutual-tls", "PLAIN", "SCRAM-SHA-512")
     with ThreadPoolExecutor(3) as pool:
-        assert secured.password not in "".join(pool.map(use, WAYS))
+        assert secured.password not in "".join(pool.map(use, ways))
 
 
 @pytest.mark.slow
