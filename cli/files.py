@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,8 +82,9 @@ def run(
     """Compute consumption from files, through Kafka and a worker."""
     from meterstream.cli.summary import echo_summary
     from meterstream.cli.terminal import watched
+    from meterstream.files.sources import digests
     from meterstream.jobs import run as job
-    from meterstream.jobs.batch import read_inputs, with_sources
+    from meterstream.jobs.batch import read_inputs
     from meterstream.jobs.delivery import deliver
     from meterstream.jobs.reporting import report
 
@@ -90,7 +92,8 @@ def run(
     destination.check(settings.calendar)
     inputs = read_inputs(files, fact_files, read_options, settings.calendar)
     outcome = watched(lambda watcher: job.run(inputs, settings, connection, partitions, watcher))
-    outcome = with_sources(outcome, [*files, *fact_files.sources])
+    sources = {"sha256": digests([*files, *fact_files.sources])}
+    outcome = replace(outcome, provenance={**outcome.provenance, **sources})
     echo_summary(deliver(outcome, destination, report), destination)
 
 

@@ -1,7 +1,9 @@
 """Readings files of any size, as ascending shares of meters that each fit in memory."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -26,7 +28,7 @@ _TIMES_FOR_TABLES = 8
 
 @dataclass(frozen=True)
 class InputShares:
-    """At least one share. Each is loaded when it is reached, so hold only one at a time."""
+    """At least one share. The next is loaded while one is used, so hold only one at a time."""
 
     loaders: Sequence[Callable[[], Inputs]]  # these give no facts
     first_meters: Sequence[str]  # of each share after the first
@@ -42,8 +44,14 @@ class InputShares:
 
     def __iter__(self) -> Iterator[Inputs]:
         """All that there is for some meters. The readings are in no particular order."""
-        for load, holds in zip(self.loaders, meter_ranges(self.first_meters), strict=True):
-            yield _with_facts(load(), self.facts.filter(holds))
+        with ThreadPoolExecutor(1, "load") as beside:
+            following = self.loaders[0]
+            for place, holds in enumerate(meter_ranges(self.first_meters), 1):
+                inputs = _with_facts(following(), self.facts.filter(holds))
+                for load in self.loaders[place : place + 1]:
+                    following = beside.submit(copy_context().run, load).result
+                yield inputs
+                del inputs
 
 
 class RowsByMeter:
@@ -68,7 +76,17 @@ class RowsByMeter:
         spills = [spill for spill in self._spills.values() if len(spill)]
         return pl.concat([pl.Series("key", [], pl.String), *(s.counts()["key"] for s in spills)])
 
-    def add(self, rows: Rows) -> None:
+    def add_all(self, parts: Iterable[Rows], on_progress: Callable[[int], None]) -> None:
+        """Each part is regrouped while the next is read."""
+        with ThreadPoolExecutor(1, "regroup") as beside:
+            adding = beside.submit(lambda: None)
+            for rows in parts:
+                adding.result()
+                on_progress(len(self))
+                adding = beside.submit(self._add, rows)
+            adding.result()
+
+    def _add(self, rows: Rows) -> None:
         for name, spill in self._spills.items():
             spill.add(getattr(rows, name))
         self._newest_ms = max(self._newest_ms, _newest_ms(rows.readings) or 0)

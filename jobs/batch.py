@@ -15,7 +15,7 @@ from meterstream.files.meters import read_meters, warn_of_lost_zeros
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings, read_rows
 from meterstream.files.shares import InputShares, RowsByMeter
-from meterstream.files.sources import Source, digests, find_sources
+from meterstream.files.sources import Source, find_sources
 from meterstream.files.stash import Stash
 from meterstream.files.usage_check import trusting
 from meterstream.jobs.outcome import Outcome, Share
@@ -56,9 +56,8 @@ def read_shares(
     now_ms, options = time.time_ns() // 1_000_000, trusting(options, facts)
     sources = find_sources(files)
     by_meter, watcher = RowsByMeter(sources), watcher or Watcher()
-    for rows in read_rows(sources, options, calendar, now_ms):
-        by_meter.add(rows)
-        watcher.show("Reading", len(by_meter), None)
+    parts = read_rows(sources, options, calendar, now_ms)
+    by_meter.add_all(parts, lambda done: watcher.show("Reading", done, None))
     if len(facts):
         warn_of_lost_zeros(facts, by_meter.meters())
     return by_meter.shares(facts, stated_length(options), calendar)
@@ -71,11 +70,6 @@ def read_facts(fact_files: FactFiles, options: ReadOptions, calendar: Calendar) 
     if fact_files.corrections:
         facts.append(read_corrections(fact_files.corrections, options, calendar))
     return pl.concat(facts)
-
-
-def with_sources(outcome: Outcome, paths: Sequence[Path | Source]) -> Outcome:
-    """An outcome that says which files it came from."""
-    return replace(outcome, provenance={**outcome.provenance, "sha256": digests(paths)})
 
 
 def batch(inputs: Inputs | InputShares, method: Method, watcher: Watcher | None = None) -> Outcome:

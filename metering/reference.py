@@ -107,27 +107,25 @@ def _now_ms(readings: pl.DataFrame, given_ms: int | None) -> int:
 
 def _numbered(readings: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The series with their counts and extents, and the readings with `series` for their names."""
-    slices = list(readings.iter_slices(_NAMES_AT_A_TIME)) or [readings]
-    first_ms = pl.min_horizontal(pl.min("start_ms"), pl.min("at_ms"))
-    counted = pl.concat(
-        some.group_by(SERIES).agg(pl.len(), first_ms=first_ms, last_ms=pl.max("at_ms"))
-        for some in slices
-    )
-    summed = pl.sum("len"), pl.min("first_ms"), pl.max("last_ms")
-    counted = counted.group_by(SERIES).agg(summed)
-    names = number_series(counted).cast({"series": pl.UInt32, "power": pl.UInt8})
+    # Rows that were regrouped by meter come in runs, and only the first of each is looked up.
+    slices = list(readings.select(SERIES).iter_slices(_NAMES_AT_A_TIME)) or [readings[SERIES]]
+    is_first = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+    firsts = [some.select(is_first).to_series() for some in slices]
+    heads = [some.filter(first) for some, first in zip(slices, firsts, strict=True)]
+    names = number_series(pl.concat(some.unique() for some in heads).unique())
+    names = names.cast({"series": pl.UInt32, "power": pl.UInt8})
     numbers = pl.concat(
-        some.select(SERIES)
-        .join(
-            names.select(*SERIES, "series", "power"), on=SERIES, how="left", maintain_order="left"
-        )
-        .select("series", "power")
-        for some in slices
+        some.join(names, on=SERIES, how="left", maintain_order="left")["series", "power"][
+            first.cum_sum() - 1
+        ]
+        for some, first in zip(heads, firsts, strict=True)
     )
-    series = names.group_by("series", *SERIES_NAMES, maintain_order=True).agg(summed)
-    return series.with_columns(siblings_of(series)), readings.drop(*SERIES, "period").hstack(
-        numbers
-    )
+    numbered = readings.drop(*SERIES, "period").hstack(numbers)
+    first_ms = pl.min_horizontal(pl.min("start_ms"), pl.min("at_ms"))
+    extents = numbered.group_by("series").agg(pl.len(), first_ms=first_ms, last_ms=pl.max("at_ms"))
+    series = names.select("series", *SERIES_NAMES).unique("series").join(extents, on="series")
+    series = series.sort("series")
+    return series.with_columns(siblings_of(series)), numbered
 
 
 def _with_places(series: pl.DataFrame, window_ms: int) -> pl.DataFrame:

@@ -1,9 +1,12 @@
 """The functions that need no broker."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date, time
 from typing import Unpack
 
+from meterstream.files.sources import digests
 from meterstream.files.writing import OutFormat
 from meterstream.jobs import batch as job
 from meterstream.jobs.api import arguments
@@ -59,10 +62,12 @@ def batch(
         files = arguments.sources_of("readings", readings)
         facts = arguments.fact_files(meters, corrections)
         shares = job.read_shares(files, facts, options, method.calendar, call)
-        outcome = job.batch(shares, method, call)
+        with ThreadPoolExecutor(1, "digest") as beside:
+            sources = [*files, *facts.sources] if destination.folder else []
+            hashing = beside.submit(digests, sources)
+            outcome = job.batch(shares, method, call)
         del shares
-        if destination.folder:
-            outcome = job.with_sources(outcome, [*files, *facts.sources])
+        outcome = replace(outcome, provenance={"sha256": hashing.result()})
         return Result(outcome, destination, call)
 
 
