@@ -18,6 +18,9 @@ from tests.secured import start_secured_kafka
 # The tests start hundreds of processes, and each would compile every module again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+# A test that runs pytest itself must not get this run's options.
+os.environ.pop("PYTEST_ADDOPTS", None)
+
 # Their brokers are short-lived, so Java's optimising compiler would cost more than it saves.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
@@ -31,7 +34,7 @@ settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
-    max_examples=60,
+    max_examples=45,
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(

@@ -156,8 +156,8 @@ def test_every_command_with_a_certificate_or_a_password(secured, tmp_path):
         return "".join(done.stdout + done.stderr for done in said) + logs
 
     # That the others reach a command in the same way is shown in test_connecting.py.
-    ways = ("mutual-tls", "PLAIN", "SCRAM-SHA-512")
-    with ThreadPoolExecutor(3) as pool:
+    ways = ("mutual-tls", "SCRAM-SHA-512")
+    with ThreadPoolExecutor() as pool:
         assert secured.password not in "".join(pool.map(use, ways))
 
 

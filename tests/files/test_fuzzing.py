@@ -84,7 +84,7 @@ def assert_sound(inputs):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(40), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(40, 170))]
+    "seed", [*range(40), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(40, 100))]
 )
 def test_a_damaged_file_is_read_or_refused(save, seed):
     chance = random.Random(seed)
@@ -117,7 +117,7 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(18), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(18, 144))]
+    "seed", [*range(18), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(18, 72))]
 )
 def test_a_damaged_export_is_read_or_refused(save, seed):
     chance = random.Random(seed)

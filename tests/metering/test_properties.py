@@ -19,7 +19,7 @@ WINDOWS = st.sampled_from(["hour", "hour", "day", "day", "month", "15min"])
 PLAIN_POLICIES = [{"judging": False}, {"gaps": "carry"}, {"judging": False, "gaps": "carry"}]
 QUALITIES = ("measured", "estimated", "partial", "doubtful")
 ADDITIVE = ("consumption", "covered", "readings")
-more = settings(max_examples=settings().max_examples * 3)
+more = settings(max_examples=settings().max_examples * 4)
 fewer = settings(max_examples=settings().max_examples // 2)
 
 
