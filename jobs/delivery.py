@@ -34,7 +34,6 @@ class Delivery:
     outcome: Outcome
     tables: Mapping[str, Spill[Any]]  # those of the files, with only the range's rows
     totals: pl.DataFrame  # that table again, in one frame
-    silences: Spill[str]
     extents: pl.DataFrame  # the `start_ms` and `end_ms` of each series' rows
     span_ms: range  # the windows reported on
     uncovered_meters: int  # those whose first or last window of the span is partial or absent
@@ -108,9 +107,7 @@ def prepare(outcome: Outcome, destination: Destination, watcher: Watcher) -> Del
     is_covered = pl.col("whole_start_ms").eq_missing(span_ms.start)
     is_covered &= pl.col("whole_end_ms").eq_missing(span_ms.stop)
     uncovered = extents.filter(~is_covered)["meter"].n_unique()
-    return Delivery(
-        outcome, tables, totals, spills["silences"], extents, span_ms, uncovered, gathered.has_roles
-    )
+    return Delivery(outcome, tables, totals, extents, span_ms, uncovered, gathered.has_roles)
 
 
 class _Gathered:
@@ -154,10 +151,10 @@ class _Gathered:
             projections.append(projected_totals(silences, facts, calendar, span_ms))
             counted = found.totals.with_columns(pl.col("expected") + absent)
             absent = pl.lit(counted["expected"] - counted["reported"])
-        sums = (rows.filter(is_inside(span_ms)) for rows in (totals, pl.concat(self.boundary_sums)))
-        self._add(
-            "balance", balance_of(next(sums), next(sums), pl.concat(absences), calendar), "region"
-        )
+        is_judged = is_inside(span_ms)
+        sums = pl.concat(self.boundary_sums).filter(is_judged)
+        balance = balance_of(totals.filter(is_judged), sums, pl.concat(absences), calendar)
+        self._add("balance", balance, "region")
         projected = pl.concat(projections).group_by(KEYS["totals"]).sum()
         return counted.join(projected, on=KEYS["totals"], how="left", maintain_order="left")
 
