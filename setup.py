@@ -20,10 +20,14 @@ from compiler.translation import translate
 # Each is installed beside its source, and Python imports the compiled one.
 COMPILED = [
     "meterstream.broker.wire.batches",
+    "meterstream.broker.wire.blocks",
     "meterstream.broker.wire.joining",
     "meterstream.broker.wire.json_rows",
     "meterstream.broker.wire.murmur",
     "meterstream.broker.wire.parsing",
+    "meterstream.broker.wire.unpacking",
+    "meterstream.broker.translation.block_writer",
+    "meterstream.broker.translation.merge_times",
     "meterstream.broker.translation.translator",
     "meterstream.metering.core.advance",
     "meterstream.metering.core.revise",

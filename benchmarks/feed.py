@@ -64,7 +64,8 @@ class Feed:
     small_batches: bool = False
     intervals: bool = False  # the usage of each hour, in place of the index
     districts: bool = False  # water meters, of which 2% leak, and some inflow meters
-    shape: Literal["ours", "mapped", "avro"] = "ours"  # the last two need the `MAPPING`
+    # All but ours need the `MAPPING`. In `mapped-text`, times are ISO 8601 and not epoch counts.
+    shape: Literal["ours", "mapped", "mapped-text", "avro"] = "ours"
 
     @property
     def hours(self) -> range:
@@ -145,11 +146,11 @@ class Feed:
         records = rows.select(
             pl.struct(
                 device=pl.struct(id="meter", area="region"),
-                ts="at_ms",
+                ts=_time(pl.col("at_ms")) if self.shape == "mapped-text" else "at_ms",
                 payload=pl.struct(value=_amount(pl.col("milli")), uom=pl.lit("m3")),
             )
         ).to_series()
-        if self.shape == "mapped":
+        if self.shape != "avro":
             return records.struct.json_encode()
         schema, values = fastavro.parse_schema(AVRO_SCHEMA), []
         for record in records.to_list():

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +45,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """Rates are from the first commit past the warm-up to the last."""
+    """With `Trial.watch`, rates are from the first commit past the warm-up to the last."""
 
     per_s: float
     per_cpu_s: float
@@ -116,24 +116,40 @@ class Trial:
         return self.children[-1]
 
     def committed(self, topic: str | None = None) -> list[int]:
-        partitions = [
-            kafka.TopicPartition(topic or self.source.topic, p) for p in range(PARTITIONS)
-        ]
-        return [max(p.offset, 0) for p in self._observer.committed(partitions, 30)]
+        return [max(offset, 0) for offset in self._offsets(topic or self.source.topic)]
 
-    def watch(self, child: Child, cap_s: float = 600, *, translates: bool = False) -> Result:
-        """Until it has committed the whole feed, or the time is up.
+    def _offsets(self, topic: str) -> list[int]:
+        """Negative for a partition with no commit."""
+        partitions = [kafka.TopicPartition(topic, p) for p in range(PARTITIONS)]
+        return [p.offset for p in self._observer.committed(partitions, 30)]
 
-        If it `translates`, a reading that is only translated counts as half done.
+    def whole_run(self, worker: Child, *, translates: bool) -> Result:
+        """From a worker's first commit, which it makes before it reads anything, to its last.
+
+        A translation runs ahead of the rest by up to a commit, so no shorter stretch would be fair.
         """
+        topic = self.topics.translated if translates else self.source.topic
+        size, process = sum(self.source.ends), psutil.Process(worker.pid)
+
+        def when(is_reached: Callable[[list[int]], bool]) -> tuple[float, float]:
+            while not is_reached(self._offsets(topic)):
+                if worker.exit_status is not None:
+                    raise RuntimeError(worker.log_tail())
+                time.sleep(_POLL_S)
+            return time.monotonic(), sum(process.cpu_times()[:2])
+
+        first, last = when(lambda at: max(at) >= 0), when(lambda at: sum(at) >= size)
+        elapsed_s, cpu_s = (b - a for a, b in zip(first, last, strict=True))
+        return Result(size / elapsed_s, size / cpu_s, _high_water_rss(process) / 1e6, True)
+
+    def watch(self, child: Child, cap_s: float = 600) -> Result:
+        """Until it has committed the whole feed, or the time is up."""
         size, samples, peak_rss = sum(self.source.ends), list[Sample](), 0
         root, began_s = psutil.Process(child.pid), time.monotonic()
         while time.monotonic() - began_s < cap_s and not (samples and samples[-1].readings == size):
             if child.exit_status is not None:
                 raise RuntimeError(child.log_tail())
             readings, at_s = sum(map(min, self.committed(), self.source.ends)), time.monotonic()
-            if translates:
-                readings = (readings + min(size, sum(self.committed(self.topics.translated)))) // 2
             if readings > (samples[-1].readings if samples else 0):
                 cpu_s = rss = 0
                 for process in [root, *root.children(recursive=True)]:

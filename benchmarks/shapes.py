@@ -26,6 +26,7 @@ _SHAPES = {
     "districts": (replace(_PLAIN, districts=True), ""),
     "intervals": (replace(_PLAIN, intervals=True), ""),
     "mapped": (replace(_PLAIN, shape="mapped"), MAPPING),
+    "mapped-text": (replace(_PLAIN, shape="mapped-text"), MAPPING),
     "avro": (replace(_PLAIN, shape="avro"), f"{MAPPING} --schema-registry {{registry}}"),
 }
 
@@ -45,8 +46,9 @@ class _Registry(BaseHTTPRequestHandler):
 @click.command(help=__doc__)
 @click.option("--rounds", default=3, help="The median of so many is shown.")
 @click.option("--only", multiple=True, type=click.Choice(list(_SHAPES)))
+@click.option("--meters", default=_PLAIN.meters)
 @click.option("--days", default=15, help="Of readings. Fewer make too few commits to measure.")
-def main(rounds: int, days: int, only: tuple[str, ...]) -> None:
+def main(rounds: int, meters: int, days: int, only: tuple[str, ...]) -> None:
     results = {name: list[Result]() for name in ("plain", *(only or _SHAPES))}
     with EmbeddedKafka() as kafka, ThreadingHTTPServer(("127.0.0.1", 0), _Registry) as registry:
         Thread(target=registry.serve_forever, daemon=True).start()
@@ -54,9 +56,9 @@ def main(rounds: int, days: int, only: tuple[str, ...]) -> None:
         filled = cache(lambda feed: Source(kafka.address, feed))
         for _, name in product(range(rounds), results):
             feed, options = _SHAPES[name]
-            with trial_on(filled(replace(feed, days=days))) as trial:
+            with trial_on(filled(replace(feed, meters=meters, days=days))) as trial:
                 worker = trial.start(f"{WORKER} {options.format(registry=url)}")
-                results[name].append(trial.watch(worker, translates=feed.shape != "ours"))
+                results[name].append(trial.whole_run(worker, translates=feed.shape != "ours"))
     per_s = {name: median(run.per_s for run in runs) for name, runs in results.items()}
     cpu_ns = {name: median(1e9 / run.per_cpu_s for run in runs) for name, runs in results.items()}
     for name in results:

@@ -4,16 +4,22 @@ import struct
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import accumulate, chain, pairwise
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol, Self, overload
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, overload
 
 import cramjam
 from aiokafka import codec
 from aiokafka.errors import CorruptRecordException
 
-from meterstream.broker.wire.batches import unpack
+from meterstream.broker.wire.block_records import BlockRecords
+from meterstream.broker.wire.blocks import Block
 from meterstream.broker.wire.joining import Joined
+from meterstream.broker.wire.unpacking import BatchRecords
+from meterstream.metering.native import Numbers
+
+T = TypeVar("T")
 
 
 class Record(Protocol):
@@ -43,13 +49,18 @@ class Stamp(NamedTuple):
         return cls(record.offset, record.timestamp, zlib.crc32(record.value or b""))
 
 
-def record_at(records: Sequence[Record], offset: int) -> Record:
-    return records[count_before(records, offset)]
+def records_at(records: Sequence[Record], offsets: Iterable[int]) -> list[Record]:
+    """The record at each offset. Only those records are unpacked."""
+    wanted = list(offsets)
+    if not isinstance(records, Fetched | PackedBatch):
+        return [records[count_before(records, offset)] for offset in wanted]
+    found = {record.offset: record for record in records.at_ascending(sorted(wanted))}
+    return [found[offset] for offset in wanted]
 
 
 def count_before(records: Sequence[Record], offset: int) -> int:
     """How many of the records have a lower offset."""
-    if isinstance(records, Fetched):
+    if isinstance(records, Fetched | PackedBatch):
         return records.count_before(offset)
     return bisect_left(records, offset, key=attrgetter("offset"))
 
@@ -74,23 +85,29 @@ def damaged_batch(first_offset: int) -> Exception:
     return error
 
 
-class PackedBatch:
-    """A record batch as the broker sent it. Each pass over it parses it again."""
+class PackedBatch(Sequence[Record]):
+    """A record batch as the broker sent it, or a slice of one.
+
+    Each pass over it decompresses it again. Looking a record up keeps it decompressed. The readings
+    of a block come out as records in JSON.
+    """
 
     def __init__(self, content: bytes) -> None:
         if len(content) < BATCH_HEADER.size:
             raise CorruptRecordException("a batch ends inside its header")
         self._content = content
         header = BATCH_HEADER.unpack_from(content)
-        self.first_offset, self._attributes, self._count = header[0], header[5], header[12]
+        self.first_offset, self._attributes, self.records = header[0], header[5], header[12]
+        self.places = range(self.records)  # of the records that this slice has
+        self._opened: BatchRecords | BlockRecords | None = None
         # With LogAppendTime, the broker overwrites only the batch's greatest timestamp.
         self.has_own_timestamps = not self._attributes & _BROKER_TIME_BIT
         self.first_timestamp_ms = header[7 if self.has_own_timestamps else 8]
         # Readers allocate by the count, and skip a batch that compaction has left empty. So
         # an unusual count is checked now, and any other as the batch is read.
-        if not 0 < self._count <= len(content):
+        if not 0 < self.records <= len(content):
             size_bytes = len(self.body())
-            if not min(size_bytes, 1) <= self._count <= size_bytes // _SMALLEST_RECORD_BYTES:
+            if not min(size_bytes, 1) <= self.records <= size_bytes // _SMALLEST_RECORD_BYTES:
                 raise damaged_batch(self.first_offset)
 
     @classmethod
@@ -100,14 +117,29 @@ class PackedBatch:
         return cls(header + joined.body)
 
     def __len__(self) -> int:
-        return int(self._count)
+        return len(self.places)
 
     def __iter__(self) -> Iterator[Record]:
-        times = (self.first_timestamp_ms, self.has_own_timestamps)
-        records = unpack(self.body(), len(self), self.first_offset, *times)
-        if records is None:
-            raise damaged_batch(self.first_offset)
-        return iter(records)
+        return iter(self._unless_damaged((self._opened or self._open()).at(self.places)))
+
+    @overload
+    def __getitem__(self, place: int) -> Record: ...
+    @overload
+    def __getitem__(self, place: slice) -> Self: ...
+    def __getitem__(self, place: int | slice) -> Record | Self:
+        places = self.places[place]
+        if isinstance(places, int):
+            return self._unless_damaged(self._kept_open().at([places]))[0]
+        part = copy(self)
+        part.places = places
+        return part
+
+    def count_before(self, offset: int) -> int:
+        return bisect_left(self.places, self._offsets().searchsorted(offset))
+
+    def at_ascending(self, offsets: list[int]) -> list[Record]:
+        places = self._offsets().searchsorted(offsets).tolist()
+        return [*self._unless_damaged(self._kept_open().at(places))]
 
     def body(self) -> Any:
         """The records, uncompressed, in a buffer."""
@@ -119,17 +151,32 @@ class PackedBatch:
         except Exception as error:  # each codec has errors of its own
             raise damaged_batch(self.first_offset) from error
 
+    def _open(self) -> BatchRecords | BlockRecords:
+        body, block = self.body(), Block()
+        if block.load(body, self.records):
+            return BlockRecords(block, self.first_offset)
+        times = (self.first_timestamp_ms, self.has_own_timestamps)
+        return BatchRecords(body, self.records, self.first_offset, *times)
+
+    def _kept_open(self) -> BatchRecords | BlockRecords:
+        self._opened = self._opened or self._open()
+        return self._opened
+
+    def _offsets(self) -> Numbers:
+        return self._unless_damaged(self._kept_open().offsets())
+
+    def _unless_damaged(self, found: T | None) -> T:
+        if found is None:
+            raise damaged_batch(self.first_offset)
+        return found
+
 
 class Fetched(Sequence[Record]):
-    """The records of several batches, as one sequence.
-
-    Iterating caches nothing. Looking a record up parses its batch, and caches that.
-    """
+    """The records of several batches, as one sequence."""
 
     def __init__(self, batches: Iterable[PackedBatch | list[Record]]) -> None:
         self.batches = [batch for batch in batches if len(batch)]
         self._starts = list(accumulate(map(len, self.batches), initial=0))
-        self._kept: dict[int, list[Record]] = {}
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -145,7 +192,7 @@ class Fetched(Sequence[Record]):
         places = range(len(self))[place]
         if isinstance(places, int):
             number = bisect_right(self._starts, places) - 1
-            return self._parsed(number)[places - self._starts[number]]
+            return self.batches[number][places - self._starts[number]]
         assert places.step == 1
         return self if len(places) == len(self) else Fetched(self._within(places))
 
@@ -153,7 +200,16 @@ class Fetched(Sequence[Record]):
         number = bisect_left(self.batches, offset, key=_first_offset) - 1
         if number < 0:
             return 0
-        return self._starts[number] + count_before(self._parsed(number), offset)
+        return self._starts[number] + count_before(self.batches[number], offset)
+
+    def at_ascending(self, offsets: list[int]) -> list[Record]:
+        found: list[Record] = []
+        while len(found) < len(offsets):
+            after = bisect_right(self.batches, offsets[len(found)], key=_first_offset)
+            is_last = after == len(self.batches)
+            end = None if is_last else bisect_left(offsets, _first_offset(self.batches[after]))
+            found += records_at(self.batches[after - 1], offsets[len(found) : end])
+        return found
 
     def in_chunks(self, most: int) -> Iterator["Fetched"]:
         """Split it between batches. Each chunk ends with the batch that reaches `most` records."""
@@ -169,12 +225,7 @@ class Fetched(Sequence[Record]):
             if (first, stop) == (start, end):
                 yield self.batches[number]
             elif first < stop:
-                yield self._parsed(number)[first - start : stop - start]
-
-    def _parsed(self, number: int) -> list[Record]:
-        if number not in self._kept:
-            self._kept[number] = list(self.batches[number])
-        return self._kept[number]
+                yield self.batches[number][first - start : stop - start]
 
 
 def _first_offset(batch: PackedBatch | list[Record]) -> int:

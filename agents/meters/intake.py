@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from meterstream.broker.fetched import Record, record_at
+from meterstream.broker.fetched import Record, records_at
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.decoding import Decoder, Parsed
 from meterstream.broker.records.input import forwarded_copy, meter_key
 from meterstream.broker.records.other_records import place_prefix
 from meterstream.broker.routing import Routing, meter_partitions, partition_of
 from meterstream.broker.topics import Role
-from meterstream.broker.wire.packed import as_json
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.computation.numbering import TextNumbers
 from meterstream.metering.native import Numbers
@@ -86,13 +85,10 @@ class Intake:
         """Copies for the meters' own partitions. Each copy names the original's offset."""
         outputs, prefix = [], place_prefix(self._partition)
         for partition in np.unique(mispartitioned.partitions).tolist():
-            some = [
-                record_at(records, o)
-                for o in mispartitioned.offsets[mispartitioned.partitions == partition].tolist()
-            ]
+            offsets = mispartitioned.offsets[mispartitioned.partitions == partition]
+            some = records_at(records, offsets.tolist())
             values = [
-                forwarded_copy(as_json(r.value or b""), f"{prefix}{r.offset}", self._tag)
-                for r in some
+                forwarded_copy(r.value or b"", f"{prefix}{r.offset}", self._tag) for r in some
             ]
             keys, timestamps_ms = list(map(meter_key, values)), [r.timestamp for r in some]
             outputs.append(Outgoing.of(Role.READINGS, partition, keys, values, timestamps_ms))

@@ -12,7 +12,7 @@ from meterstream.agents.meters.emit import Emitter
 from meterstream.agents.meters.intake import Intake, Mispartitioned
 from meterstream.agents.meters.loss import OpenRows
 from meterstream.agents.meters.too_late import late_readings, with_late_dates
-from meterstream.broker.fetched import Record, record_at
+from meterstream.broker.fetched import Record, records_at
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.decoding import Parsed
 from meterstream.broker.records.other_records import place_prefix, quoted
@@ -240,7 +240,8 @@ class MeterProcessor:
 
     def _late_records(self, rows: pl.DataFrame, records: Sequence[Record]) -> list[Outgoing]:
         texts = pl.Series(
-            [quoted(record_at(records, o).value) for o in rows["offset"]], dtype=pl.String
+            [quoted(record.value) for record in records_at(records, rows["offset"])],
+            dtype=pl.String,
         )
         rows = conform(rows.with_columns(partition=self._partition, record=texts), LATE)
         return self._records(Role.LATE, rows, rows["offset"])

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from aiokafka import TopicPartition
 
-from meterstream.agents.task import UNWATCHED_S, ClaimingTask, compute
+from meterstream.agents.task import UNWATCHED_S, ClaimingTask
 from meterstream.agents.translation.registry_wait import wait_for_registry
 from meterstream.agents.worker.metrics import BATCH_SECONDS, PROCESSED, UNTRANSLATED, OwnedPartition
 from meterstream.broker.admin import Admin
@@ -30,7 +30,7 @@ T = TypeVar("T")
 _PAUSE_S = 0.05
 # In a backlog, a commit waits for this many readings or this long. Small commits would give the
 # meter tasks small batches, and each batch has a fixed cost for its state and its emit.
-_READINGS_A_COMMIT = 1_000_000
+_READINGS_A_COMMIT = 1_200_000
 _COMMIT_S = 5.0
 
 
@@ -39,6 +39,9 @@ class TranslationTask(ClaimingTask[TranslationOwnership]):
 
     One transaction holds records of all source partitions, so that they can be written in time
     order. `awaited` says what the task is waiting for, if anything.
+
+    It computes on threads of its own. On the other tasks', each of its short calls would wait for
+    one of their long steps.
     """
 
     awaited: str | None = None
@@ -86,16 +89,18 @@ class TranslationTask(ClaimingTask[TranslationOwnership]):
             fetched = await reader.poll(wanted) if (wanted := merge.with_room()) else {}
             if unwatched := [p for p in fetched if monotonic() - fetched_s[p] > UNWATCHED_S]:
                 await ownership.confirm_source(unwatched)
-            if not pending.outputs:
+            if not len(pending):
                 began_s = monotonic()
             for partition, records in fetched.items():
                 translated = await self._translated(ownership, translator, records, partition)
                 merge.add(partition, translated, monotonic())
                 fetched_s[partition] = monotonic()
-            if taken := merge.take(reader.behind(), monotonic()):
-                await compute(partial(pending.add, taken))
-            has_time_left = monotonic() - began_s < _COMMIT_S
-            if reader.behind() and has_time_left and 0 < len(pending) < _READINGS_A_COMMIT:
+            taken = merge.take(reader.behind(), monotonic())
+            has_room = len(pending) < _READINGS_A_COMMIT and monotonic() - began_s < _COMMIT_S
+            goes_on = bool(reader.behind() and has_room and (taken or len(pending)))
+            if taken or len(pending):
+                await asyncio.to_thread(pending.add, taken, is_last=not goes_on)
+            if goes_on:
                 continue
             for partition, place in enumerate(ownership.translation.places):
                 pending.advance(partition, place)
@@ -119,7 +124,7 @@ class TranslationTask(ClaimingTask[TranslationOwnership]):
         known = ownership.translation.schema_ids
         while True:  # a key's schema is asked for only after its value's
             try:
-                return await compute(partial(translator.translate, records, partition))
+                return await asyncio.to_thread(translator.translate, records, partition)
             except SchemasNeededError as need:
                 assert self._options.registry
                 ask = partial(

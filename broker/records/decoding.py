@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from meterstream.broker.fetched import Fetched, Record, record_at
+from meterstream.broker.fetched import Fetched, Record, records_at
 from meterstream.broker.records.input import stated_time
 from meterstream.broker.records.other_records import OtherRecords, is_foreign, place_prefix, quoted
 from meterstream.broker.records.reading_times import fill_dates
 from meterstream.broker.records.usage import UsageKind, complete_intervals
 from meterstream.broker.routing import Routing
-from meterstream.broker.wire.packed import as_json
 from meterstream.broker.wire.parsing import Parser
 from meterstream.metering.amounts import INDEX_LIMIT_MICRO, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, Calendar
@@ -273,7 +272,7 @@ class Decoder:
         rows = rows.with_columns(
             reason=pl.coalesce(is_blank, "unread", of_index, "unusable", "reason")
         )
-        values = [as_json(record_at(records, offset).value or b"") for offset in rows["offset"]]
+        values = [record.value or b"" for record in records_at(records, rows["offset"])]
         stated_at = pl.Series(map(stated_time, values), dtype=pl.String).str.head(NAME_LIMIT)
         lacks_field = pl.col("reason") == Reason.MISSING_FIELD.value
         return as_rejected(rows, self._calendar).with_columns(

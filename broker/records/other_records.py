@@ -21,7 +21,7 @@ from meterstream.broker.records.input import (
 )
 from meterstream.broker.records.times import read_instant
 from meterstream.broker.routing import Routing
-from meterstream.broker.wire.packed import as_json
+from meterstream.broker.wire import blocks
 from meterstream.metering.calendar import BEGINNING_MS, END_MS, Calendar
 from meterstream.metering.event_time.watermark import Tick
 from meterstream.metering.facts import STATED_FACTS, fact_problem, ruling_value
@@ -36,6 +36,9 @@ from meterstream.metering.inputs import (
 from meterstream.metering.units import canonical
 
 _QUOTED_BYTES = 8 << 10
+_BROKEN_BLOCK = (
+    "it starts like a block of translated readings, but is damaged or has lost its batch"
+)
 _NO_FACTS = STATED_FACTS.to_frame()
 _OTHER_KINDS: dict[str, Any] = {
     "facts": FactsRecord,
@@ -74,7 +77,7 @@ def quoted(value: bytes | None) -> str | None:
     """The start of a record's bytes as text, with escapes for those that are not UTF-8."""
     if value is None:
         return None
-    return as_json(value)[:_QUOTED_BYTES].decode(errors="backslashreplace")
+    return value[:_QUOTED_BYTES].decode(errors="backslashreplace")
 
 
 def is_foreign(copy_tag: str | None, routing: Routing | None) -> bool:
@@ -95,7 +98,7 @@ class OtherRecords:
 
     def parse(self, record: Record) -> None:
         try:
-            self._keep(_parse_other(record.value and as_json(record.value)), record)
+            self._keep(_parse_other(record.value), record)
         except _RefusalError as refusal:
             self._refuse(record, refusal.reason, refusal.detail)
 
@@ -183,6 +186,8 @@ class OtherRecords:
 def _parse_other(value: bytes | None) -> object:
     if value is None or value.strip() == b"null":
         raise _RefusalError(Reason.NULL_RECORD, "the record has no value")
+    if value[:1] == bytes([blocks.VERSION]):
+        raise _RefusalError(Reason.NOT_JSON, _BROKEN_BLOCK)
     if len(value) > RECORD_LIMIT_BYTES:
         raise _RefusalError(Reason.TOO_LONG, f"a record has at most {RECORD_LIMIT_BYTES} bytes")
     if is_too_deep(value):

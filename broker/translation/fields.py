@@ -22,7 +22,15 @@ from meterstream.broker.wire.batches import NO_BYTES, Cursor, Value, read_varint
 from meterstream.broker.wire.distinct import Distinct, first_bytes
 from meterstream.broker.wire.members import Kind, Member
 from meterstream.broker.wire.numerals import append_decimal, append_float, append_scaled
-from meterstream.broker.wire.yyjson import open_member, read_members
+from meterstream.broker.wire.yyjson import (
+    first_member,
+    member_count,
+    name_length,
+    name_start,
+    next_member,
+    read_object,
+    read_value,
+)
 from meterstream.metering.calendar import DAY_MS
 from meterstream.metering.native import Array, Bytes, Wide, compiled, kernel
 
@@ -35,6 +43,13 @@ _STEPS_A_BYTE = 64
 _DEEPEST = 500
 _SPACE = ord(" ")
 _MOST_DAYS = 2**31
+_ONE = 1
+
+
+@kernel
+def branch_bit(branch: int) -> int:
+    """Branches share a bit if there are over 64. So only a bit that is not set proves anything."""
+    return _ONE << (branch & 63)
 
 
 @compiled
@@ -47,17 +62,16 @@ class Fields:
     branches: list[FieldPath]
     text: Bytes
     found: Array[Member]
+    seen: int  # the `branch_bit` of each that was found
     needed: Array[int]  # the ids of schemas that records use and `learn` has not given
     schema_id: int  # of the last key or value that had one
 
     _tree: Array[Branch]
     _names: Bytes
-    _members: Array[Member]
     _memory: Bytes
     _has_registry: bool
     _plan: Any
     _ids: Distinct
-    _id_bytes: Bytes
     _first_steps: Array[int]  # for each of the `_ids`, as a value and as a key
     _steps: Array[Step]
     _links: Array[int]
@@ -67,8 +81,8 @@ class Fields:
 
     def __init__(self, paths: Sequence[FieldPath], has_registry: bool) -> None:
         self.branches, self._has_registry = branches_of(paths), has_registry
-        self.text, self._names, self._memory, self._id_bytes = Bytes(), Bytes(), Bytes(), Bytes()
-        self.found, self._members, self._tree = Array(Member), Array(Member), Array(Branch)
+        self.text, self._names, self._memory = Bytes(), Bytes(), Bytes()
+        self.found, self._tree = Array(Member), Array(Branch)
         self.needed, self._first_steps, self._cursor = Array(int), Array(int), Array(Cursor)
         self._plan, self._ids = Plan(self.branches), Distinct()
         self._steps, self._links, self._symbols = Array(Step), Array(int), Bytes()
@@ -115,6 +129,7 @@ class Fields:
     def read(self, body: Bytes, record: Value, timestamp_ms: int) -> int:
         """Fill `found`, and return a `Problem`. Eight bytes of padding follow the values."""
         self.text.resize(0)
+        self.seen = 0
         for number in range(len(self.found)):
             self.found[number].kind = Kind.ABSENT
         if record.length == NO_BYTES:
@@ -139,9 +154,10 @@ class Fields:
             if first != _IS_JSON:
                 return self._read_avro(body, start, stop, first)
         self.text.extend(body, start, stop)
-        if not read_members(self.text, self._members, self._memory):
+        record = read_object(self.text, self._memory)
+        if not record:
             return Problem.NOT_JSON
-        self._note_members(0, len(self._members), VALUE_BRANCH)
+        self._note_members(record, VALUE_BRANCH)
         return Problem.NONE
 
     @kernel
@@ -158,16 +174,16 @@ class Fields:
         return Problem.NONE
 
     @kernel
-    def _note_members(self, first: int, end: int, branch: int) -> None:
-        for number in range(first, end):
-            member = self._members[number]
-            onward = self._onward(branch, member.name_start, member.name_length)
+    def _note_members(self, owner: int, branch: int) -> None:
+        member = first_member(owner)
+        for _ in range(member_count(owner)):
+            onward = self._onward(branch, name_start(self.text, member), name_length(member))
             if onward != NO_BRANCH:
-                self.found[onward] = member
-                if member.kind == Kind.OBJECT and self._tree[onward].count:
-                    nested = len(self._members)
-                    open_member(self.text, self._members, self._memory, number)
-                    self._note_members(nested, len(self._members), onward)
+                value = read_value(self.text, member, self.found[onward])
+                self.seen |= branch_bit(onward)
+                if self.found[onward].kind == Kind.OBJECT and self._tree[onward].count:
+                    self._note_members(value, onward)
+            member = next_member(member)
 
     @kernel
     def _onward(self, branch: int, start: int, length: int) -> int:
@@ -190,6 +206,7 @@ class Fields:
     def _note(self, branch: int, kind: int, start: int) -> None:
         """Record that a branch's value runs from `start` to the end of `text`."""
         member = self.found[branch]
+        self.seen |= branch_bit(branch)
         member.kind, member.start, member.length = kind, start, len(self.text) - start
 
     @kernel
@@ -202,9 +219,7 @@ class Fields:
 
     @kernel
     def _place_of(self, schema_id: int) -> int:
-        self._id_bytes.resize(0)
-        self._id_bytes.append_number(schema_id, 8)
-        self._ids.append_part(self._id_bytes, 0, 8)
+        self._ids.append_number(schema_id)
         place = 2 * self._ids.number()
         while len(self._first_steps) < place + 2:
             self._first_steps.append(_UNKNOWN)

@@ -1,17 +1,20 @@
 """What the translation has ready for its next commit. No I/O."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
-from meterstream.broker.fetched import Stamp, record_at
+from meterstream.broker.fetched import Stamp, records_at
 from meterstream.broker.outgoing import Outgoing
 from meterstream.broker.records.decoding import Decoder
-from meterstream.broker.translation.merging import interleaved
+from meterstream.broker.translation.regrouping import as_fetched, interleaved
 from meterstream.broker.translation.state import Place
-from meterstream.broker.translation.translated import Translated, as_kafka_records
+from meterstream.broker.translation.translated import Translated
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.computation.numbering import TextNumbers
+
+# A block lists each of its meters, so fewer and larger blocks take less time and space.
+_ROWS_AT_A_TIME = 150_000
 
 
 class PendingCommit:
@@ -20,37 +23,49 @@ class PendingCommit:
     def __init__(self, calendar: Calendar) -> None:
         self.outputs: list[Outgoing] = []
         self.records, self.dead_letters = Counter[int](), Counter[int]()
-        self._decoder = Decoder(0, calendar, TextNumbers(), None)
+        self._texts = TextNumbers()
+        self._decoder = Decoder(0, calendar, self._texts, None)
+        self._waiting = defaultdict[int, list[Translated]](list)  # not yet in `outputs`
         self._last: dict[int, Translated] = {}
-        self._last_used: dict[int, int] = {}  # the offset of the last usable record
+        self._last_used: dict[str | None, int] = {}  # the last usable record's offset, by origin
 
     def __len__(self) -> int:
-        return sum(map(len, self.outputs))
+        return sum(map(len, self.outputs)) + self._waiting_rows
 
-    def add(self, taken: Mapping[int, Sequence[Translated]]) -> None:
-        self.outputs += interleaved(chain(*taken.values()))
+    def add(self, taken: Mapping[int, Sequence[Translated]], is_last: bool) -> None:
+        """`outputs` and `advance` are up to date only after a call that `is_last`."""
         for partition, parts in taken.items():
             self.records[partition] += sum(part.records for part in parts)
             self.dead_letters[partition] += sum(part.dead_letters for part in parts)
+            self._waiting[partition] += parts
             self._last[partition] = parts[-1]
-        # Usually a partition's last record is usable, and the others need not be decoded.
-        ends = self._used(parts[-1].part(slice(-1, None)) for parts in taken.values())
-        for place, (partition, parts) in enumerate(taken.items()):
-            candidates = (part for part in parts if part.dead_letters < len(part))
-            if used := [ends[place]] if place in ends else [*self._used(candidates).values()]:
-                self._last_used[partition] = used[-1]
+        if self._waiting_rows >= (1 if is_last else _ROWS_AT_A_TIME):
+            self._encode(self._waiting)
+            self._waiting.clear()
 
     def advance(self, partition: int, place: Place) -> None:
         """Move a source partition's stored position past the records that were added."""
         if part := self._last.get(partition):
-            last = record_at(part.source, int(part.rows["offset"][-1]))
+            (last,) = records_at(part.source, part.rows["offset"][-1:].tolist())
             place.next_offset, place.last = last.offset + 1, Stamp.of(last)
-        if partition in self._last_used:
-            place.retry_offset = self._last_used[partition] + 1
+            if part.origin in self._last_used:
+                place.retry_offset = self._last_used[part.origin] + 1
 
-    def _used(self, parts: Iterable[Translated]) -> dict[int, int]:
-        """The source offset of each row that the decoder accepts, by the row's index."""
-        readings = self._decoder.parse(as_kafka_records(parts)).readings
-        return dict(
-            zip(readings["offset"].tolist(), readings["origin_number"].tolist(), strict=True)
-        )
+    @property
+    def _waiting_rows(self) -> int:
+        return sum(map(len, chain(*self._waiting.values())))
+
+    def _encode(self, taken: Mapping[int, Sequence[Translated]]) -> None:
+        self.outputs += interleaved(chain(*taken.values()))
+        # Usually a partition's last record is usable, and the others need not be decoded.
+        used = self._used(parts[-1].part(slice(-1, None)) for parts in taken.values())
+        rest = (part for part in chain(*taken.values()) if part.origin not in used)
+        self._last_used |= used | self._used(p for p in rest if p.dead_letters < len(p))
+
+    def _used(self, parts: Iterable[Translated]) -> dict[str | None, int]:
+        """For each origin, the offset of the last row that the decoder accepts."""
+        if not (records := as_fetched(parts)):
+            return {}
+        readings = self._decoder.parse(records).readings
+        origins = (self._texts.texts[number] for number in readings["origin_prefix"].tolist())
+        return dict(zip(origins, readings["origin_number"].tolist(), strict=True))

@@ -25,8 +25,8 @@ from meterstream.broker.translation.registry import (
     Schema,
 )
 from meterstream.broker.translation.registry_client import RegistryClient
+from meterstream.broker.translation.regrouping import as_fetched
 from meterstream.broker.translation.state import source_extents
-from meterstream.broker.translation.translated import as_kafka_records
 from meterstream.broker.translation.translator import Translator, found_at
 from meterstream.broker.wire.members import Kind
 from meterstream.metering.calendar import Calendar
@@ -96,7 +96,7 @@ class Sample:
             for known, schema in self.schemas.items():
                 translator.learn(known, schema)
             parts.append(translator.translate(records, partition))
-        decoded = decode(as_kafka_records(parts), 0, calendar)
+        decoded = decode(as_fetched(parts), 0, calendar)
         return Trial(decoded.readings, decoded.dead_letters)
 
     def _encoding(self, record: Record) -> str:

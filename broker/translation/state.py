@@ -41,7 +41,7 @@ class Translation(msgspec.Struct):
     mapping: FieldMapping
     places: list[Place] = []
     schema_ids: set[int] = set()  # of the schemas that have been used
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
 
     @classmethod
     def of(cls, stored: bytes) -> "Translation":

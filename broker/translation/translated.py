@@ -1,30 +1,39 @@
 """The translated readings of one fetch, on their way to their meters' partitions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from meterstream.broker.fetched import Record as KafkaRecord
-from meterstream.broker.wire.batches import Unpacked
 from meterstream.metering.calendar import BEGINNING_MS, DAY_MS
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.event_time.watermark import event_times_ms
-from meterstream.metering.native import Numbers, Record, Records
+from meterstream.metering.native import Numbers
 
 
-class Row(Record):
-    """One translated reading or dead letter. Its bytes are a range of `Translated.content`."""
+class Noted(IntEnum):
+    """A row is a reading or a dead letter. Its columns 2 to 7 go into a block as they are."""
 
-    offset: int  # of the source record
-    timestamp_ms: int
-    at_ms: int  # these two are only for ordering, and can be BEGINNING_MS
-    received_ms: int
-    partition: int  # of the translated topic
-    is_dead_letter: bool
-    start: int
-    length: int
+    # In `Translated.content`, a reading is its name and then its details. A dead letter is JSON.
+    START = 0
+    NAME_END = 1  # 0 for a dead letter
+    AMOUNT_MICRO = 2
+    AT_MS = 3
+    START_MS = 4
+    RECEIVED_MS = 5
+    TIMESTAMP_MS = 6
+    OFFSET = 7  # of the source record
+    END = 8
+    PARTITION = 9  # of the translated topic
+    ROUGH_AT_MS = 10  # these two are only for ordering, and can be BEGINNING_MS
+    ROUGH_RECEIVED_MS = 11
+
+
+ROW = np.dtype([(name.lower(), np.int64) for name in Noted.__members__])
 
 
 class SchemasNeededError(Exception):
@@ -39,8 +48,9 @@ class Translated:
     """`rows` ascend in offset, and `times_ms` has a time for each."""
 
     source: Sequence[KafkaRecord]
+    origin: str  # of each row, up to its offset
     content: NDArray[np.uint8]
-    rows: Records
+    rows: Transposed
     times_ms: Numbers  # the time that moves the watermark, or BEGINNING_MS
 
     def __len__(self) -> int:
@@ -49,7 +59,8 @@ class Translated:
     @property
     def starts_record(self) -> NDArray[np.bool_]:
         """Whether each row is the first of its source record. A list of amounts gives several."""
-        return np.diff(self.rows["offset"], prepend=-1) > 0
+        offsets = self.rows["offset"]
+        return np.append(offsets[:1] >= 0, offsets[1:] > offsets[:-1])
 
     @property
     def records(self) -> int:
@@ -58,25 +69,15 @@ class Translated:
 
     @property
     def dead_letters(self) -> int:
-        return int(self.rows["is_dead_letter"].sum())
+        return len(self) - int(np.count_nonzero(self.rows["name_end"]))
 
     def part(self, some: slice) -> Self:
-        return replace(self, rows=self.rows[some], times_ms=self.times_ms[some])
+        return replace(self, rows=self.rows.part(some), times_ms=self.times_ms[some])
 
 
-def as_kafka_records(parts: Iterable[Translated]) -> list[KafkaRecord]:
-    """The rows as the records of one partition, with offsets from 0, for the decoder."""
-    records: list[KafkaRecord] = []
-    for part in parts:
-        for timestamp_ms, start, length in part.rows[["timestamp_ms", "start", "length"]].tolist():
-            value = part.content[start : start + length].tobytes()
-            records.append(Unpacked(len(records), timestamp_ms, None, value, []))
-    return records
-
-
-def times_of(rows: Records) -> Numbers:
+def times_of(rows: Transposed) -> Numbers:
     """Each row's event time. An undated row, or one too far in the future, gets BEGINNING_MS."""
-    at_ms, timestamps_ms = rows["at_ms"], rows["timestamp_ms"]
-    received_ms = rows["received_ms"]
+    at_ms, timestamps_ms = rows["rough_at_ms"], rows["timestamp_ms"]
+    received_ms = rows["rough_received_ms"]
     is_dated = (at_ms != BEGINNING_MS) & (at_ms - 2 * DAY_MS <= timestamps_ms)
     return np.where(is_dated, event_times_ms(at_ms, received_ms, timestamps_ms), BEGINNING_MS)

@@ -1,4 +1,4 @@
-"""Turns source records into packed readings, without the GIL or a Python object for each.
+"""Turns source records into rows for blocks, without the GIL or a Python object for each.
 
 It checks only that a reading is well-formed, and makes a dead letter of any other record. The
 decoder later checks the times and amounts, as it does for any producer's readings.
@@ -16,7 +16,7 @@ from meterstream.broker.fetched import Fetched, PackedBatch, damaged_batch
 from meterstream.broker.fetched import Record as KafkaRecord
 from meterstream.broker.records.input import SetAsideRecord
 from meterstream.broker.records.other_records import quoted
-from meterstream.broker.translation.fields import Fields
+from meterstream.broker.translation.fields import Fields, branch_bit
 from meterstream.broker.translation.instants import epoch_ms, rough_ms
 from meterstream.broker.translation.mapping import (
     CONTENTS,
@@ -30,20 +30,22 @@ from meterstream.broker.translation.mapping import (
 from meterstream.broker.translation.problems import Problem, describe_problem
 from meterstream.broker.translation.registry import Schema
 from meterstream.broker.translation.translated import (
-    Row,
+    ROW,
+    Noted,
     SchemasNeededError,
     Translated,
     times_of,
 )
 from meterstream.broker.wire.batches import NO_BYTES, Cursor, Value, find_values
-from meterstream.broker.wire.digits import fits_a_float, plain_micro
+from meterstream.broker.wire.digits import NOT_PLAIN, amount_micro, fits_a_float, truncate_to_hour
 from meterstream.broker.wire.distinct import ABSENT, Distinct
+from meterstream.broker.wire.entries import Stated, write_field
 from meterstream.broker.wire.members import Kind, Member
 from meterstream.broker.wire.murmur import key_partition
 from meterstream.broker.wire.numerals import append_shortest, is_nan, is_numeral
-from meterstream.broker.wire.packed import OFFSET_BYTES, VERSION, Stated, write_text, write_whole
 from meterstream.broker.wire.utf8 import is_utf8
 from meterstream.metering.calendar import BEGINNING_MS, MINUTE_MS
+from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.inputs import NAME_LIMIT
 from meterstream.metering.native import Array, Bytes, Record, compiled, gil_released, kernel
 
@@ -67,6 +69,7 @@ class ColumnPlan(Record):
     default: int  # the number of a constant, or 0 for none
     first: int
     count: int
+    bits: int  # its paths, as in `Fields.seen`
     joins: bool
     is_required: bool
     must_be_named: bool
@@ -104,7 +107,6 @@ class Translator:
     _meanings: Array[int]  # for each word, the constant that it stands for
     _word: Bytes
 
-    _prefix: Bytes  # the start of each reading: its version and origin
     _now_ms: int
     _values: Array[Value]  # of the current batch
     _cursor: Array[Cursor]
@@ -112,9 +114,11 @@ class Translator:
     _first_ms: int
     _has_own_times: bool
     _content: Bytes
-    _rows: Array[Row]
+    _rows: Array[int]  # transposed, with room for a row of each shape from each record
+    _room: int
+    _count: int
     _spare: Array[Member]  # an absent member, and one to hold a joined value
-    _amount_micro: int  # or -1 if it is not plain digits
+    _amount_micro: int  # or NOT_PLAIN
     _kind: int  # of the current value
     _column: int  # the current one
     _faults: Array[Fault]
@@ -137,13 +141,14 @@ class Translator:
         paths = [path for column in columns for path in column.paths]
         self._fields = Fields(paths, mapping.has_registry)
         for amount, *others in shapes:
-            for column in (amount, *reversed(others)):  # the meter last, beside what else changes
+            of_name = [column for column in others if CONTENTS[column.key] == Content.NAME]
+            for column in dict.fromkeys((amount, *of_name, *others)):
                 self._add_plan(column)
             self._shape_ends.append(len(self._plans))
         for content, words in WORDS.items():
             for word, meaning in words.items():
                 self._vocabulary.add([bytes([content]) + word.encode()])
-                # A packed boolean is true unless it is empty: one byte for True, none for False.
+                # In an entry, True is one byte and False is none.
                 stored = meaning.encode() if isinstance(meaning, str) else bytes(meaning)
                 self._meanings.append(self._add_constant(stored))
         self._constants.append_number(0, 8)
@@ -166,19 +171,21 @@ class Translator:
 
     def translate(self, records: Sequence[KafkaRecord], partition: int) -> Translated:
         """Give each record at least one row. Raises `SchemasNeededError` for unknown schemas."""
-        origin = origin_prefix(self._topic, partition).encode()
-        self._prefix, padded = Bytes(bytes([VERSION])), Bytes(origin + bytes(8))
-        write_text(self._prefix, Stated.ORIGIN, Kind.TEXT, padded, 0, len(origin))
         self._now_ms, self._source_partition = time.time_ns() // 1_000_000, partition
-        self._content, self._rows = Bytes(), Array(Row)
+        self._room, self._count = len(records) * (len(self._shape_ends) if self._is_wide else 1), 0
+        numbers = np.empty((len(Noted), self._room), np.int64)
+        self._content, self._rows = Bytes(), Array(int, numbers)
         for batch in records.batches if isinstance(records, Fetched) else [records]:
             self._take_batch(batch)
         _require_schemas(self._fields)
         for schema_id in [schema_id for schema_id, fault in self._schema_faults.items() if fault]:
             self._fields.forget(schema_id)
         self._schema_faults.clear()
-        rows = self._rows.numpy()
-        return Translated(records, self._content.numpy(), rows, times_of(rows))
+        rows, origin = (
+            Transposed(ROW, numbers[:, : self._count]),
+            origin_prefix(self._topic, partition),
+        )
+        return Translated(records, origin, self._content.numpy(), rows, times_of(rows))
 
     @compiled
     def _add_constant(self, constant: bytes) -> int:
@@ -197,16 +204,18 @@ class Translator:
         plan.first, plan.count = len(self._parts), len(column.paths)
         plan.is_required = column.key in ("meter", "unit") or plan.content == Content.AMOUNT
         for path in column.paths:
-            self._parts.append(self._fields.branches.index(path))
+            branch: int = self._fields.branches.index(path)
+            self._parts.append(branch)
+            plan.bits |= branch_bit(branch)
 
     @compiled
     def _take_batch(self, batch: Any) -> None:
         body = _batch_body(batch, self._cursor[0], self._values)
         self._first_offset, self._first_ms, self._has_own_times = 0, 0, True
+        number: int = 0
         if isinstance(batch, PackedBatch):
             self._first_offset, self._first_ms = batch.first_offset, batch.first_timestamp_ms
-            self._has_own_times = batch.has_own_timestamps
-        number: int = 0
+            self._has_own_times, number = batch.has_own_timestamps, batch.places.start
         while True:
             with gil_released():
                 number = self._take_from(body, number)
@@ -218,8 +227,9 @@ class Translator:
 
     @compiled
     def _add_dead_letter(self, body: Bytes, value: Value, fault: Fault) -> None:
-        row = self._add_row(value)
-        row.partition, row.is_dead_letter = self._source_partition % self._partition_count, True
+        self._begin_row(value)
+        self._note(Noted.PARTITION, self._source_partition % self._partition_count)
+        offset: int = self._first_offset + value.offset_delta
         schema_id: int = self._fields.schema_id
         reason, detail = describe_problem(
             Problem(fault.problem),
@@ -233,24 +243,24 @@ class Translator:
             "set_aside",
             reason,
             register=self._columns[fault.column].register if fault.is_of_amount else None,
-            origin=f"{origin_prefix(self._topic, self._source_partition)}{row.offset}",
+            origin=f"{origin_prefix(self._topic, self._source_partition)}{offset}",
             detail=detail,
             text=quoted(None if value.length == NO_BYTES else source_bytes),
         )
         self._content.write(msgspec.json.encode(record))
-        row.length = len(self._content) - row.start
+        self._end_row()
 
     @kernel
     def _take_from(self, body: Bytes, first: int) -> int:
         """Translate from `first` on. Return the index of the first faulty record, or the count."""
         self._faults.resize(0)
         for number in range(first, len(self._values)):
-            value, rows, length = self._values[number], len(self._rows), len(self._content)
+            value, rows, length = self._values[number], self._count, len(self._content)
             problem = self._fields.read(body, value, self._timestamp_ms(value))
             if not problem:
                 problem = self._pack_record(value)
             if problem > Problem.NEEDS_SCHEMA:
-                self._rows.resize(rows)
+                self._count = rows
                 self._content.resize(length)
                 self._faults.resize(0)
                 self._add_fault(problem, False)
@@ -269,13 +279,25 @@ class Translator:
         return self._first_ms + value.timestamp_delta_ms * self._has_own_times
 
     @kernel
-    def _add_row(self, value: Value) -> Row:
-        row, timestamp_ms = self._rows.add(), self._timestamp_ms(value)
+    def _begin_row(self, value: Value) -> None:
+        timestamp_ms = self._timestamp_ms(value)
         is_usable = 0 <= timestamp_ms <= self._now_ms + _MOST_AHEAD_MS
-        row.timestamp_ms = timestamp_ms if is_usable else self._now_ms
-        row.offset, row.start = self._first_offset + value.offset_delta, len(self._content)
-        row.at_ms, row.received_ms = BEGINNING_MS, BEGINNING_MS
-        return row
+        for column in range(Noted.NAME_END, Noted.TIMESTAMP_MS):
+            self._note(column, 0)
+        self._note(Noted.START, len(self._content))
+        self._note(Noted.TIMESTAMP_MS, timestamp_ms if is_usable else self._now_ms)
+        self._note(Noted.OFFSET, self._first_offset + value.offset_delta)
+        self._note(Noted.ROUGH_AT_MS, BEGINNING_MS)
+        self._note(Noted.ROUGH_RECEIVED_MS, BEGINNING_MS)
+
+    @kernel
+    def _end_row(self) -> None:
+        self._note(Noted.END, len(self._content))
+        self._count += 1
+
+    @kernel
+    def _note(self, column: int, number: int) -> None:
+        self._rows[column * self._room + self._count] = number
 
     @kernel
     def _pack_record(self, value: Value) -> int:
@@ -285,9 +307,10 @@ class Translator:
             amount, end = self._find(self._plans[first]), self._shape_ends[shape]
             if amount.kind != Kind.ABSENT and (self._is_wide or not has_amount):
                 self._column, self._kind, has_amount = first, amount.kind, True
-                problem = self._amount_problem(amount)
+                problem = self._amount_problem(amount, self._plans[first].field)
                 if not problem:
-                    problem = self._pack_row(self._add_row(value), first, end, amount)
+                    self._begin_row(value)
+                    problem = self._pack_row(first, end, amount)
                     if problem:
                         return problem
                 elif self._is_wide:
@@ -299,11 +322,13 @@ class Translator:
         return Problem.NONE if has_amount else Problem.MISSING
 
     @kernel
-    def _amount_problem(self, amount: Member) -> int:
+    def _amount_problem(self, amount: Member, field: int) -> int:
         if amount.kind not in (Kind.TEXT, Kind.NUMBER):
             return Problem.WRONG_TYPE
-        self._amount_micro = plain_micro(self._fields.text, amount.start, amount.length)
-        if self._amount_micro >= 0:
+        self._amount_micro = amount_micro(
+            self._fields.text, amount.start, amount.length, field == Stated.USAGE
+        )
+        if self._amount_micro != NOT_PLAIN:
             return Problem.NONE
         if not is_numeral(self._fields.text, amount.start, amount.start + amount.length):
             return Problem.NOT_A_NUMBER
@@ -311,14 +336,17 @@ class Translator:
         return Problem.NONE if fits else Problem.TOO_LARGE
 
     @kernel
-    def _pack_row(self, row: Row, first: int, end: int, amount: Member) -> int:
-        self._content.extend(self._prefix, 0, len(self._prefix))
-        is_dated = False
+    def _pack_row(self, first: int, end: int, amount: Member) -> int:
+        """The name's columns come first. Both entries say which kind of amount the reading has."""
+        self._pack_whole(self._plans[first])
+        name_end, is_dated = 0, False
         for number in range(first + 1, end):
             plan = self._plans[number]
+            if plan.was_lacking and not plan.default and not plan.bits & self._fields.seen:
+                continue  # an optional field, such as `event`, which this record lacks too
             stated = self._find(plan)
             if stated.kind != Kind.ABSENT:
-                problem = self._pack_value(plan, stated, row)
+                problem = self._pack_value(plan, stated)
                 plan.values += int(not plan.was_lacking)
                 is_dated |= plan.content == Content.TIME and plan.field != Stated.RECEIVED_AT
             else:
@@ -326,12 +354,15 @@ class Translator:
             if problem:
                 self._column, self._kind = number, stated.kind
                 return problem
-        if self._amount_micro >= 0:
-            write_whole(self._content, self._plans[first].field, self._amount_micro)
-        else:
+            if plan.content == Content.NAME:
+                name_end = len(self._content)
+        if self._amount_micro == NOT_PLAIN:
             self._pack_text(self._plans[first], Kind.NUMBER, amount)
-        self._content.append_number(row.offset, OFFSET_BYTES)
-        row.length = len(self._content) - row.start
+        else:
+            self._pack_whole(self._plans[first])
+            self._note(Noted.AMOUNT_MICRO, self._amount_micro)
+        self._note(Noted.NAME_END, name_end)
+        self._end_row()
         return Problem.NONE if is_dated else Problem.NO_TIME
 
     @kernel
@@ -348,12 +379,16 @@ class Translator:
 
     @kernel
     def _pack_text(self, plan: ColumnPlan, kind: int, stated: Member) -> None:
-        write_text(self._content, plan.field, kind, self._fields.text, stated.start, stated.length)
+        write_field(self._content, plan.field, kind, self._fields.text, stated.start, stated.length)
+
+    @kernel
+    def _pack_whole(self, plan: ColumnPlan) -> None:
+        write_field(self._content, plan.field, Kind.WHOLE, self._constants, 0, 0)
 
     @kernel
     def _pack_constant(self, plan: ColumnPlan, kind: int, constant: int) -> None:
         start, stop = self._constant_ends[constant - 1], self._constant_ends[constant]
-        write_text(self._content, plan.field, kind, self._constants, start, stop - start)
+        write_field(self._content, plan.field, kind, self._constants, start, stop - start)
 
     @kernel
     def _is_named(self, plan: ColumnPlan) -> bool:
@@ -405,12 +440,12 @@ class Translator:
         return joined
 
     @kernel
-    def _pack_value(self, plan: ColumnPlan, stated: Member, row: Row) -> int:
+    def _pack_value(self, plan: ColumnPlan, stated: Member) -> int:
         if plan.content >= Content.FLAG:
             return self._pack_word(plan, stated)
         if stated.kind not in (Kind.TEXT, Kind.NUMBER):
             return Problem.WRONG_TYPE
-        if plan.content == Content.TIME and self._pack_instant(plan, stated, row):
+        if plan.content == Content.TIME and self._pack_instant(plan, stated):
             return Problem.NONE
         if stated.kind == Kind.NUMBER:  # the meter 4711.0 is the meter 4711
             if is_nan(self._fields.text, stated.start):
@@ -419,21 +454,26 @@ class Translator:
             append_shortest(self._fields.text, stated.start, stated.start + stated.length)
             stated.start, stated.length = start, len(self._fields.text) - start
             self._fields.text.append_number(0, 8)
-            if plan.content == Content.TIME and self._pack_instant(plan, stated, row):
+            if plan.content == Content.TIME and self._pack_instant(plan, stated):
                 return Problem.NONE  # as Java writes a double: 1.7524836E9
         start, stop = stated.start, stated.start + stated.length
         if not is_utf8(self._fields.text, start, stop):
             return Problem.NOT_UTF8
         if stated.length > NAME_LIMIT and self._characters(start, stop) > NAME_LIMIT:
             return Problem.TOO_LONG
-        self._pack_text(plan, Kind.TEXT, stated)
+        if plan.content == Content.TIME and plan.field != Stated.PERIOD:
+            self._pack_hour(plan, stated)
+        else:
+            self._pack_text(plan, Kind.TEXT, stated)
         if plan.field == Stated.METER:
             partitions = self._partition_count
-            row.partition = key_partition(self._fields.text, start, stated.length, partitions)
+            self._note(
+                Noted.PARTITION, key_partition(self._fields.text, start, stated.length, partitions)
+            )
         return Problem.NONE
 
     @kernel
-    def _pack_instant(self, plan: ColumnPlan, stated: Member, row: Row) -> bool:
+    def _pack_instant(self, plan: ColumnPlan, stated: Member) -> bool:
         """Note a time for the merge. If it is an epoch time, also pack it and return True.
 
         Any other time is packed as text, since a rebuild in another zone must read a local time
@@ -442,14 +482,25 @@ class Translator:
         at_ms = epoch_ms(self._fields.text, stated.start, stated.length)
         is_count = at_ms != BEGINNING_MS and plan.field != Stated.PERIOD
         if is_count:
-            write_whole(self._content, plan.field, at_ms)
+            self._pack_whole(plan)
+            self._note(_time_column(plan.field), at_ms)
         else:
             at_ms = rough_ms(self._fields.text, stated.start, stated.length)
         if plan.field == Stated.RECEIVED_AT:
-            row.received_ms = at_ms
+            self._note(Noted.ROUGH_RECEIVED_MS, at_ms)
         else:
-            row.at_ms = max(row.at_ms, at_ms)
+            latest_ms = self._rows[Noted.ROUGH_AT_MS * self._room + self._count]
+            self._note(Noted.ROUGH_AT_MS, max(latest_ms, at_ms))
         return is_count
+
+    @kernel
+    def _pack_hour(self, plan: ColumnPlan, stated: Member) -> None:
+        """Only the copy is cut to its hour, since another column may read the same field."""
+        self._pack_text(plan, Kind.TEXT, stated)
+        since_ms = truncate_to_hour(
+            self._content, len(self._content) - stated.length, stated.length
+        )
+        self._note(_time_column(plan.field), since_ms)
 
     @kernel
     def _characters(self, start: int, stop: int) -> int:
@@ -508,6 +559,13 @@ def found_at(
 
 
 @kernel
+def _time_column(field: int) -> int:
+    if field == Stated.RECEIVED_AT:
+        return Noted.RECEIVED_MS
+    return Noted.START_MS if field == Stated.START else Noted.AT_MS
+
+
+@kernel
 def _is_space(byte: int) -> bool:
     return byte == _SPACE or _TAB <= byte <= _RETURN
 
@@ -530,8 +588,9 @@ def _batch_body(batch: Any, cursor: Cursor, values: Array[Value]) -> Bytes:
     """Return a batch's bytes, and fill `values`. For a list of records, the deltas count from 0."""
     if isinstance(batch, PackedBatch):
         body = Bytes(batch.body())
-        if not find_values(body, len(batch), cursor, values):
+        if not find_values(body, batch.records, cursor, values):
             raise damaged_batch(batch.first_offset)
+        values.resize(batch.places.stop)
         return body
     body = Bytes()
     values.resize(0)

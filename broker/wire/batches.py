@@ -4,10 +4,9 @@ A record is its length, an unused byte, its time and offset as differences from 
 a value and headers. Every number is a zigzag varint, and a length of -1 means null.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cramjam
-import msgspec
 
 from meterstream.metering.native import (
     Array,
@@ -68,87 +67,32 @@ def find_values(body: Bytes, count: int, cursor: Cursor, values: Array[Value]) -
     values.resize(0)
     cursor.place = 0
     for _ in range(count):
-        cursor.end = len(body)
-        length = read_varint(body, cursor)
-        if not 0 < length <= cursor.end - cursor.place:
+        if not find_value(body, cursor, values.add()):
             return False
-        cursor.end, cursor.place = cursor.place + length, cursor.place + 1
-        value = values.add()
-        value.timestamp_delta_ms = read_varint(body, cursor)
-        value.offset_delta = read_varint(body, cursor)
-        value.key_length = read_varint(body, cursor)
-        value.key_start, value.end = cursor.place, cursor.end
-        if not NO_BYTES <= value.key_length <= cursor.end - cursor.place:
-            return False
-        cursor.place += max(value.key_length, 0)
-        value.length = read_varint(body, cursor)
-        value.start = cursor.place
-        if not NO_BYTES <= value.length <= cursor.end - cursor.place:
-            return False
-        cursor.place = cursor.end
     return cursor.place == len(body)
 
 
-class Unpacked(msgspec.Struct, gc=False):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: list[tuple[str, bytes | None]]
-
-
-def unpack(
-    content: Any, count: int, first_offset: int, first_ms: int, has_own_times: bool
-) -> list[Unpacked] | None:
-    """An object for each record of an uncompressed batch. None if the batch is damaged.
-
-    aiokafka's parser fails on a header whose name is not UTF-8, which Kafka accepts.
-    """
-    body = Bytes(content)
-    values = Array(Value)
-    cursors = Array(Cursor)
-    cursor = cursors.add()
-    if not find_values(body, count, cursor, values):
-        return None
-    records = []
-    for number in range(len(values)):
-        found = values[number]
-        cursor.place, cursor.end = found.start + max(found.length, 0), found.end
-        headers = _read_headers(body, cursor)
-        if headers is None:
-            return None
-        timestamp_ms = first_ms + found.timestamp_delta_ms if has_own_times else first_ms
-        key = _string(body, found.key_start, found.key_length)
-        value = _string(body, found.start, found.length)
-        offset = first_offset + found.offset_delta
-        records.append(Unpacked(offset, timestamp_ms, key, value, headers))
-    return records
-
-
-@compiled
-def _read_headers(body: Bytes, cursor: Cursor) -> Any:
-    """A record's headers. None if they do not end exactly where the record does."""
-    parts = []
-    count = read_varint(body, cursor)
-    if not 0 <= count <= cursor.end - cursor.place:
-        return None
-    for number in range(2 * count):
-        length = read_varint(body, cursor)
-        if not (NO_BYTES if number % 2 else 0) <= length <= cursor.end - cursor.place:
-            return None
-        parts.append(_string(body, cursor.place, length))
-        cursor.place += max(length, 0)
-    if cursor.place != cursor.end:
-        return None
-    headers = []
-    for number in range(count):
-        headers.append((parts[2 * number].decode(errors="backslashreplace"), parts[2 * number + 1]))
-    return headers
-
-
-@compiled
-def _string(body: Bytes, start: int, length: int) -> Any:
-    return None if length == NO_BYTES else body.between(start, start + length)
+@kernel
+def find_value(body: Bytes, cursor: Cursor, value: Value) -> bool:
+    """Read past the record at the cursor. False if it is damaged."""
+    cursor.end = len(body)
+    length = read_varint(body, cursor)
+    if not 0 < length <= cursor.end - cursor.place:
+        return False
+    cursor.end, cursor.place = cursor.place + length, cursor.place + 1
+    value.timestamp_delta_ms = read_varint(body, cursor)
+    value.offset_delta = read_varint(body, cursor)
+    value.key_length = read_varint(body, cursor)
+    value.key_start, value.end = cursor.place, cursor.end
+    if not NO_BYTES <= value.key_length <= cursor.end - cursor.place:
+        return False
+    cursor.place += max(value.key_length, 0)
+    value.length = read_varint(body, cursor)
+    value.start = cursor.place
+    if not NO_BYTES <= value.length <= cursor.end - cursor.place:
+        return False
+    cursor.place = cursor.end
+    return True
 
 
 class Body(NamedTuple):
@@ -242,11 +186,16 @@ def bodies(keys: Strings, values: Strings, timestamps_ms: Numbers, headers: byte
     while first < len(timestamps_ms):
         body = Bytes()
         end = writer.write(body, first)
-        compressed = bytes(cramjam.zstd.compress(body.numpy().data, level=1))
         times_ms = timestamps_ms[first:end]
-        found.append(Body(end - first, times_ms[0].item(), times_ms.max().item(), compressed))
+        found.append(Body(end - first, times_ms[0].item(), times_ms.max().item(), compressed(body)))
         first = end
     return found
+
+
+@compiled
+def compressed(content: Bytes) -> bytes:
+    """One Zstandard frame. Several of them in a row are read as one text."""
+    return bytes(cramjam.zstd.compress(content.numpy().data, level=1))
 
 
 @kernel

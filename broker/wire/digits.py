@@ -11,6 +11,7 @@ _PLUS = ord("+")
 _MINUS = ord("-")
 _UTC = ord("Z")
 _LONGEST_NUMBER = 100
+NOT_PLAIN = -(10**18)
 
 
 @kernel
@@ -25,7 +26,7 @@ def digits(text: Bytes, start: int, stop: int) -> int:
 
 
 @kernel
-def plain_micro(text: Bytes, start: int, length: int) -> int:
+def _plain_micro(text: Bytes, start: int, length: int) -> int:
     """The millionths of a number such as 1234.5: up to 12 digits and 6 decimals. Otherwise -1."""
     point = start
     while point < start + length and text[point] != _POINT:
@@ -37,6 +38,14 @@ def plain_micro(text: Bytes, start: int, length: int) -> int:
     for _ in range(6 - decimals):
         fraction *= 10
     return whole * 1_000_000 + fraction if min(whole, fraction) >= 0 else -1
+
+
+@kernel
+def amount_micro(text: Bytes, start: int, length: int, is_usage: bool) -> int:
+    """The millionths of an amount in plain digits, or else NOT_PLAIN. Only usage has a sign."""
+    sign = is_usage and text[start] == _MINUS
+    size_micro = _plain_micro(text, start + sign, length - sign)
+    return NOT_PLAIN if size_micro < 0 else -size_micro if sign else size_micro
 
 
 @kernel

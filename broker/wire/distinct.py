@@ -31,6 +31,7 @@ class Distinct:
         self._starts.append(1)
         self._slots.resize(64)
 
+    @kernel
     def count(self) -> int:
         return len(self._starts) - 1
 
@@ -53,6 +54,12 @@ class Distinct:
         self._words.append(length)
         for done in range(0, length, 8):
             self._words.append(first_bytes(text, start + done, length - done))
+
+    @kernel
+    def append_number(self, number: int) -> None:
+        """A part that is a number. `strings` gives it as eight bytes."""
+        self._words.append(8)
+        self._words.append(number)
 
     @kernel
     def find(self) -> int:

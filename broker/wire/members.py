@@ -1,4 +1,4 @@
-"""The members of a JSON object, as `yyjson.pyi` lists them."""
+"""The values in a record, as kernels hold them."""
 
 from enum import IntEnum
 
@@ -12,18 +12,17 @@ class Kind(IntEnum):
     NUMBER = 1
     NONE = 2
     BOOLEAN = 3
-    WHOLE = 4  # a number in binary, which only a packed reading has
+    WHOLE = 4  # only in a block: a number that is in one of its columns
     TEXT = 5
     ARRAY = 6
     OBJECT = 7
 
 
 class Member(Record):
-    """A name and its value, as ranges of a record's text."""
+    """A value in a record."""
 
-    name_start: int
-    name_length: int
+    field: int  # of a reading, where that is known
     kind: int
     is_true: bool
-    start: int  # of a text or a number
+    start: int  # of a text or a number, in the record's text
     length: int

@@ -1,7 +1,7 @@
 """Parses readings into columns of integers, without the GIL. `records/decoding.py` does the rest.
 
-A record is JSON, which yyjson parses, or is packed. The record types say what each field may hold.
-A record that does not clearly fit goes to msgspec, which decides whether it is a reading.
+A record is JSON, which yyjson parses, or is part of a block. The record types say what each field
+may hold. A record that does not clearly fit goes to msgspec, which decides whether it is a reading.
 """
 
 import struct
@@ -21,29 +21,30 @@ from meterstream.broker.records.input import (
     plain_reading,
 )
 from meterstream.broker.wire.batches import Cursor, Value, find_values
+from meterstream.broker.wire.blocks import Block, Entry, Held
 from meterstream.broker.wire.digits import (
+    NOT_PLAIN,
+    amount_micro,
     digits,
     fits_a_float,
     length_before_number,
-    plain_micro,
     truncate_to_hour,
 )
 from meterstream.broker.wire.distinct import ABSENT, Distinct, first_bytes
+from meterstream.broker.wire.entries import FIELDS, Stated
 from meterstream.broker.wire.members import Kind, Member
-from meterstream.broker.wire.numerals import is_numeral
-from meterstream.broker.wire.packed import (
-    FIELDS,
-    OFFSET_BYTES,
-    VERSION,
-    Stated,
-    as_json,
-    read_field,
+from meterstream.broker.wire.yyjson import (
+    first_member,
+    member_count,
+    name_length,
+    name_start,
+    nested_count,
+    next_member,
+    read_object,
+    read_value,
 )
-from meterstream.broker.wire.utf8 import is_utf8
-from meterstream.broker.wire.yyjson import read_members
 from meterstream.metering.core.records import NO_NUMBER, Event, Reading
 from meterstream.metering.core.transposed import Transposed
-from meterstream.metering.inputs import NAME_LIMIT
 from meterstream.metering.native import (
     Array,
     Bytes,
@@ -54,12 +55,8 @@ from meterstream.metering.native import (
     kernel,
 )
 
-_MINUS = ord("-")
 _FIRST_OF_REMOVED = ord("r")
 _EPOCH = 1  # its place in `texts`
-_INSTANTS = (Stated.AT, Stated.START, Stated.END, Stated.RECEIVED_AT)
-_INSTANT_LIMIT_MS = 10**13
-_AMOUNT_LIMIT_MICRO = 10**18
 
 
 class Rule(Record):
@@ -105,6 +102,25 @@ class Times(Record):
     timestamp_ms: int
 
 
+class Details(Record):
+    """All that a reading states besides its name. A text is an index into `Parser.texts`."""
+
+    amount_micro: int
+    odd_amount: int  # the text of one that is not in plain digits
+    at: int  # or an interval's end
+    at_ms: int
+    start: int
+    start_ms: int
+    received_at: int
+    received_ms: int
+    period: int
+    estimated: bool
+    replaces: bool
+    event: int
+    origin_prefix: int
+    origin_number: int
+
+
 @compiled
 class Parser:
     """Parses fetched batches. Some fields of the resulting readings are indexes, not yet values.
@@ -135,8 +151,9 @@ class Parser:
     _places: Array[int]  # for each field, the member that states it
     _amount: int  # the field that holds it: an index, or usage
     _amount_micro: int
-    _is_plain: bool
-    _is_packed: bool
+    _details: Array[Details]  # of the current record, or of all in the current block
+    _block: Block
+    _block_names: Array[int]
     _memory: Bytes
     _timestamp_ms: int
 
@@ -147,12 +164,11 @@ class Parser:
         self._text, self._memory, self._numbers = Bytes(), Bytes(), Bytes(bytes(range(FIELDS + 8)))
         self._values, self._cursor = Array(Value), Array(Cursor)
         self._cursor.resize(1)
+        self._details, self._block, self._block_names = Array(Details), Block(), Array(int)
         described: Any = msgspec.inspect.multi_type_info([ReadingRecord, UsageRecord])
         types = {field.name: field.type for kind in described for field in kind.fields}
         for name in map(str.lower, Stated.__members__):
             self._add_rule(name.encode(), types.get(name))
-        for field in (*_INSTANTS, Stated.INDEX, Stated.USAGE):
-            self._rules[field].kinds |= 1 << Kind.WHOLE
 
     def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Transposed, Numbers]:
         """The readings, their `Times`, and every offset. A batch is packed, or a list."""
@@ -166,12 +182,7 @@ class Parser:
             if isinstance(batch, PackedBatch):
                 self._parse_packed(batch)
             else:
-                for record in batch:
-                    content: bytes = record.value or b""
-                    if not self._take(
-                        Bytes(content), 0, len(content), record.offset, record.timestamp
-                    ):
-                        self._reconsider(content)
+                self._parse_records(batch)
         numbers, offsets = (
             self._readings.numpy().reshape(Noted.TIMESTAMP_MS + 1, -1),
             self._offsets.numpy(),
@@ -219,19 +230,77 @@ class Parser:
                 rule.kinds |= 1 << kinds[type(option)]
 
     @compiled
+    def _parse_records(self, records: Any) -> None:
+        for record in records:
+            content: bytes = record.value or b""
+            if not self._take(Bytes(content), 0, len(content), record.offset, record.timestamp):
+                self._reconsider(content)
+
+    @compiled
     def _parse_packed(self, batch: Any) -> None:
         body = Bytes(batch.body())
-        if not find_values(body, len(batch), self._cursor[0], self._values):
-            raise damaged_batch(batch.first_offset)
+        count: int = batch.records
+        number: int = batch.places.start
+        end: int = batch.places.stop
         self._first_offset, self._first_ms = batch.first_offset, batch.first_timestamp_ms
-        self._has_own_times, number = batch.has_own_timestamps, 0
+        self._has_own_times = batch.has_own_timestamps
+        with gil_released():
+            is_block: bool = self._is_block(body, count)
+            is_taken: bool = is_block and self._take_block(number, end)
+        if is_block:
+            if not is_taken:
+                self._parse_records(batch)
+            return
+        if not find_values(body, count, self._cursor[0], self._values):
+            raise damaged_batch(batch.first_offset)
+        self._values.resize(end)
         while True:
             with gil_released():
                 number = self._take_from(body, number)
-            if number == len(self._values):
+            if number == end:
                 return
             value, number = self._values[number], number + 1
             self._reconsider(body.between(value.start, value.start + value.length))
+
+    @kernel
+    def _is_block(self, body: Bytes, count: int) -> bool:
+        return self._block.open(body, count)
+
+    @kernel
+    def _take_block(self, first: int, end: int) -> bool:
+        """Store some readings of the open block. False, and none, unless all clearly are ones."""
+        self._text.resize(0)
+        self._text.extend(self._block.text, 0, len(self._block.text))
+        self._block_names.resize(0)
+        self._details.resize(0)
+        for number in range(len(self._block.names)):
+            if not (self._read_entry(self._block.names[number]) and self._is_named()):
+                return False
+            self._block_names.append(self._name())
+        for number in range(len(self._block.details)):
+            if not self._read_entry(self._block.details[number]):
+                return False
+            self._read_details(self._details.add())
+        for place in range(first, end):
+            details = self._details[self._block.number(Held.DETAILS, place)]
+            details.amount_micro = self._block.number(Held.AMOUNT_MICRO, place)
+            details.at_ms = self._block.number(Held.AT_MS, place)
+            details.start_ms = self._block.number(Held.START_MS, place)
+            details.received_ms = self._block.number(Held.RECEIVED_MS, place)
+            details.origin_number = self._block.number(Held.OFFSET, place)
+            self._offsets.append(self._first_offset + place)
+            self._timestamp_ms = self._block.number(Held.TIMESTAMP_MS, place)
+            self._note_reading(self._block_names[self._block.number(Held.NAME, place)], details)
+        return True
+
+    @kernel
+    def _read_entry(self, entry: Entry) -> bool:
+        self._members.resize(0)
+        self._members.extend(self._block.fields, entry.first, entry.end)
+        fits = self._place_fields()
+        is_odd = self._stated(self._amount).kind == Kind.NUMBER
+        self._amount_micro = NOT_PLAIN if is_odd else 0
+        return fits
 
     @kernel
     def _take_from(self, body: Bytes, first: int) -> int:
@@ -247,13 +316,13 @@ class Parser:
     @compiled
     def _reconsider(self, content: bytes) -> None:
         """Let msgspec decide on a record. If it is a reading, parse msgspec's plain form of it."""
-        plain = plain_reading(as_json(content))
+        plain = plain_reading(content)
         if plain is None:
             self.others.append(len(self._offsets) - 1)
             return
         self._read(Bytes(plain), 0, len(plain))
         assert len(self._members) > 1, "yyjson refuses what msgspec has written"
-        self._note_reading()
+        self._note_record()
 
     @kernel
     def _take(self, body: Bytes, start: int, length: int, offset: int, timestamp_ms: int) -> bool:
@@ -262,7 +331,7 @@ class Parser:
         self._timestamp_ms = timestamp_ms
         if length > RECORD_LIMIT_BYTES or not self._read(body, start, length):
             return False
-        self._note_reading()
+        self._note_record()
         return True
 
     @kernel
@@ -270,88 +339,62 @@ class Parser:
         """Find the record's fields, and return whether every field is as it should be."""
         self._text.resize(0)
         self._text.extend(body, start, start + length)
-        self._is_packed = length > 0 and self._text[0] == VERSION
-        if self._is_packed:
-            self._text.append_number(0, 8)
-            fits = self._read_packed(length - OFFSET_BYTES)
-            if not fits:
-                return False
-        else:  # A record with no more values than that cannot be nested any deeper.
-            fits = 0 < read_members(self._text, self._members, self._memory) <= NESTING_LIMIT
-        for field in range(FIELDS):
-            self._places[field] = len(self._members)
-        fits_as_usage = True
-        for number in range(len(self._members)):
-            member = self._members[number]
-            field = member.name_start if self._is_packed else self._field_of(member)
+        self._members.resize(0)
+        record = read_object(self._text, self._memory)
+        if not record:
+            return False
+        member = first_member(record)
+        for _ in range(member_count(record)):
+            field = self._field_of(name_start(self._text, member), name_length(member))
             if field != ABSENT:
-                is_first = self._places[field] == len(self._members)
-                if not (is_first and self._fits(field, member)):
-                    fits, fits_as_usage = fits and field >= Stated.USAGE, False
-                self._places[field] = number
-        self._members.add()  # it stands for every field that is absent
-        self._amount = Stated.INDEX
-        if self._stated(Stated.INDEX).kind == Kind.ABSENT:
-            self._amount, fits = Stated.USAGE, fits and fits_as_usage
-        amount = self._stated(self._amount)
-        is_named = self._stated(Stated.METER).kind != Kind.ABSENT
-        fits = fits and is_named and self._stated(Stated.UNIT).kind != Kind.ABSENT
-        if amount.kind == Kind.WHOLE:
-            self._amount_micro, self._is_plain = self._whole(amount), True
-            return fits
+                value = self._members.add()
+                value.field = field
+                read_value(self._text, member, value)
+            member = next_member(member)
+        # A record with no more values than that cannot be nested any deeper.
+        fits = self._place_fields() and self._is_named() and nested_count(record) <= NESTING_LIMIT
+        amount, is_usage = self._stated(self._amount), self._amount == Stated.USAGE
         if amount.kind != Kind.NUMBER:
             return False
-        sign = self._amount == Stated.USAGE and self._text[amount.start] == _MINUS
-        size_micro = plain_micro(self._text, amount.start + sign, amount.length - sign)
-        self._amount_micro, self._is_plain = -size_micro if sign else size_micro, size_micro >= 0
-        return fits and (self._is_plain or fits_a_float(self._text, amount.start, amount.length))
+        self._amount_micro = amount_micro(self._text, amount.start, amount.length, is_usage)
+        is_plain = self._amount_micro != NOT_PLAIN
+        return fits and (is_plain or fits_a_float(self._text, amount.start, amount.length))
 
     @kernel
-    def _read_packed(self, end: int) -> bool:
-        """Fill `members`, with a field's number as its `name_start`. False if it is damaged."""
-        self._members.resize(0)
-        place = 1
-        while place < end:
-            member = self._members.add()
-            member.name_start = read_field(self._text, place, member)
-            place = member.start + member.length
-            if place > end or member.name_start >= FIELDS or not self._is_well_formed(member):
-                return False
-        return place == end
+    def _place_fields(self) -> bool:
+        """Fill `_places` from the `_members`. False if one does not fit."""
+        for field in range(FIELDS):
+            self._places[field] = len(self._members)
+        fits = fits_as_usage = True
+        for number in range(len(self._members)):
+            member = self._members[number]
+            is_first = self._places[member.field] == len(self._members)
+            if not (is_first and self._fits(member.field, member)):
+                fits, fits_as_usage = fits and member.field >= Stated.USAGE, False
+            self._places[member.field] = number
+        self._members.add()  # it stands for every field that is absent
+        if self._stated(Stated.INDEX).kind == Kind.ABSENT:
+            self._amount = Stated.USAGE
+            return fits_as_usage
+        self._amount = Stated.INDEX
+        return fits
 
     @kernel
-    def _is_well_formed(self, member: Member) -> bool:
-        """Whether a packed value is valid for its kind. For JSON, yyjson checks that."""
-        start, stop = member.start, member.start + member.length
-        if member.kind == Kind.TEXT:
-            is_long = member.name_start == Stated.ORIGIN and member.length > NAME_LIMIT
-            return not is_long and is_utf8(self._text, start, stop)
-        if member.kind == Kind.WHOLE:
-            is_amount = member.name_start in (Stated.INDEX, Stated.USAGE)
-            limit = _AMOUNT_LIMIT_MICRO if is_amount else _INSTANT_LIMIT_MS
-            return member.length <= 8 and 0 <= self._whole(member) < limit
-        if member.kind == Kind.NUMBER and is_numeral(self._text, start, stop):
-            return fits_a_float(self._text, start, member.length)
-        return member.kind == Kind.BOOLEAN
-
-    @kernel
-    def _whole(self, member: Member) -> int:
-        return first_bytes(self._text, member.start, member.length)
+    def _is_named(self) -> bool:
+        return Kind.ABSENT not in (self._stated(Stated.METER).kind, self._stated(Stated.UNIT).kind)
 
     @kernel
     def _stated(self, field: int) -> Member:
         return self._members[self._places[field]]
 
     @kernel
-    def _field_of(self, member: Member) -> int:
-        head = first_bytes(self._text, member.name_start, member.name_length)
+    def _field_of(self, start: int, length: int) -> int:
+        head = first_bytes(self._text, start, length)
         for field in range(FIELDS):
             rule = self._rules[field]
-            if rule.name_head == head and rule.name_length == member.name_length:
-                rest = member.name_length - 8
-                if rest <= 0 or rule.name_tail == first_bytes(
-                    self._text, member.name_start + 8, rest
-                ):
+            if rule.name_head == head and rule.name_length == length:
+                tail = first_bytes(self._text, start + 8, length - 8) if length > 8 else 0
+                if rule.name_tail == tail:
                     return field
         return ABSENT
 
@@ -359,7 +402,7 @@ class Parser:
     def _fits(self, field: int, member: Member) -> bool:
         rule = self._rules[field]
         if not rule.kinds >> member.kind & 1:
-            return False
+            return member.kind == Kind.WHOLE  # which a block has only where it may
         if member.kind not in (Kind.TEXT, Kind.NUMBER):
             return True
         if rule.is_literal:
@@ -370,41 +413,62 @@ class Parser:
         return member.kind == Kind.NUMBER or rule.shortest <= member.length <= rule.longest
 
     @kernel
-    def _note_reading(self) -> None:
-        offset = self._offsets[len(self._offsets) - 1]
-        self._note(Noted.OFFSET, offset)
-        self._note(Noted.SERIES, self._name())
-        self._note(Noted.TIMESTAMP_MS, self._timestamp_ms)
+    def _note_record(self) -> None:
+        self._details.resize(0)
+        self._read_details(self._details.add())
+        self._note_reading(self._name(), self._details[0])
+
+    @kernel
+    def _read_details(self, details: Details) -> None:
+        details.amount_micro = self._amount_micro
+        if self._amount_micro == NOT_PLAIN:
+            details.odd_amount = self._text_of(self._amount)
         if self._amount == Stated.INDEX:
-            self._note_time(Stated.AT, Noted.AT, Noted.AT_MS)
+            details.at_ms, details.at = self._since_hour_ms(Stated.AT), self._text_of(Stated.AT)
         else:
-            self._note_time(Stated.START, Noted.START, Noted.START_MS)
-            self._note_time(Stated.END, Noted.AT, Noted.AT_MS)
-        self._note_time(Stated.RECEIVED_AT, Noted.RECEIVED_AT, Noted.RECEIVED_MS)
-        if self._stated(Stated.PERIOD).kind == Kind.TEXT:
-            self._note(Noted.PERIOD, self._text_of(Stated.PERIOD))
-        if not self._is_plain:
-            self._odd_indexes.append(offset)
-            self._odd_indexes.append(self._text_of(self._amount))
-        self._note(Noted.INDEX_MICRO, self._amount_micro)
-        if self._stated(Stated.REPLACES).is_true:
-            self._note(Noted.REPLACES, 1)
-        if self._stated(Stated.ESTIMATED).is_true:
-            self._note(Noted.ESTIMATED, 1)
+            details.at_ms, details.at = self._since_hour_ms(Stated.END), self._text_of(Stated.END)
+            details.start_ms = self._since_hour_ms(Stated.START)
+            details.start = self._text_of(Stated.START)
+        details.received_ms = self._since_hour_ms(Stated.RECEIVED_AT)
+        details.received_at = self._text_of(Stated.RECEIVED_AT)
+        details.period = self._text_of(Stated.PERIOD)
+        details.replaces = self._stated(Stated.REPLACES).is_true
+        details.estimated = self._stated(Stated.ESTIMATED).is_true
         event, origin = self._stated(Stated.EVENT), self._stated(Stated.ORIGIN)
         if event.kind == Kind.TEXT and event.length:
             is_removal = self._text[event.start] == _FIRST_OF_REMOVED
-            self._note(Noted.EVENT, Event.REMOVED if is_removal else Event.INSTALLED)
+            details.event = Event.REMOVED if is_removal else Event.INSTALLED
         if origin.kind == Kind.TEXT:
-            self._note(Noted.ORIGIN_NUMBER, self._split_off_number(origin))
-            self._note(Noted.ORIGIN_PREFIX, self._text_of(Stated.ORIGIN))
+            details.origin_number = self._split_off_number(origin)
+            details.origin_prefix = self._text_of(Stated.ORIGIN)
+
+    @kernel
+    def _note_reading(self, name: int, details: Details) -> None:
+        offset = self._offsets[len(self._offsets) - 1]
+        self._note(Noted.OFFSET, offset)
+        self._note(Noted.SERIES, name)
+        self._note(Noted.TIMESTAMP_MS, self._timestamp_ms)
+        self._note(Noted.INDEX_MICRO, details.amount_micro)
+        self._note(Noted.AT, details.at)
+        self._note(Noted.AT_MS, details.at_ms)
+        self._note(Noted.START, details.start)
+        self._note(Noted.START_MS, details.start_ms)
+        self._note(Noted.RECEIVED_AT, details.received_at)
+        self._note(Noted.RECEIVED_MS, details.received_ms)
+        self._note(Noted.PERIOD, details.period)
+        self._note(Noted.REPLACES, details.replaces)
+        self._note(Noted.ESTIMATED, details.estimated)
+        self._note(Noted.EVENT, details.event)
+        self._note(Noted.ORIGIN_PREFIX, details.origin_prefix)
+        self._note(Noted.ORIGIN_NUMBER, details.origin_number)
+        if details.odd_amount:
+            self._odd_indexes.append(offset)
+            self._odd_indexes.append(details.odd_amount)
         self._count += 1
 
     @kernel
     def _split_off_number(self, origin: Member) -> int:
         """Remove the number from the end of an origin, and return it."""
-        if self._is_packed:
-            return first_bytes(self._text, len(self._text) - 8 - OFFSET_BYTES, OFFSET_BYTES)
         end = origin.start + origin.length
         origin.length = length_before_number(self._text, origin.start, origin.length)
         start = origin.start + origin.length
@@ -412,25 +476,23 @@ class Parser:
 
     @kernel
     def _note(self, field: int, number: int) -> None:
-        self._readings[field * self._room + self._count] = number
+        if number:  # most columns are all zero, and their memory need not be touched
+            self._readings[field * self._room + self._count] = number
 
     @kernel
     def _text_of(self, field: int) -> int:
         member = self._stated(field)
         if member.kind not in (Kind.TEXT, Kind.NUMBER):
-            return 0
+            return _EPOCH if member.kind == Kind.WHOLE else 0
         self._texts.append_part(self._text, member.start, member.length)
         return self._texts.number() + 1
 
     @kernel
-    def _note_time(self, field: int, text_field: int, instant_field: int) -> None:
+    def _since_hour_ms(self, field: int) -> int:
+        """Call it before `_text_of`, which then gives the hour."""
         member = self._stated(field)
-        if member.kind == Kind.TEXT:
-            self._note(instant_field, truncate_to_hour(self._text, member.start, member.length))
-            self._note(text_field, self._text_of(field))
-        elif member.kind == Kind.WHOLE:
-            self._note(instant_field, self._whole(member))
-            self._note(text_field, _EPOCH)
+        is_text = member.kind == Kind.TEXT
+        return truncate_to_hour(self._text, member.start, member.length) if is_text else 0
 
     @kernel
     def _name(self) -> int:

@@ -9,7 +9,8 @@ cdef extern from * nogil:
     #define yyjson_api static
     #include "yyjson/yyjson.c"
     """
-    ctypedef struct yyjson_val
+    ctypedef struct yyjson_val:
+        pass
     ctypedef struct yyjson_doc
     ctypedef struct yyjson_alc:
         void* ctx
@@ -18,7 +19,6 @@ cdef extern from * nogil:
     size_t yyjson_read_max_memory_usage(size_t, int)
     yyjson_doc* yyjson_read_opts(char*, size_t, int, yyjson_alc*, void*)
     yyjson_val* yyjson_doc_get_root(yyjson_doc*)
-    size_t yyjson_doc_get_val_count(yyjson_doc*)
     bint yyjson_is_obj(yyjson_val*)
     yyjson_val* unsafe_yyjson_get_first(yyjson_val*)
     yyjson_val* unsafe_yyjson_get_next(yyjson_val*)
@@ -27,7 +27,7 @@ cdef extern from * nogil:
     int unsafe_yyjson_get_type(yyjson_val*)
     bint unsafe_yyjson_is_true(yyjson_val*)
 
-cdef inline long read_members(Bytes text, Array_Member members, Bytes memory) noexcept nogil:
+cdef inline long read_object(Bytes text, Bytes memory) noexcept nogil:
     cdef long length = text.size
     cdef int flags = YYJSON_READ_INSITU | YYJSON_READ_NUMBER_AS_RAW
     text.append_number(0, 8)  # yyjson needs four bytes of padding, and our kernels eight
@@ -37,28 +37,29 @@ cdef inline long read_members(Bytes text, Array_Member members, Bytes memory) no
     cdef yyjson_alc allocator
     yyjson_alc_pool_init(&allocator, memory.items, memory.size)
     cdef char* start = <char*>text.items
-    cdef yyjson_doc* document = yyjson_read_opts(start, length, flags, &allocator, NULL)
-    members.resize(0)
-    if not yyjson_is_obj(yyjson_doc_get_root(document)):
-        return 0
-    add_members(text, members, memory, yyjson_doc_get_root(document))
-    return yyjson_doc_get_val_count(document)
+    cdef yyjson_val* root = yyjson_doc_get_root(yyjson_read_opts(start, length, flags, &allocator, NULL))
+    return <long>root if yyjson_is_obj(root) else 0
 
-cdef inline void open_member(Bytes text, Array_Member members, Bytes memory, long number) noexcept nogil:
-    add_members(text, members, memory, <yyjson_val*>memory.at(members.at(number).start))
+cdef inline long nested_count(long owner) noexcept nogil:
+    return unsafe_yyjson_get_next(<yyjson_val*>owner) - <yyjson_val*>owner
 
-cdef inline void add_members(Bytes text, Array_Member members, Bytes memory, yyjson_val* owner) noexcept nogil:
-    cdef char* start = <char*>text.items
-    cdef yyjson_val* key = unsafe_yyjson_get_first(owner)
-    cdef yyjson_val* value
-    cdef Member_p member
-    cdef long number
-    for number in range(<long>unsafe_yyjson_get_len(owner)):
-        value, member = unsafe_yyjson_get_next(key), members.add()
-        member.name_start = unsafe_yyjson_get_str(key) - start
-        member.name_length = unsafe_yyjson_get_len(key)
-        member.kind, member.is_true = unsafe_yyjson_get_type(value), unsafe_yyjson_is_true(value)
-        member.start, member.length = unsafe_yyjson_get_str(value) - start, unsafe_yyjson_get_len(value)
-        if yyjson_is_obj(value):
-            member.start = <unsigned char*>value - memory.items
-        key = unsafe_yyjson_get_next(value)
+cdef inline long member_count(long owner) noexcept nogil:
+    return unsafe_yyjson_get_len(<yyjson_val*>owner)
+
+cdef inline long first_member(long owner) noexcept nogil:
+    return <long>unsafe_yyjson_get_first(<yyjson_val*>owner)
+
+cdef inline long next_member(long member) noexcept nogil:
+    return <long>unsafe_yyjson_get_next(<yyjson_val*>member + 1)
+
+cdef inline long name_start(Bytes text, long member) noexcept nogil:
+    return unsafe_yyjson_get_str(<yyjson_val*>member) - <char*>text.items
+
+cdef inline long name_length(long member) noexcept nogil:
+    return unsafe_yyjson_get_len(<yyjson_val*>member)
+
+cdef inline long read_value(Bytes text, long member, Member_p value) noexcept nogil:
+    cdef yyjson_val* found = <yyjson_val*>member + 1
+    value.kind, value.is_true = unsafe_yyjson_get_type(found), unsafe_yyjson_is_true(found)
+    value.start, value.length = unsafe_yyjson_get_str(found) - <char*>text.items, unsafe_yyjson_get_len(found)
+    return <long>found

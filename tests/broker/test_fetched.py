@@ -2,7 +2,7 @@ import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from meterstream.agents import task
-from meterstream.broker.fetched import Fetched, PackedBatch, count_before, record_at
+from meterstream.broker.fetched import Fetched, PackedBatch, count_before, records_at
 
 # With an empty batch and gaps, as compaction and transaction markers leave them.
 BATCHES = [[0, 1, 2], [], [4], [6, 9, 10, 11]]
@@ -29,7 +29,10 @@ def offsets(records):
 def test_it_can_be_read_again_and_from_either_end(records):
     assert offsets(records) == offsets(records) == OFFSETS
     assert [records[place].offset for place in range(-8, 8)] == OFFSETS * 2
-    assert record_at(records, 9).value == b"value 9"
+    assert [r.value for r in records_at(records, [9])] == [b"value 9"]
+    for wanted in ([], [4, 0, 11, 2, 4], OFFSETS):
+        assert offsets(records_at(records, wanted)) == wanted
+    assert offsets(records_at(records[2:6], [2, 6, 9])) == [2, 6, 9]
     with pytest.raises(IndexError):
         records[8]
 
@@ -44,6 +47,7 @@ def test_it_slices_as_a_list_does():
 def test_records_are_counted_up_to_any_offset(records):
     for limit in range(14):
         assert count_before(records, limit) == sum(offset < limit for offset in OFFSETS)
+        assert count_before(records[1:6], limit) == sum(offset < limit for offset in OFFSETS[1:6])
 
 
 def test_a_fetch_is_cut_into_bounded_steps_and_where_a_replay_ends(records, monkeypatch):

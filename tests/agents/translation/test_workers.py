@@ -17,7 +17,6 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from meterstream.broker.reader import read_to_end
 from meterstream.broker.topics import Topics, committed_offsets
-from meterstream.broker.wire.packed import as_json
 from meterstream.jobs.live.translation import unaccounted
 from meterstream.jobs.watcher import Watcher
 from meterstream.metering.calendar import Calendar
@@ -60,7 +59,7 @@ def history(utility, role, partitions):
     async def read():
         sources = [TopicPartition(f"{utility.name}-{role}", p) for p in range(partitions)]
         fetches = read_to_end(utility.connection, sources)
-        return [json.loads(as_json(r.value or b"null")) async for _, some in fetches for r in some]
+        return [json.loads(r.value or b"null") async for _, some in fetches for r in some]
 
     return asyncio.run(read())
 

@@ -7,9 +7,8 @@ from meterstream.broker.fetched import Fetched, PackedBatch
 from meterstream.broker.outgoing import Outgoing, whole_batch
 from meterstream.broker.topics import Role
 from meterstream.broker.translation.mapping import FieldMapping
-from meterstream.broker.translation.translated import as_kafka_records
+from meterstream.broker.translation.regrouping import as_fetched
 from meterstream.broker.translation.translator import Translator
-from meterstream.broker.wire.packed import as_json
 
 NOW_MS = 1_767_225_600_000  # 2026
 
@@ -38,6 +37,8 @@ def readings_of(mapping, values, **more):
 
 
 def as_dicts(found):
-    """With exact numbers."""
-    values = [as_json(record.value) for record in as_kafka_records([found])]
-    return [json.loads(value, parse_float=Decimal, parse_int=Decimal) for value in values]
+    """With exact numbers, and in the order of their source records."""
+    rows = [
+        json.loads(r.value, parse_float=Decimal, parse_int=Decimal) for r in as_fetched([found])
+    ]
+    return sorted(rows, key=lambda row: int(row["origin"].split()[-1]))

@@ -17,8 +17,8 @@ from meterstream.broker.translation.mapping import VALUE
 from meterstream.broker.translation.registry import Schema
 from meterstream.broker.translation.translated import SchemasNeededError
 from meterstream.broker.translation.translator import Translator, found_at
-from meterstream.broker.wire.batches import Unpacked
 from meterstream.broker.wire.members import Kind
+from meterstream.broker.wire.unpacking import Unpacked
 from tests.broker.translation.records import as_dicts, fetched, mapping_of, readings_of
 
 SCHEMAS = int(os.environ.get("METERSTREAM_FUZZ_SCHEMAS", 150))

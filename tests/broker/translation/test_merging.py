@@ -6,10 +6,10 @@ import pytest
 from meterstream.broker.fetched import PackedBatch
 from meterstream.broker.outgoing import whole_batch
 from meterstream.broker.routing import partition_of
-from meterstream.broker.translation.merging import IDLE_WAIT_S, Merge, interleaved
+from meterstream.broker.translation.merging import IDLE_WAIT_S, Merge
 from meterstream.broker.translation.pending_commit import PendingCommit
+from meterstream.broker.translation.regrouping import interleaved
 from meterstream.broker.translation.state import Place
-from meterstream.broker.wire.packed import as_json
 from meterstream.metering.calendar import Calendar
 from tests.broker.translation.records import NOW_MS, mapping_of, translated
 
@@ -25,7 +25,7 @@ def days_in(taken):
     parts = [part for some in taken.values() for part in some]
     outputs = interleaved(parts) if parts else []
     batches = (PackedBatch(whole_batch(body)) for outgoing in outputs for body in outgoing.bodies)
-    return [json.loads(as_json(record.value))["index"] for batch in batches for record in batch]
+    return [json.loads(record.value)["index"] for batch in batches for record in batch]
 
 
 def test_no_partition_runs_ahead_of_one_that_is_behind():
@@ -72,7 +72,7 @@ def test_a_new_mapping_would_start_after_the_last_record_that_was_used(change):
     found = translated(mapping_of("", unit="m3"), [good, good | change, good, *[good | change] * 4])
     for parts in ([slice(2), slice(2, 4), slice(4, 6)], [slice(6, 7)]):
         pending = PendingCommit(Calendar())
-        pending.add({2: [found.part(some) for some in parts]})
+        pending.add({2: [found.part(some) for some in parts]}, is_last=True)
         pending.advance(2, place)
         assert (place.retry_offset, place.next_offset) == (3, parts[-1].stop)
 
@@ -88,9 +88,6 @@ def test_every_record_reaches_its_meters_partition_once_and_in_order():
         found += sorted(days_in(taken))
         for outgoing in interleaved(sum(taken.values(), [])) if taken else []:  # noqa: RUF017
             for record in PackedBatch(whole_batch(*outgoing.bodies)):
-                assert (
-                    partition_of(json.loads(as_json(record.value))["meter"], 4)
-                    == outgoing.partition
-                )
+                assert partition_of(json.loads(record.value)["meter"], 4) == outgoing.partition
                 assert record.timestamp == NOW_MS
     assert found == sorted([*range(60)] * 3)

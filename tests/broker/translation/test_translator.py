@@ -12,7 +12,7 @@ from meterstream.broker.records.decoding import decode
 from meterstream.broker.records.input import LABELS, ReadingRecord, UsageRecord
 from meterstream.broker.routing import partition_of
 from meterstream.broker.translation.mapping import CONTENTS, VALUE, path_text
-from meterstream.broker.translation.translated import as_kafka_records
+from meterstream.broker.translation.regrouping import as_fetched
 from meterstream.broker.translation.translator import Translator
 from meterstream.files.cells.dates import clock_times
 from meterstream.metering.calendar import Calendar
@@ -37,7 +37,7 @@ def one(columns="", value=None, **fields):
 
 
 def decoded(found):
-    return decode(as_kafka_records([found]), 0, Calendar())
+    return decode(as_fetched([found]), 0, Calendar())
 
 
 def test_every_field_of_a_reading_can_be_mapped():
