@@ -7,7 +7,7 @@ from meterstream.metering.core.records import Alert
 
 _DETAILS = {
     Alert.SURGE: "the index rose by {amount}, far faster than this meter has run before",
-    Alert.SLIP: "the indexes are {number} times too high, and are not used",
+    Alert.SLIP: "the indexes are {factor} times too {way}, and are not used",
     Alert.BACKWARDS: "the register counts down. State its direction: both, or forward",
     Alert.RESETTING: "the counter restarts from zero. State its direction: resetting, or forward",
     Alert.CONFLICT: "{amount} was also given for this instant, and the lower index is used",
@@ -21,13 +21,17 @@ _DETAILS = {
 
 
 def detail(kind: Alert, number: int, unit: str) -> str:
-    """`number` is an amount in millionths, but a factor for `slip` and a time for `silent`."""
+    """`number` is an amount in millionths, but a time for `silent`.
+
+    For `slip` it is the factor, which is negative if the indexes are too low.
+    """
     duration = f"{number // DAY_MS} days" if number >= 3 * DAY_MS else f"{number // HOUR_MS} hours"
     # Round to three digits: 5 l in an hour and one second would read as 4.998611 l an hour.
     if kind is Alert.LEAK:
         number = round(number, -min(6, max(0, len(str(number)) - 3)))
     amounts = {"amount": _amount(number), "daily": _amount(24 * number)}
-    return _DETAILS[kind].format(number=number, unit=unit, duration=duration, **amounts)
+    slip = {"factor": abs(number), "way": "low" if number < 0 else "high"}
+    return _DETAILS[kind].format(unit=unit, duration=duration, **amounts, **slip)
 
 
 def _amount(micro: int) -> str:

@@ -42,7 +42,7 @@ WHY: Mapping[str, Mapping[str, str]] = {
         "from it.",
         Reason.TOO_HIGH: "A later reading is lower, so the register cannot have stood this high.",
         Reason.JUMP: "It is higher than this meter could have run in the time.",
-        Reason.SLIP: "It is 10, 100 or 1,000 times the likely index: a decimal point has slipped.",
+        Reason.SLIP: "It is off by a factor of 10, 100 or 1,000: a decimal point has slipped.",
         Reason.VOIDED: "A correction took it out.",
         Reason.OVERLAP: "Part of its interval is already counted, and no time counts twice.",
     },

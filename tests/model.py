@@ -263,7 +263,7 @@ class Judge:
 
     def forget(self):
         self.peak_rate = self.amount_counted = self.time_counted = 0
-        self.moved_at = self.suspect = self.slip_floor = self.last_fall_at = self.region = None
+        self.moved_at = self.suspect = self.has_slipped = self.last_fall_at = self.region = None
         self.profile = Profile()
 
     def run(self):
@@ -394,7 +394,7 @@ class Judge:
     def verdict_forward(self, this, ahead, is_settled):
         """Rules 3 to 10."""
         step = this.index - self.level
-        if self.slip_floor and this.index >= self.slip_floor:
+        if self.has_slipped and self.has_slipped(this.index):
             return Verdict("slip")
         if step < 0 and self.is_dip(this, ahead):
             return Verdict("too_low")
@@ -409,7 +409,9 @@ class Judge:
             return Verdict("too_low") if beyond < 0 or must_wait else Verdict("return", beyond)
         if step < 0:
             counts_on = any(this.index < r.index < self.level for r in ahead)
-            return Verdict("restart" if counts_on and -step > self.full_step(this) else "too_low")
+            if counts_on and -step > self.full_step(this):
+                return Verdict("slip" if self.slips_down(this, ahead) else "restart")
+            return Verdict("too_low")
         if self.slips(this, ahead, self.level):
             return Verdict("slip")
         if self.is_jump(this, ahead):
@@ -473,6 +475,19 @@ class Judge:
             return False
         return abs(beyond) < abs(this.index - self.level)
 
+    def slips_down(self, this, ahead):
+        """Rule 8, in place of a restart."""
+        margin = 2 * self.full_step(this)
+        if 10 * margin < self.level and any(
+            -min(factor * 10**6, self.level // 100) <= factor * this.index - self.level <= margin
+            and slower * lasting_rate([this, *ahead]) <= self.peak_rate
+            for factor, slower in ((10, 3), (100, 9), (1000, 27))
+        ):
+            self.has_slipped = lambda index: index < self.level
+            self.open_alerts.setdefault("slip", this.at)
+            return True
+        return False
+
     def slips(self, this, ahead, line):
         """Rule 8, against the level or the old line. A slip opens the alert."""
         for factor in (10, 100, 1000):
@@ -485,7 +500,7 @@ class Judge:
                 fits = 0 < factor * line == this.index
                 is_no_chance = factor == 1000 and self.good.at > self.moved_at
             if fits and is_no_chance:
-                self.slip_floor = factor * line
+                self.has_slipped = lambda index, floor=factor * line: index >= floor
                 self.open_alerts.setdefault("slip", this.at)
                 return True
         return False
@@ -573,7 +588,7 @@ class Judge:
             self.peak_rate = max(self.peak_rate, rate_of(abs(span.step), self.span_to(this)))
         if word != "good" or span.step:
             self.moved_at = this.at
-        self.good, self.region, self.slip_floor = this, this.region or self.region, None
+        self.good, self.region, self.has_slipped = this, this.region or self.region, None
         self.end_alerts(this, "slip")
 
         self.good_has_conflict = self.has_believable_conflict(n)

@@ -105,7 +105,9 @@ class Meter:
         self.read([3])
         if self.random.random() < 0.2:  # the scale changes for good, so the alert may stay open
             self.scale *= 10
-        for factor in self.random.sample([10, 100, 1000], self.random.choice([1, 1, 2])):
+        for factor in self.random.sample(
+            [10, 100, 1000, Fraction(1, 10), Fraction(1, 100)], self.random.choice([1, 1, 2])
+        ):
             self.read([1, 13, 15], lambda index, factor=factor: index * factor)
         self.read([0, 1])
         self.rule_on_last("accept", "baseline")

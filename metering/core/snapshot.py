@@ -61,7 +61,7 @@ class State(Record):
 
     # Since when each alert is open.
     slip_ms: int
-    slip_factor: int
+    slip_factor: int  # -10 if the indexes are ten times too low
     backwards_ms: int
     resetting_ms: int
     fall_ms: int  # the last fall that looked like a reset
@@ -88,7 +88,7 @@ class State(Record):
     window_has_return: bool
     window_doubtful: bool
 
-    slip_floor_micro: int  # while the slip alert is open, an index from here up has slipped too
+    slip_floor_micro: int  # during a slip upwards, an index from here up has slipped too
 
     allocated_until_ms: int  # the end of the last span or interval that was allocated
     commodity: int  # the last that a good reading named

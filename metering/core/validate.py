@@ -4,6 +4,7 @@ The *level* is the index of the last good reading, and the *step* is this index 
 *full step* is what the meter's peak rate would use in the time between the two.
 """
 
+from meterstream.metering.amounts import MICRO
 from meterstream.metering.calendar import DAY_MS, HOUR_MS
 from meterstream.metering.core.arithmetic import amount_at_rate, divide, hourly_rate
 from meterstream.metering.core.conflicts import LONGEST_SPAN_MS
@@ -112,7 +113,7 @@ def _judge_forward(run: Run, s: State, entry: Entry, is_settled: bool) -> int:
         return Verdict.GOOD if step_micro >= 0 else Verdict.RULED
     if run.direction == DirectionCode.UNDECLARED and not s.backwards_ms and _counts_down(run, s):
         s.backwards_ms = entry.at_ms
-    if s.slip_ms and index_micro >= s.slip_floor_micro:  # rule 8, while its alert is open
+    if s.slip_ms and _is_off_scale(s, index_micro):  # rule 8, while its alert is open
         return Verdict.SLIP
     if step_micro < 0 and (entry.estimated or s.backwards_ms or is_dip(run, s)):  # rule 3
         return Verdict.TOO_LOW
@@ -129,7 +130,9 @@ def _judge_forward(run: Run, s: State, entry: Entry, is_settled: bool) -> int:
         return Verdict.TOO_LOW if run.step_micro < 0 or is_early else Verdict.RETURN
     if step_micro < 0:  # rules 6 and 7
         is_deep = -step_micro > amount_at_rate(s.peak_micro_per_hour, entry.at_ms - s.good_ms)
-        return Verdict.RESTART if is_deep and counts_on(run, s) else Verdict.TOO_LOW
+        if not (is_deep and counts_on(run, s)):
+            return Verdict.TOO_LOW
+        return Verdict.SLIP if _slips_down(run, s) else Verdict.RESTART
     if _slips(run, s, s.level_micro):  # rule 8
         return Verdict.SLIP
     return _judge_rise(run, s)
@@ -187,6 +190,14 @@ def _returns(run: Run, s: State) -> bool:
 
 
 @kernel
+def _is_off_scale(s: State, index_micro: int) -> bool:
+    """Whether the slip that has opened the alert goes on."""
+    if s.slip_factor < 0:
+        return index_micro < s.level_micro
+    return index_micro >= s.slip_floor_micro
+
+
+@kernel
 def _slips(run: Run, s: State, from_micro: int) -> bool:
     """Rule 8: whether the decimal point has slipped, as in 501, 502, 5030. If so, open the alert.
 
@@ -216,6 +227,27 @@ def _is_slip_by(run: Run, s: State, from_micro: int, factor: int) -> bool:
     # The margin must be too narrow to hit by chance. Real use can multiply a young register's index
     # by ten, but hardly by a thousand, so that factor may have a wider margin.
     return is_due and (1 if factor == 1_000 else 10) * margin_micro < from_micro
+
+
+@kernel
+def _slips_down(run: Run, s: State) -> bool:
+    """Rule 8 for what would be a restart, as in 5040, 5060, 508, 510. If so, open the alert.
+
+    Times 10, 100 or 1,000, the index must be a likely next reading. And the later ones must rise
+    slowly, since a new meter that happens to start there would run as fast as the old one.
+    """
+    judged, factor, slower = run.ahead[0], 10, 3
+    margin_micro = 2 * amount_at_rate(s.peak_micro_per_hour, judged.at_ms - s.good_ms)
+    rate = later_rate(run, 0, len(run.ahead))
+    while factor <= 1_000 and 10 * margin_micro < s.level_micro:
+        # The digits that slipped past the point may be gone: 512,345 l are then sent as 512.
+        lost_micro = min(factor * MICRO, s.level_micro // 100)
+        is_due = -lost_micro <= Wide(factor) * judged.index_micro - s.level_micro <= margin_micro
+        if is_due and Wide(slower) * rate <= s.peak_micro_per_hour:
+            s.slip_ms, s.slip_factor = s.slip_ms or judged.at_ms, -factor
+            return True
+        factor, slower = factor * 10, slower * 3
+    return False
 
 
 @kernel

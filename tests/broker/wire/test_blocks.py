@@ -108,8 +108,8 @@ def test_no_batch_is_too_large_for_kafka_even_with_no_compression(meters, count)
         {"meter": meters[n % len(meters)], "at": 1752483600 + n, "index": draw.randrange(10**12)}
         for n in range(count)
     ]
-    for first in range(0, count, 500):
-        parts.append(translated(mapping_of("", unit="m3"), values[first : first + 500]))
+    for first in range(0, count, 250):
+        parts.append(translated(mapping_of("", unit="m3"), values[first : first + 250]))
         parts[-1].rows["partition"] = 0
     (outgoing,) = interleaved(parts)
     contents = [whole_batch(body, compression="none") for body in outgoing.bodies]

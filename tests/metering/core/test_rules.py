@@ -179,6 +179,33 @@ CASES = {
     "low readings that do not count on": Case(hourly(500, 501, 502, 470, 470), 2, "too_low " * 2),
     "a slip": Case(hourly(500, 501, 502, 5030, 5040), 2, "slip " * 2, alerts=[("slip", 3, None)]),
     "a slip ends": Case(hourly(*LONG_SLIP), 17, "slip " * 14, alerts=[("slip", 3, 17)]),
+    "a slip down": Case(
+        hourly(5020, 5040, 5060, 508, 510), 40, "slip " * 2, alerts=[("slip", 3, None)]
+    ),
+    "a slip down that drops the last digit": Case(
+        hourly(5003, 5023, 5043, 504, 506), 40, "slip " * 2, alerts=[("slip", 3, None)]
+    ),
+    "litres that turn into whole cubic metres": Case(
+        hourly(512_900, 512_940, 512_980, 512, 513), 80, "slip " * 2, alerts=[("slip", 3, None)]
+    ),
+    "a slip down by 1,000 ends": Case(
+        hourly(5000, 5001, 5002, *(n / 1000 for n in run_of(5003, 5016)), 5017),
+        17,
+        "slip " * 14,
+        alerts=[("slip", 3, 17)],
+    ),
+    "a slip down for good, once its scale is stated": Case(
+        hourly(5020, 5040, 5060, 508, 510, 513),
+        40 + 50,
+        breaks="ruled",
+        facts=[correction(3, "baseline"), Fact("m", "multiplier", "10", hour(3))],
+    ),
+    "a new meter that starts at a tenth runs at the old rate": Case(
+        hourly(5020, 5040, 5060, 508, 528), 60, breaks="restart"
+    ),
+    "a tenth of a young register may be chance": Case(
+        hourly(100, 120, 140, 16, 18), 42, breaks="restart"
+    ),
     "a slip by 1,000 on a young register": Case(
         hourly(10, 11, 12, 13000, 14000), 2, "slip " * 2, alerts=[("slip", 3, None)]
     ),
