@@ -17,6 +17,7 @@ from meterstream.metering.native import Array, Bytes, Numbers, compiled, gil_rel
 # each column, and one reading's entries. At the usual 20 bytes each, it is 48,000 readings.
 _FULL_BYTES = 970_000
 _ROUND_COUNT = 4096
+_AHEAD = 16
 
 
 @compiled
@@ -101,6 +102,8 @@ class BlockWriter:
         self._details_column.resize(0)
         row = first
         while row < end and len(self._name_table) + len(self._details_table) < room:
+            # The entries are scattered, so load later ones into the cache now.
+            self._content.prefetch(self._noted(Noted.START, min(row + _AHEAD, self._total - 1)))
             start, middle = self._noted(Noted.START, row), self._noted(Noted.NAME_END, row)
             stop, source = self._noted(Noted.END, row), self._sources[row]
             self._name_column.append(self._name_number(start, middle))
