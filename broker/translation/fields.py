@@ -164,6 +164,8 @@ class Fields:
     def _read_key(self, body: Bytes, start: int, stop: int) -> int:
         if self._has_registry and stop - start >= FRAME_BYTES and body[start] == 0:
             first = self._first_step(body, start, KEY_BRANCH)
+            if first == _IS_JSON:
+                return Problem.JSON_KEY
             return self._read_avro(body, start + FRAME_BYTES, stop, first)
         for place in range(start, stop):
             if body[place] < _SPACE:

@@ -27,6 +27,7 @@ class Problem(IntEnum):
     UNKNOWN_WORD = 14
     BINARY_KEY = 15
     NOT_NAMED = 16
+    JSON_KEY = 17
 
 
 # `field` is the key with its path, and `schema` says what is known of the record's schema.
@@ -41,6 +42,10 @@ _MESSAGES = {
     Problem.NOT_AVRO: (Reason.UNREADABLE, "the bytes do not fit {schema}"),
     Problem.NOT_UTF8: (Reason.UNREADABLE, "{field} is not UTF-8"),
     Problem.BINARY_KEY: (Reason.WRONG_TYPE, "the key is not text"),
+    Problem.JSON_KEY: (
+        Reason.WRONG_TYPE,
+        "the key's {schema} is of the type JSON, and a key must be text or Avro",
+    ),
     Problem.MISSING: (Reason.MISSING_FIELD, "{field} is missing or empty"),
     Problem.NOT_NAMED: (Reason.MISSING_FIELD, "the record has no field for {field}"),
     Problem.NO_TIME: (Reason.MISSING_FIELD, "the time is missing or empty: {times}"),

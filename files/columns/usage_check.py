@@ -23,6 +23,7 @@ _METERS = 40
 _READINGS = 400
 _NET_READINGS = 3_000  # two days of a register that is read every minute
 _FEWEST = 6
+_FEWEST_BALANCES = 48
 _FORTNIGHT = 14  # daily readings
 _SAMPLE_ROWS = 2_000_000
 _COLUMNS = (*SERIES, "commodity", "at_ms", "index_micro")
@@ -231,7 +232,7 @@ def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray) -> bool:
     # As in 900, 910, 896, 880: it moves little for its size, and is no noise around a mean.
     is_smooth = np.mean(np.diff(inside) ** 2) < 1.3 * inside.var()
     if 10 * (high - low) < high and (is_smooth or (len(levels) < 20 and 20 * (high - low) < high)):
-        return True
+        return not _repeats_each_day(at_ms, inside)
     cadence_ms = np.median(np.diff(at_ms))
     # Near zero, the test by size fails. Monthly usage is smooth too, since it follows the seasons.
     if is_shown.mean() < 0.9 or cadence_ms > 7 * DAY_MS:
@@ -246,11 +247,30 @@ def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray) -> bool:
         drifts = levels[_FORTNIGHT:] - levels[:-_FORTNIGHT]
         return bool(np.mean(drifts**2) > 12 * np.mean(steps**2))
     # Both vary with the time of day. Only in a register does the change over 24 hours stay steady.
-    has_day_before = at_ms - DAY_MS >= at_ms[0]
-    balances = (levels - np.interp(at_ms - DAY_MS, at_ms, levels))[has_day_before]
+    balances = _daily_balances(at_ms, levels)
     changes, steps_a_day = np.diff(balances), DAY_MS / cadence_ms
     if len(balances) >= _FEWEST:
         return bool(steps_a_day * (changes @ changes) < 2.5 * (balances @ balances))
     # After one day, usage is back where it began.
     is_a_day = at_ms[-1] - at_ms[0] + cadence_ms >= DAY_MS and cadence_ms <= HOUR_MS
     return bool(is_a_day and persistence > 0.7 and 3 * abs(levels[-1] - levels[0]) > high - low)
+
+
+def _repeats_each_day(at_ms: np.ndarray, levels: np.ndarray) -> bool:
+    """Whether it is a steady load, such as a factory's 970 at night and 1,030 by day.
+
+    Its change over 24 hours is only noise, which is new at each reading. In a register that change
+    is the sum of a day's steps, and the next reading replaces only one of them.
+    """
+    steps_a_day, balances = DAY_MS / np.median(np.diff(at_ms)), _daily_balances(at_ms, levels)
+    if steps_a_day < 12 or len(balances) < _FEWEST_BALANCES:
+        return False
+    # Medians, so that a few false readings do not count.
+    change, balance = np.median(abs(np.diff(balances))), np.median(abs(balances))
+    return bool(steps_a_day * change**2 > 8 * balance**2)
+
+
+def _daily_balances(at_ms: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The change since 24 hours before, for each reading after the first day."""
+    balances: np.ndarray = levels - np.interp(at_ms - DAY_MS, at_ms, levels)
+    return balances[at_ms - DAY_MS >= at_ms[0]]

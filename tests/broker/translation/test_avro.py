@@ -291,3 +291,10 @@ def test_a_topic_can_mix_schemas_and_json_and_have_avro_keys():
             "schema 4 is PROTOBUF, and only AVRO and JSON can be read",
             "the registry has no schema 5",
         ]
+
+
+def test_a_key_under_a_json_schema_is_rejected_with_that_reason():
+    mapping = mapping_of("meter=kafka:key", unit="l", has_registry=True)
+    value, schemas = {"at": "2025-07-14", "index": 2}, {3: Schema("JSON", "{}")}
+    (found,) = readings_of(mapping, [value], keys=[b'\0\0\0\0\3"7"'], schemas=schemas)
+    assert found["detail"].startswith("the key's schema 3 is of the type JSON")

@@ -41,6 +41,11 @@ def heating(days):
     return [24 + sum(cold[day : day + 3]) for day in range(days)]
 
 
+def steady_load(days):
+    draw = random.Random(1)
+    return [draw.gauss(1000 + 30 * math.sin(n * math.pi / 12), 3) for n in range(24 * days)]
+
+
 def balanced(days):
     draw = random.Random(1)
     return list(
@@ -56,6 +61,7 @@ USAGE = {
     "mostly zero": (0.25, random.Random(1).choices([0, 5, 20, 60, 75], [30, 1, 1, 1, 1], k=300)),
     "whole pulses": (1, random.Random(1).choices([1, 2, 3, 4], [48, 46, 4, 2], k=200)),
     "a smooth load": (1, [500 + abs(12 - hour % 24) * 9 for hour in range(96)]),
+    "a smooth load on a high base": (1, steady_load(4)),
     "a flat load": (1, random.Random(1).choices([99, 100, 101, 102], k=48)),
     "a week of days": (DAY, [12.1, 9.8, 14.3, 11.0, 16.2, 10.4, 8.9]),
     "a charger's hours": (1, [0, 2100, 7180, 7195, 7210, 3050, 0, 0, 0, 1500, 7100, 900] * 3),
@@ -75,6 +81,7 @@ REGISTERS = {
     "net by the month": (MONTH, [900 + value for value in NET]),
     "net by the day, near zero": (DAY, [22 + value for value in NET]),
     "solar by the hour": (1, behind_solar_panels(1, 3, 150)),
+    "solar by the hour, on an old register": (1, behind_solar_panels(1, 7, 40_000)),
     "solar by the hour, near zero": (1, behind_solar_panels(1, 7, 0.5)),
     "solar by the quarter, near zero": (0.25, behind_solar_panels(0.25, 4, 0.5)),
     "solar for a day, near zero": (0.25, behind_solar_panels(0.25, 1, 0.5)),
