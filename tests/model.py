@@ -394,7 +394,8 @@ class Judge:
     def verdict_forward(self, this, ahead, is_settled):
         """Rules 3 to 10."""
         step = this.index - self.level
-        if self.has_slipped and self.has_slipped(this.index):
+        doubted = [this, *ahead] if step == 0 else [this]
+        if self.has_slipped and (this.estimated or any(self.has_slipped(r.index) for r in doubted)):
             return Verdict("slip")
         if step < 0 and self.is_dip(this, ahead):
             return Verdict("too_low")

@@ -14,7 +14,7 @@ from meterstream.broker.wire.members import Kind
 from meterstream.metering.native import Array, Bytes, Numbers, compiled, gil_released, kernel
 
 # Kafka's limit is 1 MB, and compression can be switched off. This leaves room for one more frame of
-# each column, and one reading's entries. At the usual 20 bytes each, it is 48,000 readings.
+# each column, and one reading's entries. It is some 48,000 readings of 20 uncompressed bytes.
 _FULL_BYTES = 970_000
 _ROUND_COUNT = 4096
 _AHEAD = 16

@@ -167,7 +167,8 @@ class FieldMapping:
                 raise BadInputError(
                     f"only a key in Avro has fields; a JSON key is {KEY} as a whole"
                 )
-        return Column(key, paths, len(joined) > 1, self._defaults.get(key), must_be_named)
+        default = self._defaults.get(key, "").strip() or None
+        return Column(key, paths, len(joined) > 1, default, must_be_named)
 
 
 def origin_prefix(topic: str, partition: int) -> str:

@@ -43,7 +43,7 @@ from meterstream.broker.wire.entries import Stated, write_field
 from meterstream.broker.wire.members import Kind, Member
 from meterstream.broker.wire.murmur import key_partition
 from meterstream.broker.wire.numerals import append_shortest, is_nan, is_numeral
-from meterstream.broker.wire.utf8 import is_utf8
+from meterstream.broker.wire.utf8 import is_longer, is_utf8
 from meterstream.metering.calendar import BEGINNING_MS, MINUTE_MS
 from meterstream.metering.core.transposed import Transposed
 from meterstream.metering.inputs import NAME_LIMIT
@@ -459,7 +459,7 @@ class Translator:
         start, stop = stated.start, stated.start + stated.length
         if not is_utf8(self._fields.text, start, stop):
             return Problem.NOT_UTF8
-        if stated.length > NAME_LIMIT and self._characters(start, stop) > NAME_LIMIT:
+        if is_longer(self._fields.text, start, stated.length, NAME_LIMIT):
             return Problem.TOO_LONG
         if plan.content == Content.TIME and plan.field != Stated.PERIOD:
             self._pack_hour(plan, stated)
@@ -501,13 +501,6 @@ class Translator:
             self._content, len(self._content) - stated.length, stated.length
         )
         self._note(_time_column(plan.field), since_ms)
-
-    @kernel
-    def _characters(self, start: int, stop: int) -> int:
-        count = 0
-        for place in range(start, stop):
-            count += int(self._fields.text[place] >> 6 != 2)
-        return count
 
     @kernel
     def _pack_word(self, plan: ColumnPlan, stated: Member) -> int:

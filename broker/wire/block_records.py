@@ -1,9 +1,9 @@
 """A block's readings as separate records in JSON, for quoting, forwarding and the lake."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import msgspec
 import numpy as np
@@ -16,12 +16,13 @@ from meterstream.metering.amounts import MICRO
 from meterstream.metering.calendar import MINUTE_MS, SECOND_MS
 from meterstream.metering.native import Numbers
 
-_TIMES = {"at": Held.AT_MS, "end": Held.AT_MS, "start": Held.START_MS}
-_TIMES |= {"received_at": Held.RECEIVED_MS}
+_KEYS = {field.value: field.name.lower() for field in Stated}
+_TIMES = {Stated.AT: Held.AT_MS, Stated.END: Held.AT_MS, Stated.START: Held.START_MS}
+_TIMES |= {Stated.RECEIVED_AT: Held.RECEIVED_MS}
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
-# The fields of an entry, by name. One that each reading has a number for is None.
-_Fields = dict[str, object]
+# The column that has a field's number, and what makes the field's value of it.
+_Maker = tuple[int, Callable[[int], object]]
 
 
 class BlockRecords:
@@ -29,44 +30,42 @@ class BlockRecords:
 
     def __init__(self, block: Block, first_offset: int) -> None:
         self._block, self._columns, self._first_offset = block, block.columns(), first_offset
-        self._entries: dict[tuple[Held, int], _Fields] = {}
 
     def offsets(self) -> Numbers:
         return self._first_offset + np.arange(self._columns.shape[1])
 
     def at(self, places: Sequence[int]) -> list[Unpacked]:
-        first, rows = self._first_offset, self._columns[:, places].T.tolist()
-        return [
-            Unpacked(first + place, numbers[Held.TIMESTAMP_MS], None, self._json(numbers), [])
-            for place, numbers in zip(places, rows, strict=True)
-        ]
+        columns, records = self._columns[:, places].tolist(), []
+        names = map(cache(self._name), columns[Held.NAME])
+        details = map(cache(self._details), columns[Held.DETAILS])
+        rows = zip(places, names, details, columns[Held.TIMESTAMP_MS], strict=True)
+        for row, (place, name, makers, timestamp_ms) in enumerate(rows):
+            rest = _encode({key: make(columns[column][row]) for key, (column, make) in makers})
+            offset = self._first_offset + place
+            records.append(Unpacked(offset, timestamp_ms, None, name + rest[1:], []))
+        return records
 
-    def _json(self, numbers: list[int]) -> bytes:
-        fields = self._entry(Held.NAME, numbers) | self._entry(Held.DETAILS, numbers)
-        for name, value in fields.items():
-            if name in _TIMES:
-                fields[name] = _time(value, numbers[_TIMES[name]])
-            elif name == "origin":
-                fields[name] = f"{value}{numbers[Held.OFFSET]}"
-            elif value is None:
-                fields[name] = Decimal(numbers[Held.AMOUNT_MICRO]) / MICRO
-        return _encode(fields)
+    def _name(self, number: int) -> bytes:
+        """The start of a record, which its details continue. They have the amount."""
+        entry = self._block.entry(Held.NAME, number)
+        texts = {_KEYS[field]: text.decode() for field, kind, text in entry if kind == Kind.TEXT}
+        return _encode(texts)[:-1] + b"," * bool(texts)
 
-    def _entry(self, table: Held, numbers: list[int]) -> _Fields:
-        if (key := (table, numbers[table])) not in self._entries:
-            self._entries[key] = {
-                Stated(field).name.lower(): _value(kind, content)
-                for field, kind, content in self._block.entry(*key)
-            }
-        return self._entries[key]
+    def _details(self, number: int) -> list[tuple[str, _Maker]]:
+        entry = self._block.entry(Held.DETAILS, number)
+        return [(_KEYS[field], _maker(Stated(field), kind, text)) for field, kind, text in entry]
 
 
-def _value(kind: int, content: bytes) -> object:
-    if kind == Kind.BOOLEAN:
-        return bool(content)
+def _maker(field: Stated, kind: int, content: bytes) -> _Maker:
+    text = content.decode() if kind in (Kind.TEXT, Kind.NUMBER) else None
+    if field in _TIMES:
+        return _TIMES[field], lambda since_ms: _time(text, since_ms)
+    if field == Stated.ORIGIN:
+        return Held.OFFSET, lambda offset: f"{text}{offset}"
     if kind == Kind.WHOLE:
-        return None
-    return Decimal(content.decode()) if kind == Kind.NUMBER else content.decode()
+        return Held.AMOUNT_MICRO, lambda micro: Decimal(micro) / MICRO
+    value = bool(content) if text is None else Decimal(text) if kind == Kind.NUMBER else text
+    return Held.DETAILS, lambda _: value
 
 
 @lru_cache(4096)

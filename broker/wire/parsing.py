@@ -33,6 +33,7 @@ from meterstream.broker.wire.digits import (
 from meterstream.broker.wire.distinct import ABSENT, Distinct, first_bytes
 from meterstream.broker.wire.entries import FIELDS, Stated
 from meterstream.broker.wire.members import Kind, Member
+from meterstream.broker.wire.utf8 import is_longer
 from meterstream.broker.wire.yyjson import (
     first_member,
     member_count,
@@ -409,8 +410,8 @@ class Parser:
             self._literals.append_part(self._numbers, field, 1)
             self._literals.append_part(self._text, member.start, member.length)
             return self._literals.find() != ABSENT
-        # A text with more bytes may still have few enough characters.
-        return member.kind == Kind.NUMBER or rule.shortest <= member.length <= rule.longest
+        is_long = is_longer(self._text, member.start, member.length, rule.longest)
+        return member.kind == Kind.NUMBER or (rule.shortest <= member.length and not is_long)
 
     @kernel
     def _note_record(self) -> None:

@@ -1,4 +1,4 @@
-"""Checks text that no JSON parser has seen, without the GIL."""
+"""Checks text in UTF-8, without the GIL."""
 
 from meterstream.broker.wire.distinct import first_bytes
 from meterstream.metering.native import Bytes, kernel
@@ -25,3 +25,12 @@ def is_utf8(text: Bytes, start: int, stop: int) -> bool:
             least, most = 0x80, 0xBF
         start += 1 + more
     return True
+
+
+@kernel
+def is_longer(text: Bytes, start: int, length: int, most: int) -> bool:
+    """Whether a text in UTF-8 has over `most` characters."""
+    count = 0
+    for place in range(start, start + length if length > most else start):
+        count += int(text[place] >> 6 != 2)
+    return count > most

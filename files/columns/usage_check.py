@@ -23,7 +23,6 @@ _METERS = 40
 _READINGS = 400
 _NET_READINGS = 3_000  # two days of a register that is read every minute
 _FEWEST = 6
-_FEWEST_BALANCES = 48
 _FORTNIGHT = 14  # daily readings
 _SAMPLE_ROWS = 2_000_000
 _COLUMNS = (*SERIES, "commodity", "at_ms", "index_micro")
@@ -263,14 +262,17 @@ def _repeats_each_day(at_ms: np.ndarray, levels: np.ndarray) -> bool:
     is the sum of a day's steps, and the next reading replaces only one of them.
     """
     steps_a_day, balances = DAY_MS / np.median(np.diff(at_ms)), _daily_balances(at_ms, levels)
-    if steps_a_day < 12 or len(balances) < _FEWEST_BALANCES:
+    if steps_a_day < 12 or len(balances) < steps_a_day:
         return False
     # Medians, so that a few false readings do not count.
     change, balance = np.median(abs(np.diff(balances))), np.median(abs(balances))
-    return bool(steps_a_day * change**2 > 8 * balance**2)
+    # In few days a register's can be small by chance. One in a thousand gets past this limit.
+    limit = 4 + 50 * steps_a_day / len(balances)
+    return bool(steps_a_day * change**2 > limit * balance**2)
 
 
 def _daily_balances(at_ms: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """The change since 24 hours before, for each reading after the first day."""
-    balances: np.ndarray = levels - np.interp(at_ms - DAY_MS, at_ms, levels)
-    return balances[at_ms - DAY_MS >= at_ms[0]]
+    first = at_ms.searchsorted(at_ms[0] + DAY_MS)
+    balances: np.ndarray = levels[first:] - np.interp(at_ms[first:] - DAY_MS, at_ms, levels)
+    return balances

@@ -49,7 +49,8 @@ async def ingest_topic(
         ranges[source] = range(start, extent.stop)
     waiting: defaultdict[TopicPartition, list[Record]] = defaultdict(list)
     total, done, size_bytes = sum(map(len, ranges.values())), 0, 0
-    async for source, records in log.read(ranges):
+    async for source, fetched in log.read(ranges):
+        records = list(fetched)  # each pass over a fetch would unpack it again
         waiting[source] += records
         done += len(records)
         size_bytes += sum(len(record.value or b"") for record in records)

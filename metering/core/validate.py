@@ -113,7 +113,7 @@ def _judge_forward(run: Run, s: State, entry: Entry, is_settled: bool) -> int:
         return Verdict.GOOD if step_micro >= 0 else Verdict.RULED
     if run.direction == DirectionCode.UNDECLARED and not s.backwards_ms and _counts_down(run, s):
         s.backwards_ms = entry.at_ms
-    if s.slip_ms and _is_off_scale(s, index_micro):  # rule 8, while its alert is open
+    if s.slip_ms and _slip_goes_on(run, s, entry):  # rule 8, while its alert is open
         return Verdict.SLIP
     if step_micro < 0 and (entry.estimated or s.backwards_ms or is_dip(run, s)):  # rule 3
         return Verdict.TOO_LOW
@@ -190,8 +190,21 @@ def _returns(run: Run, s: State) -> bool:
 
 
 @kernel
+def _slip_goes_on(run: Run, s: State, entry: Entry) -> bool:
+    """Whether the reading is no proof that the scale is right again.
+
+    An estimate is none, and nor is a stale copy of the level while later readings are off scale.
+    If one were kept, the next reading would be tested against it, and might pass for a break.
+    """
+    is_copy = run.ahead[0].index_micro == s.level_micro
+    for number in range(len(run.ahead) if is_copy else 1):
+        if _is_off_scale(s, run.ahead[number].index_micro):
+            return True
+    return entry.estimated
+
+
+@kernel
 def _is_off_scale(s: State, index_micro: int) -> bool:
-    """Whether the slip that has opened the alert goes on."""
     if s.slip_factor < 0:
         return index_micro < s.level_micro
     return index_micro >= s.slip_floor_micro

@@ -23,7 +23,7 @@ TIMES = [1752483600, 1752487200123, "2025-07-14T09:23:45+02:00", "2025-07-14 08:
 TIMES += ["2025-07-14T09:23:45.6Z", "2025-07-14T09:00:00.123456789Z", "2025-13-14T09:59:59Z"]
 AMOUNTS = [5, "0012.50", -1.5, "+.5", "1E3", 0.1 + 0.2, 10**14, 999_999_999_999]
 CHOICES = {
-    "meter": ["a", 7, 'é"\\\n', "😀" * 64],
+    "meter": ["a", 7, 'é"\\\n', "😀" * 256],
     "unit": ["m3", "kW"],
     **dict.fromkeys(("register", "region", "commodity"), (None, "Köln", 1.5)),
     **dict.fromkeys(("at", "start", "end"), TIMES),
@@ -71,9 +71,8 @@ def assert_read_alike(records):
     return whole
 
 
-@pytest.mark.parametrize("choices", [{}, {"meter": ["a", "😀" * 256]}], ids=["usual", "long names"])
-def test_a_block_and_any_slice_of_it_are_read_as_their_json_is(choices):
-    records = as_fetched(drawn(random.Random(1), 1500, **choices))
+def test_a_block_and_any_slice_of_it_are_read_as_their_json_is():
+    records = as_fetched(drawn(random.Random(1), 1500))
     found = assert_read_alike(records)
     assert min(len(found.readings), len(found.dead_letters)) > 250
     offsets = [*found.readings["offset"], *found.dead_letters["offset"]]
@@ -82,15 +81,20 @@ def test_a_block_and_any_slice_of_it_are_read_as_their_json_is(choices):
     assert_frame_equal(some, found.readings.filter(pl.col("offset").is_between(130, 699)))
 
 
+def test_white_space_around_a_default_unit_is_not_stored():
+    found = translated(mapping_of("", unit=" " * 2000 + "m3"), [SOURCE[0] | {"unit": None}])
+    assert decode(as_fetched([found]), 0, Calendar()).readings["unit"].to_list() == ["m3"]
+
+
 def test_a_stored_block_keeps_its_meaning_and_its_json():
     records = list(batch_of(STORED, 2, first_offset=70))
     assert [(r.offset, r.timestamp, r.key) for r in records] == [
         (n, NOW_MS, None) for n in (70, 71)
     ]
     assert [record.value.decode() for record in records] == [
-        '{"index":1381.25,"meter":"007","unit":"m3","at":"2025-07-14T09:00:00Z",'
-        '"estimated":true,"origin":"ami partition 2 offset 0"}',
-        '{"usage":-1E+3,"meter":"Köln","unit":"kW","end":"2025-07-14T09:23:45+02:00",'
+        '{"meter":"007","unit":"m3","at":"2025-07-14T09:00:00Z","estimated":true,'
+        '"index":1381.25,"origin":"ami partition 2 offset 0"}',
+        '{"meter":"Köln","unit":"kW","end":"2025-07-14T09:23:45+02:00","usage":-1E+3,'
         '"origin":"ami partition 2 offset 1"}',
     ]
     (written,) = as_fetched([translated(mapping_of(""), SOURCE)]).batches
@@ -122,7 +126,7 @@ def test_no_batch_is_too_large_for_kafka_even_with_no_compression(meters, count)
 
 def test_a_damaged_block_is_read_or_rejected_and_can_be_forwarded():
     draw, read = random.Random(2), 0
-    block = as_fetched(drawn(draw, 12, at=TIMES[:3])).batches[0]
+    block = as_fetched(drawn(draw, 12, at=TIMES[:3], meter=["a", "é"])).batches[0]
     body, length = bytes(block.body()), len(block)
     for _ in range(150):
         damaged = bytearray(body)

@@ -46,6 +46,12 @@ def steady_load(days):
     return [draw.gauss(1000 + 30 * math.sin(n * math.pi / 12), 3) for n in range(24 * days)]
 
 
+def even_days(days, seed):
+    draw = random.Random(seed)
+    steps = (draw.gauss(math.sin(n * math.pi / 12), 0.2) for n in range(24 * days))
+    return list(accumulate(steps, initial=40_000))
+
+
 def balanced(days):
     draw = random.Random(1)
     return list(
@@ -81,6 +87,7 @@ REGISTERS = {
     "net by the month": (MONTH, [900 + value for value in NET]),
     "net by the day, near zero": (DAY, [22 + value for value in NET]),
     "solar by the hour": (1, behind_solar_panels(1, 3, 150)),
+    **{f"in balance each day, draw {n}": (1, even_days(3, n)) for n in range(10)},
     "solar by the hour, on an old register": (1, behind_solar_panels(1, 7, 40_000)),
     "solar by the hour, near zero": (1, behind_solar_panels(1, 7, 0.5)),
     "solar by the quarter, near zero": (0.25, behind_solar_panels(0.25, 4, 0.5)),

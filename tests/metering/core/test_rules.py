@@ -194,6 +194,19 @@ CASES = {
         "slip " * 14,
         alerts=[("slip", 3, 17)],
     ),
+    **{
+        f"{what} does not end a slip {way}": Case(
+            hourly(5020, 5040, 5060, *slipped[:14], between, *slipped[14:]),
+            40,
+            "slip " * 18,
+            alerts=[("slip", 3, None)],
+        )
+        for what, between in (("an estimate", "5200e"), ("a stale copy", 5060))
+        for way, slipped in (("down", run_of(508, 540, 2)), ("up", run_of(50_800, 54_000, 200)))
+    },
+    "a slip ends on a meter that has used nothing": Case(
+        hourly(500, 501, 502, *[5020] * 14, 502, 502), 2, "slip " * 14, alerts=[("slip", 3, 17)]
+    ),
     "a slip down for good, once its scale is stated": Case(
         hourly(5020, 5040, 5060, 508, 510, 513),
         40 + 50,
