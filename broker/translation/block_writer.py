@@ -1,17 +1,36 @@
-"""Writes translated readings as blocks (`broker/wire/blocks.py`)."""
+"""Writes translated readings as blocks (`broker/wire/blocks.py`), and dead letters as records."""
 
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from meterstream.broker.translation.translated import Noted
-from meterstream.broker.wire.batches import NO_BYTES, Body, compressed, varint_size, write_varint
+import numpy as np
+
+from meterstream.broker.translation.translated import Noted, Translated
+from meterstream.broker.wire.batches import (
+    NO_BYTES,
+    Body,
+    Strings,
+    bodies,
+    compressed,
+    header_bytes,
+    varint_size,
+    write_varint,
+)
 from meterstream.broker.wire.blocks import COLUMNS, VERSION, Held, empty_records_bytes
 from meterstream.broker.wire.deltas import FRAME_ROWS, PADDING_BYTES, pack_column
 from meterstream.broker.wire.distinct import Distinct
 from meterstream.broker.wire.entries import Stated, write_field
 from meterstream.broker.wire.members import Kind
-from meterstream.metering.native import Array, Bytes, Numbers, compiled, gil_released, kernel
+from meterstream.metering.native import (
+    Array,
+    Bytes,
+    Numbers,
+    Record,
+    compiled,
+    gil_released,
+    kernel,
+)
 
 # Kafka's limit is 1 MB, and compression can be switched off. This leaves room for one more frame of
 # each column, and one reading's entries. It is some 48,000 readings of 20 uncompressed bytes.
@@ -20,14 +39,26 @@ _ROUND_COUNT = 4096
 _AHEAD = 16
 
 
+class Row(Record):
+    """As in `Noted`, but for the content of all parts."""
+
+    start: int
+    name_end: int
+    end: int
+    part: int  # the one that it came from
+    amount_micro: int
+    at_ms: int
+    start_ms: int
+    received_ms: int
+    timestamp_ms: int
+    offset: int
+
+
 @compiled
 class BlockWriter:
-    _numbers: object  # `_rows`, for numpy
-    _rows: Array[int]
-    _total: int
+    _rows: Array[Row]
     _content: Bytes
-    _sources: Array[int]
-    _origins: Bytes  # each as a field
+    _origins: Bytes  # each part's, as a field
     _origin_ends: Array[int]
     # Of the current block:
     _names: Distinct
@@ -35,31 +66,33 @@ class BlockWriter:
     _name_table: Bytes
     _details_table: Bytes
     _frames: Bytes
-    _name_column: Array[int]  # these two only for the current frame
-    _details_column: Array[int]
+    _columns: Array[int]  # of the current frames
+    _newest_ms: int
 
-    def __init__(
-        self, rows: Numbers, content: Any, sources: Numbers, origins: Sequence[str]
-    ) -> None:
-        """`rows` has the columns of `Noted`, up to END. A row's origin is `origins[source]`.
-
-        `content` must go on for eight bytes after the last row's.
-        """
-        self._numbers, self._rows, self._total = rows, Array(int, rows), len(sources)
-        self._content, self._sources = Bytes(content), Array(int, sources)
+    def __init__(self, parts: Sequence[Translated], places: Numbers) -> None:
+        """Move each row to its place. `places` has those of the first part, then the second's."""
+        contents = [part.content[part.rows["start"][0] : part.rows["end"][-1]] for part in parts]
+        self._content = Bytes(np.concatenate([*contents, np.zeros(8, np.uint8)]))
+        self._rows = Array(Row, np.empty(len(places), Row.dtype))
         self._name_table, self._details_table, self._frames = Bytes(), Bytes(), Bytes()
-        self._name_column, self._details_column = Array(int), Array(int)
-        self._origins, self._origin_ends = Bytes(), Array(int)
+        self._origins, self._origin_ends, self._columns = Bytes(), Array(int), Array(int)
         self._origin_ends.append(0)
-        for origin in origins:
-            text = Bytes(origin.encode() + bytes(8))
-            write_field(self._origins, Stated.ORIGIN, Kind.TEXT, text, 0, len(text) - 8)
-            self._origin_ends.append(len(self._origins))
+        self._columns.resize(COLUMNS * FRAME_ROWS)
+        start = 0
+        for part, content in zip(parts, contents, strict=True):
+            self._add(part, places[: len(part)], start - part.rows["start"][0])
+            places, start = places[len(part) :], start + len(content)
 
-    def write(self, first: int, end: int) -> list[Body]:
-        """The batches for a range of rows."""
+    def dead_letters(self, first: int, end: int) -> list[Body]:
+        """The batches for a range of rows that are dead letters."""
+        rows = self._rows.numpy()[first:end]
+        values = Strings(self._content.numpy(), rows["end"] - rows["start"], rows["start"].copy())
+        keys = Strings(b"", np.full(len(rows), NO_BYTES))
+        return bodies(keys, values, rows["timestamp_ms"].copy(), header_bytes([]))
+
+    def blocks(self, first: int, end: int) -> list[Body]:
+        """The batches for a range of rows that are readings."""
         found = []
-        rows: Any = self._numbers
         while first < end:
             block = Bytes()
             record = Bytes()
@@ -67,12 +100,41 @@ class BlockWriter:
             with gil_released():
                 count = self._write_block(block, first, end)
                 _write_record(record, 0, block, len(block))
-            newest_ms = rows[Noted.TIMESTAMP_MS, first : first + count].max().item()
             round_count: int = max(1, count - count % _ROUND_COUNT)
             empty = _cached_empty_records(1, round_count) + _empty_records(round_count, count)
-            found.append(Body(count, newest_ms, newest_ms, compressed(record) + empty))
+            found.append(Body(count, self._newest_ms, self._newest_ms, compressed(record) + empty))
             first += count
         return found
+
+    @compiled
+    def _add(self, part: Any, wanted: Any, shift: int) -> None:
+        """`shift` leads from a place in the part's own content to the same in `_content`."""
+        numbers = Array(int, part.numbers)
+        places = Array(int, wanted)
+        first: int = part.first
+        room: int = part.numbers.shape[1]
+        with gil_released():
+            self._move_rows(numbers, first, room, places, shift)
+        origin = Bytes(part.origin.encode() + bytes(8))
+        write_field(self._origins, Stated.ORIGIN, Kind.TEXT, origin, 0, len(origin) - 8)
+        self._origin_ends.append(len(self._origins))
+
+    @kernel
+    def _move_rows(
+        self, numbers: Array[int], first: int, room: int, places: Array[int], shift: int
+    ) -> None:
+        for number in range(first, first + len(places)):
+            row = self._rows[places[number - first]]
+            row.start = numbers[Noted.START * room + number] + shift
+            row.name_end = numbers[Noted.NAME_END * room + number] + shift
+            row.end = numbers[Noted.END * room + number] + shift
+            row.part = len(self._origin_ends) - 1
+            row.amount_micro = numbers[Noted.AMOUNT_MICRO * room + number]
+            row.at_ms = numbers[Noted.AT_MS * room + number]
+            row.start_ms = numbers[Noted.START_MS * room + number]
+            row.received_ms = numbers[Noted.RECEIVED_MS * room + number]
+            row.timestamp_ms = numbers[Noted.TIMESTAMP_MS * room + number]
+            row.offset = numbers[Noted.OFFSET * room + number]
 
     @kernel
     def _write_block(self, block: Bytes, first: int, end: int) -> int:
@@ -80,7 +142,7 @@ class BlockWriter:
         self._name_table.resize(0)
         self._details_table.resize(0)
         self._frames.resize(0)
-        count, rows = 0, FRAME_ROWS
+        count, rows, self._newest_ms = 0, FRAME_ROWS, 0
         while rows == FRAME_ROWS and first + count < end:
             room = _FULL_BYTES - len(self._frames) - empty_records_bytes(count + FRAME_ROWS)
             rows = self._write_frames(first + count, min(first + count + FRAME_ROWS, end), room)
@@ -98,23 +160,33 @@ class BlockWriter:
     @kernel
     def _write_frames(self, first: int, end: int, room: int) -> int:
         """Write a frame of each column, and return its rows: fewer once the tables fill `room`."""
-        self._name_column.resize(0)
-        self._details_column.resize(0)
-        row = first
-        while row < end and len(self._name_table) + len(self._details_table) < room:
+        count = 0
+        while first + count < end and len(self._name_table) + len(self._details_table) < room:
             # The entries are scattered, so load later ones into the cache now.
-            self._content.prefetch(self._noted(Noted.START, min(row + _AHEAD, self._total - 1)))
-            start, middle = self._noted(Noted.START, row), self._noted(Noted.NAME_END, row)
-            stop, source = self._noted(Noted.END, row), self._sources[row]
-            self._name_column.append(self._name_number(start, middle))
-            self._details_column.append(self._details_number(middle, stop, source))
-            row += 1
-        pack_column(self._name_column, 0, row - first, self._frames)
-        pack_column(self._details_column, 0, row - first, self._frames)
-        for column in range(Held.AMOUNT_MICRO, COLUMNS):
-            start = column * self._total
-            pack_column(self._rows, start + first, start + row, self._frames)
-        return row - first
+            self._content.prefetch(self._rows[min(first + count + _AHEAD, end - 1)].start)
+            self._put_row(self._rows[first + count], count)
+            count += 1
+        for column in range(COLUMNS):
+            pack_column(
+                self._columns, column * FRAME_ROWS, column * FRAME_ROWS + count, self._frames
+            )
+        return count
+
+    @kernel
+    def _put_row(self, row: Row, place: int) -> None:
+        self._put(Held.NAME, place, self._name_number(row.start, row.name_end))
+        self._put(Held.DETAILS, place, self._details_number(row.name_end, row.end, row.part))
+        self._put(Held.AMOUNT_MICRO, place, row.amount_micro)
+        self._put(Held.AT_MS, place, row.at_ms)
+        self._put(Held.START_MS, place, row.start_ms)
+        self._put(Held.RECEIVED_MS, place, row.received_ms)
+        self._put(Held.TIMESTAMP_MS, place, row.timestamp_ms)
+        self._put(Held.OFFSET, place, row.offset)
+        self._newest_ms = max(self._newest_ms, row.timestamp_ms)
+
+    @kernel
+    def _put(self, column: int, place: int, number: int) -> None:
+        self._columns[column * FRAME_ROWS + place] = number
 
     @kernel
     def _name_number(self, start: int, end: int) -> int:
@@ -126,20 +198,16 @@ class BlockWriter:
         return number
 
     @kernel
-    def _details_number(self, start: int, end: int, source: int) -> int:
+    def _details_number(self, start: int, end: int, part: int) -> int:
         self._details.append_part(self._content, start, end - start)
-        self._details.append_number(source)
+        self._details.append_number(part)
         known, number = self._details.count(), self._details.number()
         if number == known:
-            origin_start, origin_end = self._origin_ends[source], self._origin_ends[source + 1]
+            origin_start, origin_end = self._origin_ends[part], self._origin_ends[part + 1]
             write_varint(self._details_table, end - start + origin_end - origin_start)
             self._details_table.extend(self._content, start, end)
             self._details_table.extend(self._origins, origin_start, origin_end)
         return number
-
-    @kernel
-    def _noted(self, column: int, row: int) -> int:
-        return self._rows[column * self._total + row]
 
 
 def _empty_records(first: int, end: int) -> bytes:

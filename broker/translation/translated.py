@@ -16,18 +16,18 @@ from meterstream.metering.native import Numbers
 
 
 class Noted(IntEnum):
-    """A row is a reading or a dead letter. Its columns 2 to 7 go into a block as they are."""
+    """The columns of a row, which is a reading or a dead letter."""
 
     # In `Translated.content`, a reading is its name and then its details. A dead letter is JSON.
     START = 0
     NAME_END = 1  # 0 for a dead letter
-    AMOUNT_MICRO = 2
-    AT_MS = 3
-    START_MS = 4
-    RECEIVED_MS = 5
-    TIMESTAMP_MS = 6
-    OFFSET = 7  # of the source record
-    END = 8
+    END = 2
+    AMOUNT_MICRO = 3  # these six go into a block as they are: see `Held`
+    AT_MS = 4
+    START_MS = 5
+    RECEIVED_MS = 6
+    TIMESTAMP_MS = 7
+    OFFSET = 8
     PARTITION = 9  # of the translated topic
     ROUGH_AT_MS = 10  # these two are only for ordering, and can be BEGINNING_MS
     ROUGH_RECEIVED_MS = 11
@@ -50,11 +50,16 @@ class Translated:
     source: Sequence[KafkaRecord]
     origin: str  # of each row, up to its offset
     content: NDArray[np.uint8]
-    rows: Transposed
+    numbers: Numbers  # the rows of the whole fetch, transposed
+    first: int  # of those that this part has
     times_ms: Numbers  # the time that moves the watermark, or BEGINNING_MS
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.times_ms)
+
+    @property
+    def rows(self) -> Transposed:
+        return Transposed(ROW, self.numbers[:, self.first : self.first + len(self)])
 
     @property
     def starts_record(self) -> NDArray[np.bool_]:
@@ -72,7 +77,9 @@ class Translated:
         return len(self) - int(np.count_nonzero(self.rows["name_end"]))
 
     def part(self, some: slice) -> Self:
-        return replace(self, rows=self.rows.part(some), times_ms=self.times_ms[some])
+        return replace(
+            self, first=self.first + some.indices(len(self))[0], times_ms=self.times_ms[some]
+        )
 
 
 def times_of(rows: Transposed) -> Numbers:

@@ -181,11 +181,9 @@ class Translator:
         for schema_id in [schema_id for schema_id, fault in self._schema_faults.items() if fault]:
             self._fields.forget(schema_id)
         self._schema_faults.clear()
-        rows, origin = (
-            Transposed(ROW, numbers[:, : self._count]),
-            origin_prefix(self._topic, partition),
-        )
-        return Translated(records, origin, self._content.numpy(), rows, times_of(rows))
+        times_ms = times_of(Transposed(ROW, numbers[:, : self._count]))
+        origin = origin_prefix(self._topic, partition)
+        return Translated(records, origin, self._content.numpy(), numbers, 0, times_ms)
 
     @compiled
     def _add_constant(self, constant: bytes) -> int:
