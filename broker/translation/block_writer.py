@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from meterstream.broker.translation.translated import Noted, Translated
+from meterstream.broker.translation.translated import RowColumn, Translated
 from meterstream.broker.wire.batches import (
     NO_BYTES,
     Body,
@@ -17,7 +17,7 @@ from meterstream.broker.wire.batches import (
     varint_size,
     write_varint,
 )
-from meterstream.broker.wire.blocks import COLUMNS, VERSION, Held, empty_records_bytes
+from meterstream.broker.wire.blocks import COLUMNS, VERSION, BlockColumn, empty_records_bytes
 from meterstream.broker.wire.deltas import FRAME_ROWS, PADDING_BYTES, pack_column
 from meterstream.broker.wire.distinct import Distinct
 from meterstream.broker.wire.entries import Stated, write_field
@@ -35,12 +35,12 @@ from meterstream.metering.native import (
 # Kafka's limit is 1 MB, and compression can be switched off. This leaves room for one more frame of
 # each column, and one reading's entries. It is some 48,000 readings of 20 uncompressed bytes.
 _FULL_BYTES = 970_000
-_ROUND_COUNT = 4096
+_ROUND_COUNT = 4096  # see `_cached_empty_records`
 _AHEAD = 16
 
 
 class Row(Record):
-    """As in `Noted`, but for the content of all parts."""
+    """As in `RowColumn`, but for the content of all parts."""
 
     start: int
     name_end: int
@@ -125,16 +125,16 @@ class BlockWriter:
     ) -> None:
         for number in range(first, first + len(places)):
             row = self._rows[places[number - first]]
-            row.start = numbers[Noted.START * room + number] + shift
-            row.name_end = numbers[Noted.NAME_END * room + number] + shift
-            row.end = numbers[Noted.END * room + number] + shift
+            row.start = numbers[RowColumn.START * room + number] + shift
+            row.name_end = numbers[RowColumn.NAME_END * room + number] + shift
+            row.end = numbers[RowColumn.END * room + number] + shift
             row.part = len(self._origin_ends) - 1
-            row.amount_micro = numbers[Noted.AMOUNT_MICRO * room + number]
-            row.at_ms = numbers[Noted.AT_MS * room + number]
-            row.start_ms = numbers[Noted.START_MS * room + number]
-            row.received_ms = numbers[Noted.RECEIVED_MS * room + number]
-            row.timestamp_ms = numbers[Noted.TIMESTAMP_MS * room + number]
-            row.offset = numbers[Noted.OFFSET * room + number]
+            row.amount_micro = numbers[RowColumn.AMOUNT_MICRO * room + number]
+            row.at_ms = numbers[RowColumn.AT_MS * room + number]
+            row.start_ms = numbers[RowColumn.START_MS * room + number]
+            row.received_ms = numbers[RowColumn.RECEIVED_MS * room + number]
+            row.timestamp_ms = numbers[RowColumn.TIMESTAMP_MS * room + number]
+            row.offset = numbers[RowColumn.OFFSET * room + number]
 
     @kernel
     def _write_block(self, block: Bytes, first: int, end: int) -> int:
@@ -174,14 +174,14 @@ class BlockWriter:
 
     @kernel
     def _put_row(self, row: Row, place: int) -> None:
-        self._put(Held.NAME, place, self._name_number(row.start, row.name_end))
-        self._put(Held.DETAILS, place, self._details_number(row.name_end, row.end, row.part))
-        self._put(Held.AMOUNT_MICRO, place, row.amount_micro)
-        self._put(Held.AT_MS, place, row.at_ms)
-        self._put(Held.START_MS, place, row.start_ms)
-        self._put(Held.RECEIVED_MS, place, row.received_ms)
-        self._put(Held.TIMESTAMP_MS, place, row.timestamp_ms)
-        self._put(Held.OFFSET, place, row.offset)
+        self._put(BlockColumn.NAME, place, self._name_number(row.start, row.name_end))
+        self._put(BlockColumn.DETAILS, place, self._details_number(row.name_end, row.end, row.part))
+        self._put(BlockColumn.AMOUNT_MICRO, place, row.amount_micro)
+        self._put(BlockColumn.AT_MS, place, row.at_ms)
+        self._put(BlockColumn.START_MS, place, row.start_ms)
+        self._put(BlockColumn.RECEIVED_MS, place, row.received_ms)
+        self._put(BlockColumn.TIMESTAMP_MS, place, row.timestamp_ms)
+        self._put(BlockColumn.OFFSET, place, row.offset)
         self._newest_ms = max(self._newest_ms, row.timestamp_ms)
 
     @kernel

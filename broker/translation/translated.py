@@ -15,14 +15,14 @@ from meterstream.metering.event_time.watermark import event_times_ms
 from meterstream.metering.native import Numbers
 
 
-class Noted(IntEnum):
+class RowColumn(IntEnum):
     """The columns of a row, which is a reading or a dead letter."""
 
     # In `Translated.content`, a reading is its name and then its details. A dead letter is JSON.
     START = 0
     NAME_END = 1  # 0 for a dead letter
     END = 2
-    AMOUNT_MICRO = 3  # these six go into a block as they are: see `Held`
+    AMOUNT_MICRO = 3  # these six go into a block as they are: see `BlockColumn`
     AT_MS = 4
     START_MS = 5
     RECEIVED_MS = 6
@@ -33,7 +33,7 @@ class Noted(IntEnum):
     ROUGH_RECEIVED_MS = 11
 
 
-ROW = np.dtype([(name.lower(), np.int64) for name in Noted.__members__])
+ROW = np.dtype([(name.lower(), np.int64) for name in RowColumn.__members__])
 
 
 class SchemasNeededError(Exception):

@@ -31,7 +31,7 @@ from meterstream.broker.translation.problems import Problem, describe_problem
 from meterstream.broker.translation.registry import Schema
 from meterstream.broker.translation.translated import (
     ROW,
-    Noted,
+    RowColumn,
     SchemasNeededError,
     Translated,
     times_of,
@@ -173,7 +173,7 @@ class Translator:
         """Give each record at least one row. Raises `SchemasNeededError` for unknown schemas."""
         self._now_ms, self._source_partition = time.time_ns() // 1_000_000, partition
         self._room, self._count = len(records) * (len(self._shape_ends) if self._is_wide else 1), 0
-        numbers = np.empty((len(Noted), self._room), np.int64)
+        numbers = np.empty((len(RowColumn), self._room), np.int64)
         self._content, self._rows = Bytes(), Array(int, numbers)
         for batch in records.batches if isinstance(records, Fetched) else [records]:
             self._take_batch(batch)
@@ -226,7 +226,7 @@ class Translator:
     @compiled
     def _add_dead_letter(self, body: Bytes, value: Value, fault: Fault) -> None:
         self._begin_row(value)
-        self._note(Noted.PARTITION, self._source_partition % self._partition_count)
+        self._note(RowColumn.PARTITION, self._source_partition % self._partition_count)
         offset: int = self._first_offset + value.offset_delta
         schema_id: int = self._fields.schema_id
         reason, detail = describe_problem(
@@ -280,17 +280,17 @@ class Translator:
     def _begin_row(self, value: Value) -> None:
         timestamp_ms = self._timestamp_ms(value)
         is_usable = 0 <= timestamp_ms <= self._now_ms + _MOST_AHEAD_MS
-        for column in range(Noted.NAME_END, Noted.TIMESTAMP_MS):
+        for column in range(RowColumn.NAME_END, RowColumn.TIMESTAMP_MS):
             self._note(column, 0)
-        self._note(Noted.START, len(self._content))
-        self._note(Noted.TIMESTAMP_MS, timestamp_ms if is_usable else self._now_ms)
-        self._note(Noted.OFFSET, self._first_offset + value.offset_delta)
-        self._note(Noted.ROUGH_AT_MS, BEGINNING_MS)
-        self._note(Noted.ROUGH_RECEIVED_MS, BEGINNING_MS)
+        self._note(RowColumn.START, len(self._content))
+        self._note(RowColumn.TIMESTAMP_MS, timestamp_ms if is_usable else self._now_ms)
+        self._note(RowColumn.OFFSET, self._first_offset + value.offset_delta)
+        self._note(RowColumn.ROUGH_AT_MS, BEGINNING_MS)
+        self._note(RowColumn.ROUGH_RECEIVED_MS, BEGINNING_MS)
 
     @kernel
     def _end_row(self) -> None:
-        self._note(Noted.END, len(self._content))
+        self._note(RowColumn.END, len(self._content))
         self._count += 1
 
     @kernel
@@ -358,8 +358,8 @@ class Translator:
             self._pack_text(self._plans[first], Kind.NUMBER, amount)
         else:
             self._pack_whole(self._plans[first])
-            self._note(Noted.AMOUNT_MICRO, self._amount_micro)
-        self._note(Noted.NAME_END, name_end)
+            self._note(RowColumn.AMOUNT_MICRO, self._amount_micro)
+        self._note(RowColumn.NAME_END, name_end)
         self._end_row()
         return Problem.NONE if is_dated else Problem.NO_TIME
 
@@ -466,7 +466,8 @@ class Translator:
         if plan.field == Stated.METER:
             partitions = self._partition_count
             self._note(
-                Noted.PARTITION, key_partition(self._fields.text, start, stated.length, partitions)
+                RowColumn.PARTITION,
+                key_partition(self._fields.text, start, stated.length, partitions),
             )
         return Problem.NONE
 
@@ -485,10 +486,10 @@ class Translator:
         else:
             at_ms = rough_ms(self._fields.text, stated.start, stated.length)
         if plan.field == Stated.RECEIVED_AT:
-            self._note(Noted.ROUGH_RECEIVED_MS, at_ms)
+            self._note(RowColumn.ROUGH_RECEIVED_MS, at_ms)
         else:
-            latest_ms = self._rows[Noted.ROUGH_AT_MS * self._room + self._count]
-            self._note(Noted.ROUGH_AT_MS, max(latest_ms, at_ms))
+            latest_ms = self._rows[RowColumn.ROUGH_AT_MS * self._room + self._count]
+            self._note(RowColumn.ROUGH_AT_MS, max(latest_ms, at_ms))
         return is_count
 
     @kernel
@@ -552,8 +553,8 @@ def found_at(
 @kernel
 def _time_column(field: int) -> int:
     if field == Stated.RECEIVED_AT:
-        return Noted.RECEIVED_MS
-    return Noted.START_MS if field == Stated.START else Noted.AT_MS
+        return RowColumn.RECEIVED_MS
+    return RowColumn.START_MS if field == Stated.START else RowColumn.AT_MS
 
 
 @kernel

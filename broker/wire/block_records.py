@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 import msgspec
 import numpy as np
 
-from meterstream.broker.wire.blocks import Block, Held
+from meterstream.broker.wire.blocks import Block, BlockColumn
 from meterstream.broker.wire.entries import Stated
 from meterstream.broker.wire.members import Kind
 from meterstream.broker.wire.unpacking import Unpacked
@@ -17,8 +17,12 @@ from meterstream.metering.calendar import MINUTE_MS, SECOND_MS
 from meterstream.metering.native import Numbers
 
 _KEYS = {field.value: field.name.lower() for field in Stated}
-_TIMES = {Stated.AT: Held.AT_MS, Stated.END: Held.AT_MS, Stated.START: Held.START_MS}
-_TIMES |= {Stated.RECEIVED_AT: Held.RECEIVED_MS}
+_TIMES = {
+    Stated.AT: BlockColumn.AT_MS,
+    Stated.END: BlockColumn.AT_MS,
+    Stated.START: BlockColumn.START_MS,
+}
+_TIMES |= {Stated.RECEIVED_AT: BlockColumn.RECEIVED_MS}
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 # The column that has a field's number, and what makes the field's value of it.
@@ -36,9 +40,9 @@ class BlockRecords:
 
     def at(self, places: Sequence[int]) -> list[Unpacked]:
         columns, records = self._columns[:, places].tolist(), []
-        names = map(cache(self._name), columns[Held.NAME])
-        details = map(cache(self._details), columns[Held.DETAILS])
-        rows = zip(places, names, details, columns[Held.TIMESTAMP_MS], strict=True)
+        names = map(cache(self._name), columns[BlockColumn.NAME])
+        details = map(cache(self._details), columns[BlockColumn.DETAILS])
+        rows = zip(places, names, details, columns[BlockColumn.TIMESTAMP_MS], strict=True)
         for row, (place, name, makers, timestamp_ms) in enumerate(rows):
             rest = _encode({key: make(columns[column][row]) for key, (column, make) in makers})
             offset = self._first_offset + place
@@ -47,12 +51,12 @@ class BlockRecords:
 
     def _name(self, number: int) -> bytes:
         """The start of a record, which its details continue. They have the amount."""
-        entry = self._block.entry(Held.NAME, number)
+        entry = self._block.entry(BlockColumn.NAME, number)
         texts = {_KEYS[field]: text.decode() for field, kind, text in entry if kind == Kind.TEXT}
         return _encode(texts)[:-1] + b"," * bool(texts)
 
     def _details(self, number: int) -> list[tuple[str, _Maker]]:
-        entry = self._block.entry(Held.DETAILS, number)
+        entry = self._block.entry(BlockColumn.DETAILS, number)
         return [(_KEYS[field], _maker(Stated(field), kind, text)) for field, kind, text in entry]
 
 
@@ -61,11 +65,11 @@ def _maker(field: Stated, kind: int, content: bytes) -> _Maker:
     if field in _TIMES:
         return _TIMES[field], lambda since_ms: _time(text, since_ms)
     if field == Stated.ORIGIN:
-        return Held.OFFSET, lambda offset: f"{text}{offset}"
+        return BlockColumn.OFFSET, lambda offset: f"{text}{offset}"
     if kind == Kind.WHOLE:
-        return Held.AMOUNT_MICRO, lambda micro: Decimal(micro) / MICRO
+        return BlockColumn.AMOUNT_MICRO, lambda micro: Decimal(micro) / MICRO
     value = bool(content) if text is None else Decimal(text) if kind == Kind.NUMBER else text
-    return Held.DETAILS, lambda _: value
+    return BlockColumn.DETAILS, lambda _: value
 
 
 @lru_cache(4096)

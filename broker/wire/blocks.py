@@ -6,7 +6,7 @@ topic. But only the first record has a value, and that holds them all:
 - the byte 2, and the count of readings;
 - the distinct names, such as meter 4711 in m3, and then the distinct details, such as an hour and a
   source partition. Each table is a count, and then entries (`entries.py`) with their lengths;
-- for each 128 readings, a frame (`deltas.py`) of each column of `Held`;
+- for each 128 readings, a frame (`deltas.py`) of each column of `BlockColumn`;
 - eight zero bytes.
 
 Counts and lengths are zigzag varints. A worker reads a block in under a third of the time that the
@@ -41,7 +41,7 @@ _AMOUNT_LIMIT_MICRO = 10**18
 _OFFSET_LIMIT = 10**18
 
 
-class Held(IntEnum):
+class BlockColumn(IntEnum):
     """A block's columns."""
 
     NAME = 0  # a place in the table of names
@@ -98,7 +98,10 @@ class Block:
 
     def entry(self, column: int, number: int) -> list[tuple[int, int, bytes]]:
         """The field, the kind and the value of each field of a name, or of some details."""
-        entry, found = self.names[number] if column == Held.NAME else self.details[number], []
+        entry, found = (
+            self.names[number] if column == BlockColumn.NAME else self.details[number],
+            [],
+        )
         for place in range(entry.first, entry.end):
             member = self.fields[place]
             value = self.text.between(member.start, member.start + member.length)
@@ -156,18 +159,21 @@ class Block:
 
     @kernel
     def _is_within_limits(self) -> bool:
-        for place in range(Held.AT_MS * self.count, Held.OFFSET * self.count):
+        for place in range(BlockColumn.AT_MS * self.count, BlockColumn.OFFSET * self.count):
             if not 0 <= self._numbers[place] < _INSTANT_LIMIT_MS:
                 return False
         for place in range(self.count):
-            name, details = self.number(Held.NAME, place), self.number(Held.DETAILS, place)
+            name, details = (
+                self.number(BlockColumn.NAME, place),
+                self.number(BlockColumn.DETAILS, place),
+            )
             if not (0 <= name < len(self.names) and 0 <= details < len(self.details)):
                 return False
-            amount, micro = self.names[name].amount, self.number(Held.AMOUNT_MICRO, place)
+            amount, micro = self.names[name].amount, self.number(BlockColumn.AMOUNT_MICRO, place)
             least = -_AMOUNT_LIMIT_MICRO if amount == Stated.USAGE else -1
             if amount != self.details[details].amount or not least < micro < _AMOUNT_LIMIT_MICRO:
                 return False
-            if not 0 <= self.number(Held.OFFSET, place) < _OFFSET_LIMIT:
+            if not 0 <= self.number(BlockColumn.OFFSET, place) < _OFFSET_LIMIT:
                 return False
         return True
 

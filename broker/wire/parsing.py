@@ -1,27 +1,23 @@
 """Parses readings into columns of integers, without the GIL. `records/decoding.py` does the rest.
 
-A record is JSON, which yyjson parses, or is part of a block. The record types say what each field
+A record is JSON, which yyjson parses, or is part of a block. `field_rules.py` says what each field
 may hold. A record that does not clearly fit goes to msgspec, which decides whether it is a reading.
 """
 
-import struct
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from meterstream.broker.fetched import PackedBatch, damaged_batch
 from meterstream.broker.records.input import (
     NESTING_LIMIT,
     RECORD_LIMIT_BYTES,
-    ReadingRecord,
-    UsageRecord,
     plain_reading,
 )
 from meterstream.broker.wire.batches import Cursor, Value, find_values
-from meterstream.broker.wire.blocks import Block, Entry, Held
+from meterstream.broker.wire.blocks import Block, BlockColumn, Entry
 from meterstream.broker.wire.digits import (
     NOT_PLAIN,
     amount_micro,
@@ -30,10 +26,10 @@ from meterstream.broker.wire.digits import (
     length_before_number,
     truncate_to_hour,
 )
-from meterstream.broker.wire.distinct import ABSENT, Distinct, first_bytes
+from meterstream.broker.wire.distinct import ABSENT, Distinct
 from meterstream.broker.wire.entries import FIELDS, Stated
+from meterstream.broker.wire.field_rules import FieldRules
 from meterstream.broker.wire.members import Kind, Member
-from meterstream.broker.wire.utf8 import is_longer
 from meterstream.broker.wire.yyjson import (
     first_member,
     member_count,
@@ -58,18 +54,6 @@ from meterstream.metering.native import (
 
 _FIRST_OF_REMOVED = ord("r")
 _EPOCH = 1  # its place in `texts`
-
-
-class Rule(Record):
-    """What a field may hold."""
-
-    name_length: int
-    name_head: int  # its first eight bytes
-    name_tail: int  # and the rest
-    kinds: int  # a bit for each Kind
-    shortest: int
-    longest: int
-    is_literal: bool
 
 
 class Noted(IntEnum):
@@ -132,8 +116,7 @@ class Parser:
 
     others: list[int]  # the indexes of the records that are not well-formed readings
 
-    _rules: Array[Rule]
-    _literals: Distinct  # each with its field's number
+    _rules: FieldRules
     _numbers: Bytes  # each field's number as a byte, for use in a key
     _names: Distinct
     _texts: Distinct
@@ -159,17 +142,13 @@ class Parser:
     _timestamp_ms: int
 
     def __init__(self) -> None:
-        self._literals, self._names = Distinct(), Distinct()
-        self._rules, self._members, self._places = Array(Rule), Array(Member), Array(int)
+        self._names = Distinct()
+        self._rules, self._members, self._places = FieldRules(), Array(Member), Array(int)
         self._places.resize(FIELDS)
         self._text, self._memory, self._numbers = Bytes(), Bytes(), Bytes(bytes(range(FIELDS + 8)))
         self._values, self._cursor = Array(Value), Array(Cursor)
         self._cursor.resize(1)
         self._details, self._block, self._block_names = Array(Details), Block(), Array(int)
-        described: Any = msgspec.inspect.multi_type_info([ReadingRecord, UsageRecord])
-        types = {field.name: field.type for kind in described for field in kind.fields}
-        for name in map(str.lower, Stated.__members__):
-            self._add_rule(name.encode(), types.get(name))
 
     def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Transposed, Numbers]:
         """The readings, their `Times`, and every offset. A batch is packed, or a list."""
@@ -205,30 +184,6 @@ class Parser:
     def odd_indexes(self) -> Numbers:
         """The offset and the text of each index that is not plain digits that fit."""
         return self._odd_indexes.numpy().reshape(-1, 2)
-
-    @compiled
-    def _add_rule(self, name: bytes, allowed: Any) -> None:
-        """A field with no `allowed` type may hold anything."""
-        rule, inspect = self._rules.add(), msgspec.inspect
-        rule.name_length = len(name)
-        rule.name_head, rule.name_tail = struct.unpack("<qq", name.ljust(16, b"\0"))
-        kinds: dict[type, Kind] = {inspect.FloatType: Kind.NUMBER, inspect.NoneType: Kind.NONE}
-        kinds |= {inspect.BoolType: Kind.BOOLEAN, inspect.StrType: Kind.TEXT}
-        if allowed is None:
-            rule.kinds, rule.longest = -1, RECORD_LIMIT_BYTES
-            return
-        for option in getattr(allowed, "types", [allowed]):
-            if isinstance(option, inspect.StrType):
-                rule.shortest = option.min_length or 0
-                rule.longest = option.max_length or RECORD_LIMIT_BYTES
-            if isinstance(option, inspect.LiteralType):
-                rule.is_literal = True
-                for value in option.values:
-                    kind = Kind.TEXT if isinstance(value, str) else Kind.NUMBER
-                    rule.kinds |= 1 << kind
-                    self._literals.add([bytes([len(self._rules) - 1]), str(value).encode()])
-            else:
-                rule.kinds |= 1 << kinds[type(option)]
 
     @compiled
     def _parse_records(self, records: Any) -> None:
@@ -283,15 +238,17 @@ class Parser:
                 return False
             self._read_details(self._details.add())
         for place in range(first, end):
-            details = self._details[self._block.number(Held.DETAILS, place)]
-            details.amount_micro = self._block.number(Held.AMOUNT_MICRO, place)
-            details.at_ms = self._block.number(Held.AT_MS, place)
-            details.start_ms = self._block.number(Held.START_MS, place)
-            details.received_ms = self._block.number(Held.RECEIVED_MS, place)
-            details.origin_number = self._block.number(Held.OFFSET, place)
+            details = self._details[self._block.number(BlockColumn.DETAILS, place)]
+            details.amount_micro = self._block.number(BlockColumn.AMOUNT_MICRO, place)
+            details.at_ms = self._block.number(BlockColumn.AT_MS, place)
+            details.start_ms = self._block.number(BlockColumn.START_MS, place)
+            details.received_ms = self._block.number(BlockColumn.RECEIVED_MS, place)
+            details.origin_number = self._block.number(BlockColumn.OFFSET, place)
             self._offsets.append(self._first_offset + place)
-            self._timestamp_ms = self._block.number(Held.TIMESTAMP_MS, place)
-            self._note_reading(self._block_names[self._block.number(Held.NAME, place)], details)
+            self._timestamp_ms = self._block.number(BlockColumn.TIMESTAMP_MS, place)
+            self._note_reading(
+                self._block_names[self._block.number(BlockColumn.NAME, place)], details
+            )
         return True
 
     @kernel
@@ -346,7 +303,9 @@ class Parser:
             return False
         member = first_member(record)
         for _ in range(member_count(record)):
-            field = self._field_of(name_start(self._text, member), name_length(member))
+            field = self._rules.field_of(
+                self._text, name_start(self._text, member), name_length(member)
+            )
             if field != ABSENT:
                 value = self._members.add()
                 value.field = field
@@ -370,7 +329,7 @@ class Parser:
         for number in range(len(self._members)):
             member = self._members[number]
             is_first = self._places[member.field] == len(self._members)
-            if not (is_first and self._fits(member.field, member)):
+            if not (is_first and self._rules.fits(self._text, member)):
                 fits, fits_as_usage = fits and member.field >= Stated.USAGE, False
             self._places[member.field] = number
         self._members.add()  # it stands for every field that is absent
@@ -387,31 +346,6 @@ class Parser:
     @kernel
     def _stated(self, field: int) -> Member:
         return self._members[self._places[field]]
-
-    @kernel
-    def _field_of(self, start: int, length: int) -> int:
-        head = first_bytes(self._text, start, length)
-        for field in range(FIELDS):
-            rule = self._rules[field]
-            if rule.name_head == head and rule.name_length == length:
-                tail = first_bytes(self._text, start + 8, length - 8) if length > 8 else 0
-                if rule.name_tail == tail:
-                    return field
-        return ABSENT
-
-    @kernel
-    def _fits(self, field: int, member: Member) -> bool:
-        rule = self._rules[field]
-        if not rule.kinds >> member.kind & 1:
-            return member.kind == Kind.WHOLE  # which a block has only where it may
-        if member.kind not in (Kind.TEXT, Kind.NUMBER):
-            return True
-        if rule.is_literal:
-            self._literals.append_part(self._numbers, field, 1)
-            self._literals.append_part(self._text, member.start, member.length)
-            return self._literals.find() != ABSENT
-        is_long = is_longer(self._text, member.start, member.length, rule.longest)
-        return member.kind == Kind.NUMBER or (rule.shortest <= member.length and not is_long)
 
     @kernel
     def _note_record(self) -> None:
