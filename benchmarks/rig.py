@@ -115,8 +115,8 @@ class Trial:
         )
         return self.children[-1]
 
-    def committed(self, topic: str | None = None) -> list[int]:
-        return [max(offset, 0) for offset in self._offsets(topic or self.source.topic)]
+    def committed(self) -> list[int]:
+        return [max(offset, 0) for offset in self._offsets(self.source.topic)]
 
     def _offsets(self, topic: str) -> list[int]:
         """Negative for a partition with no commit."""

@@ -96,12 +96,12 @@ class TranslationTask(ClaimingTask[TranslationOwnership]):
                 merge.add(partition, translated, monotonic())
                 fetched_s[partition] = monotonic()
             taken = merge.take(reader.behind(), monotonic())
-            has_room = len(pending) < _READINGS_A_COMMIT and monotonic() - began_s < _COMMIT_S
-            goes_on = bool(reader.behind() and has_room and (taken or len(pending)))
             if taken or len(pending):
-                await asyncio.to_thread(pending.add, taken, is_last=not goes_on)
-            if goes_on:
-                continue
+                is_due = len(pending) >= _READINGS_A_COMMIT or monotonic() - began_s >= _COMMIT_S
+                is_last = is_due or not reader.behind()
+                await asyncio.to_thread(pending.add, taken, is_last=is_last)
+                if not is_last:
+                    continue
             for partition, place in enumerate(ownership.translation.places):
                 pending.advance(partition, place)
                 if not merge.holds(partition):

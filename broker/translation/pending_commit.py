@@ -40,8 +40,7 @@ class PendingCommit:
             self._waiting[partition] += parts
             self._last[partition] = parts[-1]
         if self._waiting_rows >= (1 if is_last else _ROWS_AT_A_TIME):
-            self._encode(self._waiting)
-            self._waiting.clear()
+            self._encode_waiting()
 
     def advance(self, partition: int, place: Place) -> None:
         """Move a source partition's stored position past the records that were added."""
@@ -55,12 +54,14 @@ class PendingCommit:
     def _waiting_rows(self) -> int:
         return sum(map(len, chain(*self._waiting.values())))
 
-    def _encode(self, taken: Mapping[int, Sequence[Translated]]) -> None:
-        self.outputs += interleaved(chain(*taken.values()))
+    def _encode_waiting(self) -> None:
+        waiting = list(chain(*self._waiting.values()))
+        self.outputs += interleaved(waiting)
         # Usually a partition's last record is usable, and the others need not be decoded.
-        used = self._used(parts[-1].part(slice(-1, None)) for parts in taken.values())
-        rest = (part for part in chain(*taken.values()) if part.origin not in used)
+        used = self._used(parts[-1].part(slice(-1, None)) for parts in self._waiting.values())
+        rest = (part for part in waiting if part.origin not in used)
         self._last_used |= used | self._used(p for p in rest if p.dead_letters < len(p))
+        self._waiting.clear()
 
     def _used(self, parts: Iterable[Translated]) -> dict[str | None, int]:
         """For each origin, the offset of the last row that the decoder accepts."""

@@ -21,8 +21,6 @@ from meterstream.metering.native import (
 # Before compression. With a value of at most 512 KB, no batch reaches Kafka's limit of 1 MB.
 _BATCH_BYTES = 700_000
 _RECORD_OVERHEAD_BYTES = 40
-_AHEAD = 16
-_CACHE_LINE_BYTES = 64
 NO_BYTES = -1
 _DAMAGED = -2
 _ALL_BUT_SIGN = 2**63 - 1
@@ -159,10 +157,6 @@ class _Writer:
     @kernel
     def _fill(self, body: Bytes, first: int) -> int:
         for number in range(first, len(self._times_ms)):
-            # The values can be scattered, so load later ones into the cache now.
-            coming = self._value_starts[min(number + _AHEAD, len(self._times_ms) - 1)]
-            self._values.prefetch(coming)
-            self._values.prefetch(coming + _CACHE_LINE_BYTES)
             key_length, value_length = self._key_lengths[number], self._value_lengths[number]
             size = max(key_length, 0) + max(value_length, 0) + len(self._headers)
             if number > first and len(body) + size + _RECORD_OVERHEAD_BYTES > _BATCH_BYTES:
