@@ -1,26 +1,27 @@
 """Adds working options to an error about columns, after trying them on the first rows."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import polars as pl
 
-from meterstream.files.columns.guessing import guesses
+from meterstream.files.columns.amount_guesses import as_registers, named_as
+from meterstream.files.columns.candidates import MOST_COLUMNS, Column
+from meterstream.files.columns.guessing import Guesses
 from meterstream.files.columns.heading_rows import has_time
 from meterstream.files.columns.headings import MissingColumnsError
-from meterstream.files.columns.usage_check import UsageAsIndexError, refuse_usage_as_index
-from meterstream.files.intervals.placing import placed, stated_length
+from meterstream.files.columns.trials import Trial, tried
+from meterstream.files.columns.usage_check import UsageAsIndexError
 from meterstream.files.options import ReadOptions
-from meterstream.files.rows import Rows
 from meterstream.files.sheets import LINE, Sheet
 from meterstream.files.tables import TableReader
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.errors import BadInputError
-from meterstream.metering.inputs import SERIES
 
-_TRIALS = 16
+_LISTED = 6
+_MEANINGS = {"index": "a running total", "usage": "what was used in each interval"}
 
 
 @contextmanager
@@ -39,11 +40,8 @@ def hinting(
             options = replace(options, columns={**options.columns, "index": index})
         elif sheet.traits["format"] in ("csv", "xlsx") and has_time(sheet.headings):
             sheet, options = _numbered(sheet), replace(options, no_headings=True)
-        for _, guess in zip(range(_TRIALS), guesses(sheet, options), strict=False):
-            if _works(sheet, guess, calendar, now_ms):
-                raise BadInputError(
-                    f"{refusal.cause}{_caveat(guess)} Try {_as_arguments(guess)}"
-                ) from None
+        if advice := _Search(sheet, options, calendar, now_ms).advice():
+            raise BadInputError(f"{refusal.cause} {advice}") from None
         raise
 
 
@@ -54,47 +52,74 @@ def _numbered(sheet: Sheet) -> Sheet:
     return replace(sheet, headings=[str(n) for n in range(1, len(first) + 1)], cells=cells)
 
 
-def _works(sheet: Sheet, options: ReadOptions, calendar: Calendar, now_ms: int) -> bool:
-    """Try both date orders. Later rows may decide the order, and it has an error of its own."""
-    for order in [options.date_order] if options.date_order else ["dmy", "mdy"]:
-        trial = replace(options, date_order=order, decimal=options.decimal or ".")  # type: ignore[arg-type]
-        with suppress(BadInputError):
-            if _is_plausible(sheet, trial, calendar, now_ms):
-                return True
-    return False
+class _Search:
+    """Tries each likely column by itself, and proposes those that pass."""
 
+    def __init__(self, sheet: Sheet, options: ReadOptions, calendar: Calendar, now_ms: int) -> None:
+        self._sheet, self._options, self._calendar, self._now_ms = sheet, options, calendar, now_ms
+        self._guesses = Guesses(sheet, options, calendar)
 
-def _is_plausible(sheet: Sheet, options: ReadOptions, calendar: Calendar, now_ms: int) -> bool:
-    """Whether the options give plausible readings.
+    def advice(self) -> str | None:
+        """What to check and what to try, or else why no options can be right."""
+        mixed = None
+        for key, choices in self._guesses.attempts():
+            for split in [{}, *self._guesses.splits()] if key == "index" else [{}]:
+                trials = [(choice, self._trial(key, choice, split)) for choice in choices]
+                if chosen := self._chosen(key, trials):
+                    trial = next((t for choice, t in trials if choice == chosen), None)
+                    trial = trial or self._trial(key, chosen, split)
+                    if trial.fits and (options := self._guesses.options(key, chosen, split)):
+                        checks = self._checks(key, chosen, options, trial)
+                        return " ".join([*checks, f"Try {_as_arguments(options)}"])
+                mixed = mixed or next((t.unlike for _, t in trials if t.unlike), None)
+        return mixed and (
+            f"The values of {mixed[0]!r} climb like an index, but those of {mixed[1]!r} do not. "
+            "Put each kind in a file of its own, and name its columns with --column KEY=HEADING"
+        )
 
-    Nearly all rows must be usable, few may conflict, an index must rise, and usage must not.
-    """
-    reader = TableReader(options, calendar)
-    reader.add(sheet)
-    rows = Rows.joined(reader.take(now_ms))
-    refuse_usage_as_index(rows.readings, sheet.name, reader.index_headings, options)
-    intervals = placed(rows.intervals, stated_length(options), calendar)
-    readings = pl.concat([rows.readings, intervals.readings]).sort("at_ms")
-    # With irregular periods, one row of each series has no length. That is expected.
-    unplaced = len(intervals.dead_letters) - intervals.readings.select(SERIES).n_unique()
-    if readings.is_empty() or len(rows.dead_letters) + max(unplaced, 0) > 1 + len(readings) // 10:
-        return False
-    step = pl.col("index_micro").diff().over(SERIES)
-    is_conflict = (pl.col("at_ms").diff().over(SERIES) == 0) & (step != 0)
-    conflicts, steps, rises, falls = readings.select(
-        a=is_conflict.sum(), b=step.count(), c=(step > 0).sum(), d=(step < 0).sum()
-    ).row(0)
-    if rows.readings.is_empty():
-        fits = rises < 20 or 20 * falls > rises
-    else:
-        fits = not steps or (rises > 0 and 5 * falls <= rises)
-    return bool(fits and 20 * conflicts <= len(readings))
+    def _trial(self, key: str, amounts: Sequence[Column], split: dict[str, str]) -> Trial:
+        if not (options := self._guesses.options(key, amounts, split)):
+            return Trial()
+        kinds = {named_as(column) for column in amounts}
+        kind = kinds.pop() if len(kinds) == 1 else None
+        return tried(self._sheet, options, kind, self._calendar, self._now_ms)
 
+    def _chosen(self, key: str, trials: Sequence[tuple[list[Column], Trial]]) -> list[Column]:
+        passed = [(choice, trial) for choice, trial in trials if trial.fits]
+        if key == "index":
+            # Among columns that wander, a short one can climb by chance.
+            if len(passed) < len(trials) and not any(trial.is_sure for _, trial in passed):
+                return []
+            # The day's yield counts again what the total yield does.
+            passed = [pair for pair in passed if not pair[1].restarts] or passed
+        if len(passed) == 1:
+            return passed[0][0]
+        return as_registers(self._sheet, [column for choice, _ in passed for column in choice])
 
-def _caveat(options: ReadOptions) -> str:
-    """Ask the user to check a single time column: no trial shows if it has starts or ends."""
-    lone = options.columns.keys() & {"start", "end"}
-    return f" Check that each time is its interval's {lone.pop()}." if len(lone) == 1 else ""
+    def _checks(
+        self, key: str, chosen: Sequence[Column], options: ReadOptions, trial: Trial
+    ) -> Iterator[str]:
+        """What the rows do not settle, so that the user must."""
+        left = [column.name for column in self._guesses.amounts if column not in chosen]
+        left += list(filter(None, self._sheet.headings))[MOST_COLUMNS:]
+        if left:
+            names = ", ".join(map(repr, left[:_LISTED])) + " and more" * (len(left) > _LISTED)
+            yield f"The options below leave out {names}."
+        # A start and an end speak for usage, whatever the values do.
+        is_odd = key == "index" and self._guesses.has_two_times and not any(map(named_as, chosen))
+        if is_odd or not trial.is_sure:
+            (other,) = _MEANINGS.keys() - {key}
+            yield f"Check that each value is {_MEANINGS[key]}, and not {_MEANINGS[other]}."
+        if trial.unlike:
+            yield f"Check {trial.unlike[1]!r}, which does not climb like the others."
+        if self._options.unit not in (None, options.unit):
+            yield f"The file states its unit as {options.unit}."
+        if key == "usage" and options.unit == "UNIT":
+            yield "If the values are mean power, UNIT is W or kW."
+        if trial.unsettled:
+            yield f"Add {' and '.join(trial.unsettled)}, which the first rows leave open."
+        if key == "usage" and self._guesses.doubt_of_times:
+            yield f"Check that {self._guesses.doubt_of_times}."
 
 
 def _as_arguments(options: ReadOptions) -> str:
