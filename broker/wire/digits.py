@@ -50,10 +50,14 @@ def amount_micro(text: Bytes, start: int, length: int, is_usage: bool) -> int:
 
 @kernel
 def fits_a_float(text: Bytes, start: int, length: int) -> bool:
-    """Whether a number surely fits: it is short, and has at most two characters after any `e`."""
-    for place in range(start, start + length - 3):
+    """Whether a number has at most 100 characters, and any exponent is from -999 to 99."""
+    stop = start + length
+    for place in range(start, stop - 3):
         if text[place] > _NINE:
-            return False
+            first = place + 1 + int(text[place + 1] in (_PLUS, _MINUS))
+            most = 999 if text[place + 1] == _MINUS else 99
+            if stop - first > 4 or digits(text, first, stop) > most:
+                return False
     return length <= _LONGEST_NUMBER
 
 

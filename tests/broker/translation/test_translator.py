@@ -139,6 +139,22 @@ def test_the_rough_time_of_a_record_is_the_true_one():
 
 
 @pytest.mark.parametrize(
+    ("number", "micro"),
+    [
+        ("1e-05", 10),
+        ("1.000000e+06", 10**12),
+        ("1.25E+003", 1_250_000_000),
+        ("2.2737367544323206e-13", 0),
+        ("4.9E-324", 0),
+    ],
+)
+def test_an_exponent_may_have_a_sign_and_leading_zeros(number, micro):
+    as_number = json.dumps(PLAIN | {"index": "?"}).replace('"?"', number).encode()
+    found = decoded(translated(mapping_of(""), [as_number, PLAIN | {"index": number}]))
+    assert found.readings["index_micro"].to_list() == [micro, micro]
+
+
+@pytest.mark.parametrize(
     ("value", "reason", "detail"),
     [
         (None, "null_record", "no value"),
