@@ -46,19 +46,28 @@ class RegistryClient:
     ) -> dict[int, Schema | None]:
         """The schema for each id, or None if the registry has none.
 
-        `known` ids were read before. If one of those is missing, this is the wrong registry, and it
-        counts as unavailable.
+        `known` ids were read before. If a wanted one of those is missing, or all of them are, this
+        is the wrong registry or an emptied one, and it counts as unavailable.
         """
         async with self._session() as session:
             found = {each: await self._schema(session, each) for each in schema_ids}
             if lacking := [each for each, schema in found.items() if schema is None]:
                 await asyncio.sleep(_REPLICA_LAG_S)
                 found |= {each: await self._schema(session, each) for each in lacking}
-        if lost := [each for each in found if found[each] is None and each in known]:
+            lost = [each for each in lacking if found[each] is None and each in known]
+            if None in found.values() and not await self._has_any(session, known):
+                lost += sorted(known)
+        if lost:
             raise RegistryUnavailableError(
                 f"{self._registry.address} has no schema {lost[0]}, which earlier records had"
             )
         return found
+
+    async def _has_any(self, session: aiohttp.ClientSession, schema_ids: Collection[int]) -> bool:
+        for schema_id in sorted(schema_ids, reverse=True):
+            if await self._schema(session, schema_id):
+                return True
+        return False
 
     async def _schema(self, session: aiohttp.ClientSession, schema_id: int) -> Schema | None:
         if schema_id >= 2**31:

@@ -65,7 +65,10 @@ async def wait_for_translation(
                 left, moved_s = behind, moved_s if behind == left else clock()
             if clock() - moved_s > _STILL_S:
                 what = f"{left:,} records of {stored.source}" if stored and left else "its source"
-                halt = f"{topics.name} is not translating {what}. A worker's /readyz says why."
+                halt = (
+                    f"{topics.name} is not translating {what}. A worker's /readyz says why. "
+                    "If that is ready, a producer has left a transaction open."
+                )
                 if clock() - moved_s > _PATIENCE_S:
                     raise MeterstreamError(halt)
                 if not has_said:

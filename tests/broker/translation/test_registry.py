@@ -39,6 +39,8 @@ async def test_a_schema_comes_with_those_that_it_refers_to(stand_in):
 async def test_only_the_registrys_own_error_code_makes_a_schema_unknown(stand_in):
     assert "HTTP 404" in await fault(client(f"{stand_in.url}/wrong"), 9)
     assert "has no schema 9, which earlier records had" in await fault(client(stand_in.url), 9, {9})
+    assert "has no schema 7, which earlier" in await fault(client(stand_in.url), 9, {7, 8})
+    assert await client(stand_in.url).schemas([9], {1, 8}) == {9: None}
     assert (
         await fault(client(stand_in.url, "other")) == f"{stand_in.url} refuses the login (HTTP 401)"
     )
