@@ -20,8 +20,7 @@ from meterstream.broker.wire.batches import (
 from meterstream.broker.wire.blocks import COLUMNS, VERSION, BlockColumn, empty_records_bytes
 from meterstream.broker.wire.deltas import FRAME_ROWS, PADDING_BYTES, pack_column
 from meterstream.broker.wire.distinct import Distinct
-from meterstream.broker.wire.entries import Stated, write_field
-from meterstream.broker.wire.members import Kind
+from meterstream.broker.wire.entries import write_text
 from meterstream.metering.native import (
     Array,
     Bytes,
@@ -33,7 +32,7 @@ from meterstream.metering.native import (
 )
 
 # Kafka's limit is 1 MB, and compression can be switched off. This leaves room for one more frame of
-# each column, and one reading's entries. It is some 48,000 readings of 20 uncompressed bytes.
+# each column, and one reading's texts. It is some 40,000 readings of 24 uncompressed bytes.
 _FULL_BYTES = 970_000
 _ROUND_COUNT = 4096  # see `_cached_empty_records`
 _AHEAD = 16
@@ -43,9 +42,9 @@ class Row(Record):
     """As in `RowColumn`, but for the content of all parts."""
 
     start: int
-    name_end: int
+    meter_end: int
     end: int
-    part: int  # the one that it came from
+    origin: int  # a place in `_origin_starts`
     amount_micro: int
     at_ms: int
     start_ms: int
@@ -58,13 +57,15 @@ class Row(Record):
 class BlockWriter:
     _rows: Array[Row]
     _content: Bytes
-    _origins: Bytes  # each part's, as a field
-    _origin_ends: Array[int]
+    _origins: Bytes  # the distinct ones of all parts, each with its length
+    _origin_starts: Array[int]
     # Of the current block:
-    _names: Distinct
-    _details: Distinct
-    _name_table: Bytes
-    _details_table: Bytes
+    _entries: Distinct
+    _entry_table: Bytes
+    _origin_table: Bytes
+    _origin_places: Array[int]  # for each of the `_origins`, its place in that table plus 1, or 0
+    _origin_count: int
+    _meters: Bytes
     _frames: Bytes
     _columns: Array[int]  # of the current frames
     _newest_ms: int
@@ -74,13 +75,20 @@ class BlockWriter:
         contents = [part.content[part.rows["start"][0] : part.rows["end"][-1]] for part in parts]
         self._content = Bytes(np.concatenate([*contents, np.zeros(8, np.uint8)]))
         self._rows = Array(Row, np.empty(len(places), Row.dtype))
-        self._name_table, self._details_table, self._frames = Bytes(), Bytes(), Bytes()
-        self._origins, self._origin_ends, self._columns = Bytes(), Array(int), Array(int)
-        self._origin_ends.append(0)
+        self._entry_table, self._origin_table = Bytes(), Bytes()
+        self._meters, self._frames, self._origins = Bytes(), Bytes(), Bytes()
+        self._origin_starts, self._origin_places, self._columns = Array(int), Array(int), Array(int)
         self._columns.resize(COLUMNS * FRAME_ROWS)
+        origins = {text: n for n, text in enumerate(dict.fromkeys(p.origin for p in parts))}
+        self._origin_starts.append(0)
+        for text in origins:
+            write_varint(self._origins, len(text.encode()))
+            self._origins.write(text.encode())
+            self._origin_starts.append(len(self._origins))
         start = 0
         for part, content in zip(parts, contents, strict=True):
-            self._add(part, places[: len(part)], start - part.rows["start"][0])
+            shift = start - part.rows["start"][0]
+            self._add(part, places[: len(part)], shift, origins[part.origin])
             places, start = places[len(part) :], start + len(content)
 
     def dead_letters(self, first: int, end: int) -> list[Body]:
@@ -96,7 +104,7 @@ class BlockWriter:
         while first < end:
             block = Bytes()
             record = Bytes()
-            self._names, self._details = Distinct(), Distinct()
+            self._entries = Distinct()
             with gil_released():
                 count = self._write_block(block, first, end)
                 _write_record(record, 0, block, len(block))
@@ -107,28 +115,31 @@ class BlockWriter:
         return found
 
     @compiled
-    def _add(self, part: Any, wanted: Any, shift: int) -> None:
+    def _add(self, part: Any, wanted: Any, shift: int, origin: int) -> None:
         """`shift` leads from a place in the part's own content to the same in `_content`."""
         numbers = Array(int, part.numbers)
         places = Array(int, wanted)
         first: int = part.first
         room: int = part.numbers.shape[1]
         with gil_released():
-            self._move_rows(numbers, first, room, places, shift)
-        origin = Bytes(part.origin.encode() + bytes(8))
-        write_field(self._origins, Stated.ORIGIN, Kind.TEXT, origin, 0, len(origin) - 8)
-        self._origin_ends.append(len(self._origins))
+            self._move_rows(numbers, first, room, places, shift, origin)
 
     @kernel
     def _move_rows(
-        self, numbers: Array[int], first: int, room: int, places: Array[int], shift: int
+        self,
+        numbers: Array[int],
+        first: int,
+        room: int,
+        places: Array[int],
+        shift: int,
+        origin: int,
     ) -> None:
         for number in range(first, first + len(places)):
             row = self._rows[places[number - first]]
             row.start = numbers[RowColumn.START * room + number] + shift
-            row.name_end = numbers[RowColumn.NAME_END * room + number] + shift
+            row.meter_end = numbers[RowColumn.METER_END * room + number] + shift
             row.end = numbers[RowColumn.END * room + number] + shift
-            row.part = len(self._origin_ends) - 1
+            row.origin = origin
             row.amount_micro = numbers[RowColumn.AMOUNT_MICRO * room + number]
             row.at_ms = numbers[RowColumn.AT_MS * room + number]
             row.start_ms = numbers[RowColumn.START_MS * room + number]
@@ -139,30 +150,34 @@ class BlockWriter:
     @kernel
     def _write_block(self, block: Bytes, first: int, end: int) -> int:
         """Write as many rows as fit, and return how many."""
-        self._name_table.resize(0)
-        self._details_table.resize(0)
+        self._entry_table.resize(0)
+        self._origin_table.resize(0)
+        self._origin_places.resize(0)
+        self._origin_places.resize(len(self._origin_starts))
+        self._meters.resize(0)
         self._frames.resize(0)
-        count, rows, self._newest_ms = 0, FRAME_ROWS, 0
+        count, rows, self._newest_ms, self._origin_count = 0, FRAME_ROWS, 0, 0
         while rows == FRAME_ROWS and first + count < end:
             room = _FULL_BYTES - len(self._frames) - empty_records_bytes(count + FRAME_ROWS)
             rows = self._write_frames(first + count, min(first + count + FRAME_ROWS, end), room)
             count += rows
         block.append(VERSION)
         write_varint(block, count)
-        write_varint(block, self._names.count())
-        block.extend(self._name_table, 0, len(self._name_table))
-        write_varint(block, self._details.count())
-        block.extend(self._details_table, 0, len(self._details_table))
+        write_varint(block, self._entries.count())
+        block.extend(self._entry_table, 0, len(self._entry_table))
+        write_varint(block, self._origin_count)
+        block.extend(self._origin_table, 0, len(self._origin_table))
         block.extend(self._frames, 0, len(self._frames))
+        block.extend(self._meters, 0, len(self._meters))
         block.append_number(0, PADDING_BYTES)
         return count
 
     @kernel
     def _write_frames(self, first: int, end: int, room: int) -> int:
-        """Write a frame of each column, and return its rows: fewer once the tables fill `room`."""
+        """Write a frame of each column, and return its rows: fewer once the texts fill `room`."""
         count = 0
-        while first + count < end and len(self._name_table) + len(self._details_table) < room:
-            # The entries are scattered, so load later ones into the cache now.
+        while first + count < end and self._text_bytes() < room:
+            # The rows' contents are scattered, so load later ones into the cache now.
             self._content.prefetch(self._rows[min(first + count + _AHEAD, end - 1)].start)
             self._put_row(self._rows[first + count], count)
             count += 1
@@ -173,15 +188,21 @@ class BlockWriter:
         return count
 
     @kernel
+    def _text_bytes(self) -> int:
+        return len(self._entry_table) + len(self._origin_table) + len(self._meters)
+
+    @kernel
     def _put_row(self, row: Row, place: int) -> None:
-        self._put(BlockColumn.NAME, place, self._name_number(row.start, row.name_end))
-        self._put(BlockColumn.DETAILS, place, self._details_number(row.name_end, row.end, row.part))
+        write_text(self._meters, self._content, row.start, row.meter_end - row.start)
+        self._put(BlockColumn.METER_BYTES, place, row.meter_end - row.start)
+        self._put(BlockColumn.ENTRY, place, self._entry_place(row.meter_end, row.end))
         self._put(BlockColumn.AMOUNT_MICRO, place, row.amount_micro)
         self._put(BlockColumn.AT_MS, place, row.at_ms)
         self._put(BlockColumn.START_MS, place, row.start_ms)
         self._put(BlockColumn.RECEIVED_MS, place, row.received_ms)
         self._put(BlockColumn.TIMESTAMP_MS, place, row.timestamp_ms)
         self._put(BlockColumn.OFFSET, place, row.offset)
+        self._put(BlockColumn.ORIGIN, place, self._origin_place(row.origin))
         self._newest_ms = max(self._newest_ms, row.timestamp_ms)
 
     @kernel
@@ -189,25 +210,22 @@ class BlockWriter:
         self._columns[column * FRAME_ROWS + place] = number
 
     @kernel
-    def _name_number(self, start: int, end: int) -> int:
-        self._names.append_part(self._content, start, end - start)
-        known, number = self._names.count(), self._names.number()
+    def _entry_place(self, start: int, end: int) -> int:
+        self._entries.append_part(self._content, start, end - start)
+        known, number = self._entries.count(), self._entries.number()
         if number == known:
-            write_varint(self._name_table, end - start)
-            self._name_table.extend(self._content, start, end)
+            write_varint(self._entry_table, end - start)
+            self._entry_table.extend(self._content, start, end)
         return number
 
     @kernel
-    def _details_number(self, start: int, end: int, part: int) -> int:
-        self._details.append_part(self._content, start, end - start)
-        self._details.append_number(part)
-        known, number = self._details.count(), self._details.number()
-        if number == known:
-            origin_start, origin_end = self._origin_ends[part], self._origin_ends[part + 1]
-            write_varint(self._details_table, end - start + origin_end - origin_start)
-            self._details_table.extend(self._content, start, end)
-            self._details_table.extend(self._origins, origin_start, origin_end)
-        return number
+    def _origin_place(self, origin: int) -> int:
+        if not self._origin_places[origin]:
+            start, end = self._origin_starts[origin], self._origin_starts[origin + 1]
+            self._origin_table.extend(self._origins, start, end)
+            self._origin_count += 1
+            self._origin_places[origin] = self._origin_count
+        return self._origin_places[origin] - 1
 
 
 def _empty_records(first: int, end: int) -> bytes:

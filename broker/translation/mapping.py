@@ -111,7 +111,7 @@ class FieldMapping:
         return any(p[0] == KEY for shape in self.shapes() for each in shape for p in each.paths)
 
     def shapes(self) -> list[list[Column]]:
-        """The columns of each reading that one source record can give, with the amount first."""
+        """The columns of each reading that one source record can give: amount, meter, the rest."""
         shapes = []
         for amount in self._amounts:
             other = _ONLY_WITH[AMOUNTS[1 - AMOUNTS.index(amount)]]

@@ -13,7 +13,7 @@ from meterstream.broker.translation.translated import Translated
 from meterstream.metering.calendar import Calendar
 from meterstream.metering.computation.numbering import TextNumbers
 
-# A block lists each of its meters, so fewer and larger blocks take less time and space.
+# Each encoding has a fixed cost, and each of its blocks has tables of its own.
 _ROWS_AT_A_TIME = 150_000
 
 

@@ -37,7 +37,7 @@ def as_fetched(taken: Iterable[Translated]) -> Fetched:
 def _encoded(parts: Sequence[Translated], order: Numbers, partitions: Numbers) -> list[list[Body]]:
     """The batches of each partition. The rows of all parts are numbered from 0, part by part."""
     # Group 0 is the readings of partition 0, group 1 its dead letters, and so on.
-    groups = 2 * partitions + np.concatenate([part.rows["name_end"] == 0 for part in parts])
+    groups = 2 * partitions + np.concatenate([part.rows["meter_end"] == 0 for part in parts])
     order, places = order[order_by(groups[order])], np.empty_like(order)
     places[order] = np.arange(len(order))
     writer, ends = BlockWriter(parts, places), np.bincount(groups).cumsum().tolist()

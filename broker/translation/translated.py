@@ -18,9 +18,9 @@ from meterstream.metering.native import Numbers
 class RowColumn(IntEnum):
     """The columns of a row, which is a reading or a dead letter."""
 
-    # In `Translated.content`, a reading is its name and then its details. A dead letter is JSON.
+    # In `Translated.content`, a reading is its meter and then its entry. A dead letter is JSON.
     START = 0
-    NAME_END = 1  # 0 for a dead letter
+    METER_END = 1  # 0 for a dead letter
     END = 2
     AMOUNT_MICRO = 3  # these six go into a block as they are: see `BlockColumn`
     AT_MS = 4
@@ -74,7 +74,7 @@ class Translated:
 
     @property
     def dead_letters(self) -> int:
-        return len(self) - int(np.count_nonzero(self.rows["name_end"]))
+        return len(self) - int(np.count_nonzero(self.rows["meter_end"]))
 
     def part(self, some: slice) -> Self:
         return replace(

@@ -39,7 +39,7 @@ from meterstream.broker.translation.translated import (
 from meterstream.broker.wire.batches import NO_BYTES, Cursor, Value, find_values
 from meterstream.broker.wire.digits import NOT_PLAIN, amount_micro, fits_a_float, truncate_to_hour
 from meterstream.broker.wire.distinct import ABSENT, Distinct
-from meterstream.broker.wire.entries import Stated, write_field
+from meterstream.broker.wire.entries import Stated, write_field, write_text
 from meterstream.broker.wire.members import Kind, Member
 from meterstream.broker.wire.murmur import key_partition
 from meterstream.broker.wire.numerals import append_shortest, is_nan, is_numeral
@@ -140,9 +140,8 @@ class Translator:
         columns = sorted(chain(*shapes), key=lambda column: column.key not in mapping.columns)
         paths = [path for column in columns for path in column.paths]
         self._fields = Fields(paths, mapping.has_registry)
-        for amount, *others in shapes:
-            of_name = [column for column in others if CONTENTS[column.key] == Content.NAME]
-            for column in dict.fromkeys((amount, *of_name, *others)):
+        for shape in shapes:
+            for column in shape:
                 self._add_plan(column)
             self._shape_ends.append(len(self._plans))
         for content, words in WORDS.items():
@@ -280,9 +279,10 @@ class Translator:
     def _begin_row(self, value: Value) -> None:
         timestamp_ms = self._timestamp_ms(value)
         is_usable = 0 <= timestamp_ms <= self._now_ms + _MOST_AHEAD_MS
-        for column in range(RowColumn.NAME_END, RowColumn.TIMESTAMP_MS):
+        for column in range(RowColumn.AMOUNT_MICRO, RowColumn.TIMESTAMP_MS):
             self._note(column, 0)
         self._note(RowColumn.START, len(self._content))
+        self._note(RowColumn.METER_END, 0)
         self._note(RowColumn.TIMESTAMP_MS, timestamp_ms if is_usable else self._now_ms)
         self._note(RowColumn.OFFSET, self._first_offset + value.offset_delta)
         self._note(RowColumn.ROUGH_AT_MS, BEGINNING_MS)
@@ -335,9 +335,8 @@ class Translator:
 
     @kernel
     def _pack_row(self, first: int, end: int, amount: Member) -> int:
-        """The name's columns come first. Both entries say which kind of amount the reading has."""
-        self._pack_whole(self._plans[first])
-        name_end, is_dated = 0, False
+        """The plan `first` is the amount's, and the next is the meter's."""
+        is_dated = False
         for number in range(first + 1, end):
             plan = self._plans[number]
             if plan.was_lacking and not plan.default and not plan.bits & self._fields.seen:
@@ -352,14 +351,11 @@ class Translator:
             if problem:
                 self._column, self._kind = number, stated.kind
                 return problem
-            if plan.content == Content.NAME:
-                name_end = len(self._content)
         if self._amount_micro == NOT_PLAIN:
             self._pack_text(self._plans[first], Kind.NUMBER, amount)
         else:
             self._pack_whole(self._plans[first])
             self._note(RowColumn.AMOUNT_MICRO, self._amount_micro)
-        self._note(RowColumn.NAME_END, name_end)
         self._end_row()
         return Problem.NONE if is_dated else Problem.NO_TIME
 
@@ -461,15 +457,18 @@ class Translator:
             return Problem.TOO_LONG
         if plan.content == Content.TIME and plan.field != Stated.PERIOD:
             self._pack_hour(plan, stated)
+        elif plan.field == Stated.METER:
+            self._pack_meter(start, stated.length)
         else:
             self._pack_text(plan, Kind.TEXT, stated)
-        if plan.field == Stated.METER:
-            partitions = self._partition_count
-            self._note(
-                RowColumn.PARTITION,
-                key_partition(self._fields.text, start, stated.length, partitions),
-            )
         return Problem.NONE
+
+    @kernel
+    def _pack_meter(self, start: int, length: int) -> None:
+        write_text(self._content, self._fields.text, start, length)
+        self._note(RowColumn.METER_END, len(self._content))
+        partition = key_partition(self._fields.text, start, length, self._partition_count)
+        self._note(RowColumn.PARTITION, partition)
 
     @kernel
     def _pack_instant(self, plan: ColumnPlan, stated: Member) -> bool:

@@ -40,23 +40,25 @@ class BlockRecords:
 
     def at(self, places: Sequence[int]) -> list[Unpacked]:
         columns, records = self._columns[:, places].tolist(), []
-        names = map(cache(self._name), columns[BlockColumn.NAME])
-        details = map(cache(self._details), columns[BlockColumn.DETAILS])
-        rows = zip(places, names, details, columns[BlockColumn.TIMESTAMP_MS], strict=True)
-        for row, (place, name, makers, timestamp_ms) in enumerate(rows):
-            rest = _encode({key: make(columns[column][row]) for key, (column, make) in makers})
-            offset = self._first_offset + place
-            records.append(Unpacked(offset, timestamp_ms, None, name + rest[1:], []))
+        entries = map(cache(self._entry), columns[BlockColumn.ENTRY])
+        origins = map(cache(self._origin), columns[BlockColumn.ORIGIN])
+        for row, (place, makers, origin) in enumerate(zip(places, entries, origins, strict=True)):
+            record: dict[str, object] = {"meter": self._block.meter(place).decode()}
+            for key, (column, make) in makers:
+                record[key] = make(columns[column][row])
+            record["origin"] = f"{origin}{columns[BlockColumn.OFFSET][row]}"
+            offset, timestamp_ms = (
+                self._first_offset + place,
+                columns[BlockColumn.TIMESTAMP_MS][row],
+            )
+            records.append(Unpacked(offset, timestamp_ms, None, _encode(record), []))
         return records
 
-    def _name(self, number: int) -> bytes:
-        """The start of a record, which its details continue. They have the amount."""
-        entry = self._block.entry(BlockColumn.NAME, number)
-        texts = {_KEYS[field]: text.decode() for field, kind, text in entry if kind == Kind.TEXT}
-        return _encode(texts)[:-1] + b"," * bool(texts)
+    def _origin(self, number: int) -> str:
+        return self._block.origin(number).decode()
 
-    def _details(self, number: int) -> list[tuple[str, _Maker]]:
-        entry = self._block.entry(BlockColumn.DETAILS, number)
+    def _entry(self, number: int) -> list[tuple[str, _Maker]]:
+        entry = self._block.entry(number)
         return [(_KEYS[field], _maker(Stated(field), kind, text)) for field, kind, text in entry]
 
 
@@ -64,12 +66,10 @@ def _maker(field: Stated, kind: int, content: bytes) -> _Maker:
     text = content.decode() if kind in (Kind.TEXT, Kind.NUMBER) else None
     if field in _TIMES:
         return _TIMES[field], lambda since_ms: _time(text, since_ms)
-    if field == Stated.ORIGIN:
-        return BlockColumn.OFFSET, lambda offset: f"{text}{offset}"
     if kind == Kind.WHOLE:
         return BlockColumn.AMOUNT_MICRO, lambda micro: Decimal(micro) / MICRO
     value = bool(content) if text is None else Decimal(text) if kind == Kind.NUMBER else text
-    return BlockColumn.DETAILS, lambda _: value
+    return BlockColumn.ENTRY, lambda _: value
 
 
 @lru_cache(4096)

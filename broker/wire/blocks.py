@@ -4,9 +4,11 @@ The batch has a record for each reading, so that each has an offset of its own, 
 topic. But only the first record has a value, and that holds them all:
 
 - the byte 2, and the count of readings;
-- the distinct names, such as meter 4711 in m3, and then the distinct details, such as an hour and a
-  source partition. Each table is a count, and then entries (`entries.py`) with their lengths;
+- the distinct entries (`entries.py`), such as "an index in m3, in the region north", and then the
+  distinct origins, such as "ami partition 2 offset ". Each table is a count, and then each item
+  with its length;
 - for each 128 readings, a frame (`deltas.py`) of each column of `BlockColumn`;
+- each reading's meter in UTF-8, end to end. In a large network few of them come twice in a block;
 - eight zero bytes.
 
 Counts and lengths are zigzag varints. A worker reads a block in under a third of the time that the
@@ -23,8 +25,9 @@ from meterstream.broker.wire.batches import (
     read_varint,
 )
 from meterstream.broker.wire.deltas import FRAME_ROWS, PADDING_BYTES, unpack_column
-from meterstream.broker.wire.entries import Stated, read_entry
+from meterstream.broker.wire.entries import Stated, is_text, read_entry
 from meterstream.broker.wire.members import Member
+from meterstream.metering.inputs import NAME_LIMIT
 from meterstream.metering.native import (
     Array,
     Bytes,
@@ -44,18 +47,19 @@ _OFFSET_LIMIT = 10**18
 class BlockColumn(IntEnum):
     """A block's columns."""
 
-    NAME = 0  # a place in the table of names
-    DETAILS = 1  # and in that of details
-    AMOUNT_MICRO = 2  # unless the details have digits for it, such as 1e3
-    # Epoch times. But where the details have a time's hour as text, the time since that hour.
+    METER_BYTES = 0
+    ENTRY = 1  # a place in the table of entries
+    AMOUNT_MICRO = 2  # unless the entry has digits for it, such as 1e3
+    # Epoch times. But where the entry has a time's hour as text, the time since that hour.
     AT_MS = 3  # or an interval's end
     START_MS = 4
     RECEIVED_MS = 5
-    TIMESTAMP_MS = 6  # these two are of the source record
+    TIMESTAMP_MS = 6  # these three are of the source record
     OFFSET = 7
+    ORIGIN = 8  # a place in the table of origins
 
 
-COLUMNS = 8
+COLUMNS = 9
 
 
 class Entry(Record):
@@ -71,17 +75,18 @@ class Block:
     """Reads one block at a time. After `open`, every number in it is within its limits."""
 
     count: int
-    text: Bytes  # what the `fields` point into
+    text: Bytes  # what the `fields`, `origins` and `meter_starts` point into
     fields: Array[Member]
-    names: Array[Entry]
-    details: Array[Entry]
+    entries: Array[Entry]
+    origins: Array[Member]
+    meter_starts: Array[int]  # for each reading, and then where the last one ends
     _numbers: Array[int]
     _cursor: Array[Cursor]
     _first: Array[Value]
 
     def __init__(self) -> None:
         self.text, self.fields, self._numbers = Bytes(), Array(Member), Array(int)
-        self.names, self.details = Array(Entry), Array(Entry)
+        self.entries, self.origins, self.meter_starts = Array(Entry), Array(Member), Array(int)
         self._cursor, self._first = Array(Cursor), Array(Value)
         self._cursor.resize(1)
         self._first.resize(1)
@@ -96,17 +101,21 @@ class Block:
     def columns(self) -> Numbers:
         return self._numbers.numpy().reshape(COLUMNS, -1)
 
-    def entry(self, column: int, number: int) -> list[tuple[int, int, bytes]]:
-        """The field, the kind and the value of each field of a name, or of some details."""
-        entry, found = (
-            self.names[number] if column == BlockColumn.NAME else self.details[number],
-            [],
-        )
+    def entry(self, number: int) -> list[tuple[int, int, bytes]]:
+        """The field, the kind and the value of each of an entry's fields."""
+        entry, found = self.entries[number], []
         for place in range(entry.first, entry.end):
             member = self.fields[place]
             value = self.text.between(member.start, member.start + member.length)
             found.append((member.field, member.kind, value))
         return found
+
+    def origin(self, number: int) -> bytes:
+        origin = self.origins[number]
+        return self.text.between(origin.start, origin.start + origin.length)
+
+    def meter(self, place: int) -> bytes:
+        return self.text.between(self.meter_starts[place], self.meter_starts[place + 1])
 
     @kernel
     def open(self, body: Bytes, count: int) -> bool:
@@ -119,36 +128,48 @@ class Block:
             return False
         self.text.resize(0)
         self.text.extend(body, first.start, first.start + first.length)
-        self.fields.resize(0)
         cursor.place, cursor.end, self.count = 1, first.length - PADDING_BYTES, count
-        if read_varint(self.text, cursor) != count or not self._read_table(self.names, True):
+        if read_varint(self.text, cursor) != count:
             return False
-        if not self._read_table(self.details, False):
+        if not (self._read_entries(cursor) and self._read_origins(cursor)):
             return False
-        return self._read_columns(cursor.place) == cursor.end and self._is_within_limits()
+        place = self._read_columns(cursor.place)
+        return place >= 0 and self._read_meters(place, cursor.end) and self._is_within_limits()
 
     @kernel
     def number(self, column: int, place: int) -> int:
         return self._numbers[column * self.count + place]
 
     @kernel
-    def _read_table(self, entries: Array[Entry], is_name: bool) -> bool:
-        cursor = self._cursor[0]
-        entries.resize(0)
+    def _read_entries(self, cursor: Cursor) -> bool:
+        self.entries.resize(0)
+        self.fields.resize(0)
         for _ in range(read_varint(self.text, cursor)):
-            length, entry = read_varint(self.text, cursor), entries.add()
+            length, entry = read_varint(self.text, cursor), self.entries.add()
             if not 0 <= length <= cursor.end - cursor.place:
                 return False
             start, cursor.place, entry.first = cursor.place, cursor.place + length, len(self.fields)
-            entry.amount = read_entry(self.text, start, cursor.place, is_name, self.fields)
+            entry.amount = read_entry(self.text, start, cursor.place, self.fields)
             entry.end = len(self.fields)
             if entry.amount < 0:
                 return False
-        return len(entries) > 0
+        return True
+
+    @kernel
+    def _read_origins(self, cursor: Cursor) -> bool:
+        self.origins.resize(0)
+        for _ in range(read_varint(self.text, cursor)):
+            length, origin = read_varint(self.text, cursor), self.origins.add()
+            if not 0 <= length <= min(NAME_LIMIT, cursor.end - cursor.place):
+                return False
+            origin.start, origin.length, cursor.place = cursor.place, length, cursor.place + length
+            if not is_text(self.text, origin.start, length):
+                return False
+        return True
 
     @kernel
     def _read_columns(self, place: int) -> int:
-        """Return where they end."""
+        """Return where they end, or -1 if they are cut short."""
         self._numbers.resize(COLUMNS * self.count)
         for first in range(0, self.count, FRAME_ROWS):
             rows = min(FRAME_ROWS, self.count - first)
@@ -158,20 +179,29 @@ class Block:
         return place
 
     @kernel
+    def _read_meters(self, start: int, end: int) -> bool:
+        self.meter_starts.resize(self.count + 1)
+        for place in range(self.count):
+            length = self.number(BlockColumn.METER_BYTES, place)
+            if not (0 <= length <= end - start and is_text(self.text, start, length)):
+                return False
+            self.meter_starts[place] = start
+            start += length
+        self.meter_starts[self.count] = start
+        return start == end
+
+    @kernel
     def _is_within_limits(self) -> bool:
         for place in range(BlockColumn.AT_MS * self.count, BlockColumn.OFFSET * self.count):
             if not 0 <= self._numbers[place] < _INSTANT_LIMIT_MS:
                 return False
         for place in range(self.count):
-            name, details = (
-                self.number(BlockColumn.NAME, place),
-                self.number(BlockColumn.DETAILS, place),
-            )
-            if not (0 <= name < len(self.names) and 0 <= details < len(self.details)):
+            entry = self.number(BlockColumn.ENTRY, place)
+            origin = self.number(BlockColumn.ORIGIN, place)
+            if not (0 <= entry < len(self.entries) and 0 <= origin < len(self.origins)):
                 return False
-            amount, micro = self.names[name].amount, self.number(BlockColumn.AMOUNT_MICRO, place)
-            least = -_AMOUNT_LIMIT_MICRO if amount == Stated.USAGE else -1
-            if amount != self.details[details].amount or not least < micro < _AMOUNT_LIMIT_MICRO:
+            least = -_AMOUNT_LIMIT_MICRO if self.entries[entry].amount == Stated.USAGE else -1
+            if not least < self.number(BlockColumn.AMOUNT_MICRO, place) < _AMOUNT_LIMIT_MICRO:
                 return False
             if not 0 <= self.number(BlockColumn.OFFSET, place) < _OFFSET_LIMIT:
                 return False

@@ -62,6 +62,19 @@ class Distinct:
         self._words.append(number)
 
     @kernel
+    def set_aside(self, words: Array[int]) -> None:
+        """Move the current key's parts to the end of `words`, for `append_parts`."""
+        start = self._starts[len(self._starts) - 1]
+        words.extend(self._words, start, len(self._words))
+        self._words.resize(start)
+
+    @kernel
+    def append_parts(self, words: Array[int], first: int, end: int) -> None:
+        """Append parts that were set aside, which is quicker than reading their text again."""
+        for place in range(first, end):
+            self._words.append(words[place])
+
+    @kernel
     def find(self) -> int:
         """The current key's number, or ABSENT. The key is not added."""
         start = self._starts[len(self._starts) - 1]

@@ -1,4 +1,4 @@
-"""The entries of a block (`blocks.py`): some fields of a reading, which many readings share.
+"""The entries of a block (`blocks.py`): the fields that many readings share, such as a unit.
 
 A field is one byte for its number (low five bits) and kind (high three), two for its length
 (little-endian), and its value. A field of the kind WHOLE is empty: a column holds its numbers.
@@ -33,7 +33,7 @@ class Stated(IntEnum):
     RECEIVED_AT = 7
     ESTIMATED = 8
     EVENT = 9
-    ORIGIN = 10  # in an entry, without the offset that ends it
+    ORIGIN = 10
     METERSTREAM_COPY = 11
     RECORD = 12
     FORMAT_VERSION = 13
@@ -50,28 +50,27 @@ FIELDS = 20
 
 
 @kernel
-def _is_of_name(field: int) -> bool:
-    """Whether a field belongs in a reading's name, which all readings of its series repeat."""
-    is_of_series = field in (Stated.METER, Stated.REGISTER, Stated.UNIT, Stated.INTERVAL)
-    return is_of_series or field in (Stated.REGION, Stated.COMMODITY)
-
-
-@kernel
 def write_field(
     content: Bytes, field: int, kind: int, text: Bytes, start: int, length: int
 ) -> None:
     """Append a field in UTF-8, or a number's digits. A boolean is true unless it is empty."""
     content.append_number(field | kind << _KIND_SHIFT | length << 8, _HEAD_BYTES)
+    write_text(content, text, start, length)
+
+
+@kernel
+def write_text(content: Bytes, text: Bytes, start: int, length: int) -> None:
+    """Append a short text. `text` must go on for eight bytes after it."""
     for done in range(0, length, 8):
         content.append_number(text.eight_at(start + done), min(8, length - done))
 
 
 @kernel
-def read_entry(text: Bytes, place: int, end: int, is_name: bool, fields: Array[Member]) -> int:
+def read_entry(text: Bytes, place: int, end: int, fields: Array[Member]) -> int:
     """Append an entry's fields.
 
-    Return the field that holds its amount, or -1 if it is damaged. Both a name and the details say
-    which that is. `text` must go on for eight bytes after `end`.
+    Return the field that holds its amount, or -1 if it is damaged. `text` must go on for eight
+    bytes after `end`.
     """
     amount, seen = -1, 0
     while place < end:
@@ -84,10 +83,10 @@ def read_entry(text: Bytes, place: int, end: int, is_name: bool, fields: Array[M
         if place > end or seen >> field & 1 or not _is_well_formed(text, member):
             return -1
         seen |= _ONE << field
-        if field in (Stated.INDEX, Stated.USAGE) and amount < 0:
+        if field in (Stated.INDEX, Stated.USAGE):
+            if amount >= 0:
+                return -1
             amount = field
-        elif field in (Stated.INDEX, Stated.USAGE) or _is_of_name(field) != is_name:
-            return -1
     return amount
 
 
@@ -96,6 +95,8 @@ def _is_well_formed(text: Bytes, member: Member) -> bool:
     field, start, stop = member.field, member.start, member.start + member.length
     if field >= FIELDS or field in (Stated.METERSTREAM_COPY, Stated.RECORD, Stated.FORMAT_VERSION):
         return False
+    if field in (Stated.METER, Stated.ORIGIN):  # a block has these apart from its entries
+        return False
     if field in (Stated.ESTIMATED, Stated.REPLACES):
         return member.kind == Kind.BOOLEAN
     if field in (Stated.INDEX, Stated.USAGE):
@@ -103,5 +104,10 @@ def _is_well_formed(text: Bytes, member: Member) -> bool:
         return member.kind == Kind.WHOLE or (is_number and fits_a_float(text, start, member.length))
     if member.kind == Kind.WHOLE:
         return field in (Stated.AT, Stated.START, Stated.END, Stated.RECEIVED_AT)
-    longest = NAME_LIMIT if field == Stated.ORIGIN else _LONGEST_BYTES
-    return member.kind == Kind.TEXT and member.length <= longest and is_utf8(text, start, stop)
+    return member.kind == Kind.TEXT and is_text(text, start, member.length)
+
+
+@kernel
+def is_text(text: Bytes, start: int, length: int) -> bool:
+    """Whether it is UTF-8, and no longer than a field can be."""
+    return length <= _LONGEST_BYTES and is_utf8(text, start, start + length)

@@ -60,8 +60,14 @@ class FieldRules:
             self._literals.append_number(member.field)
             self._literals.append_part(text, member.start, member.length)
             return self._literals.find() != ABSENT
-        is_long = is_longer(text, member.start, member.length, rule.longest)
-        return member.kind == Kind.NUMBER or (rule.shortest <= member.length and not is_long)
+        if member.kind == Kind.NUMBER:
+            return True
+        return self.fits_length(member.field, text, member.start, member.length)
+
+    @kernel
+    def fits_length(self, field: int, text: Bytes, start: int, length: int) -> bool:
+        rule = self._rules[field]
+        return rule.shortest <= length and not is_longer(text, start, length, rule.longest)
 
     @compiled
     def _add_rule(self, name: bytes, allowed: Any) -> None:

@@ -137,7 +137,9 @@ class Parser:
     _amount_micro: int
     _details: Array[Details]  # of the current record, or of all in the current block
     _block: Block
-    _block_names: Array[int]
+    _name_tails: Array[int]  # for each of its entries, the parts of a name that follow the meter
+    _name_tail_starts: Array[int]
+    _block_origins: Array[int]
     _memory: Bytes
     _timestamp_ms: int
 
@@ -148,7 +150,8 @@ class Parser:
         self._text, self._memory, self._numbers = Bytes(), Bytes(), Bytes(bytes(range(FIELDS + 8)))
         self._values, self._cursor = Array(Value), Array(Cursor)
         self._cursor.resize(1)
-        self._details, self._block, self._block_names = Array(Details), Block(), Array(int)
+        self._details, self._block, self._block_origins = Array(Details), Block(), Array(int)
+        self._name_tails, self._name_tail_starts = Array(int), Array(int)
 
     def parse(self, batches: Sequence[Any]) -> tuple[Transposed, Transposed, Numbers]:
         """The readings, their `Times`, and every offset. A batch is packed, or a list."""
@@ -225,37 +228,60 @@ class Parser:
     @kernel
     def _take_block(self, first: int, end: int) -> bool:
         """Store some readings of the open block. False, and none, unless all clearly are ones."""
-        self._text.resize(0)
-        self._text.extend(self._block.text, 0, len(self._block.text))
-        self._block_names.resize(0)
-        self._details.resize(0)
-        for number in range(len(self._block.names)):
-            if not (self._read_entry(self._block.names[number]) and self._is_named()):
-                return False
-            self._block_names.append(self._name())
-        for number in range(len(self._block.details)):
-            if not self._read_entry(self._block.details[number]):
-                return False
-            self._read_details(self._details.add())
+        if not self._read_tables():
+            return False
         for place in range(first, end):
-            details = self._details[self._block.number(BlockColumn.DETAILS, place)]
+            entry = self._block.number(BlockColumn.ENTRY, place)
+            details = self._details[entry]
             details.amount_micro = self._block.number(BlockColumn.AMOUNT_MICRO, place)
             details.at_ms = self._block.number(BlockColumn.AT_MS, place)
             details.start_ms = self._block.number(BlockColumn.START_MS, place)
             details.received_ms = self._block.number(BlockColumn.RECEIVED_MS, place)
+            details.origin_prefix = self._block_origins[
+                self._block.number(BlockColumn.ORIGIN, place)
+            ]
             details.origin_number = self._block.number(BlockColumn.OFFSET, place)
             self._offsets.append(self._first_offset + place)
             self._timestamp_ms = self._block.number(BlockColumn.TIMESTAMP_MS, place)
-            self._note_reading(
-                self._block_names[self._block.number(BlockColumn.NAME, place)], details
-            )
+            start, stop = self._block.meter_starts[place], self._block.meter_starts[place + 1]
+            self._names.append_part(self._block.text, start, stop - start)
+            start, stop = self._name_tail_starts[entry], self._name_tail_starts[entry + 1]
+            self._names.append_parts(self._name_tails, start, stop)
+            self._note_reading(self._names.number(), details)
+        return True
+
+    @kernel
+    def _read_tables(self) -> bool:
+        """Read what the open block's readings share. False if a field or a meter does not fit."""
+        self._text.resize(0)
+        self._text.extend(self._block.text, 0, self._block.origins[0].start)
+        self._text.append_number(0, 8)
+        self._details.resize(0)
+        self._name_tails.resize(0)
+        self._name_tail_starts.resize(1)
+        for number in range(len(self._block.entries)):
+            if not self._read_entry(self._block.entries[number]):
+                return False
+            self._read_details(self._details.add())
+            self._add_name_tail()
+            self._names.set_aside(self._name_tails)
+            self._name_tail_starts.append(len(self._name_tails))
+        self._block_origins.resize(0)
+        for number in range(len(self._block.origins)):
+            origin = self._block.origins[number]
+            self._texts.append_part(self._block.text, origin.start, origin.length)
+            self._block_origins.append(self._texts.number() + 1)
+        for place in range(self._block.count):
+            start, stop = self._block.meter_starts[place], self._block.meter_starts[place + 1]
+            if not self._rules.fits_length(Stated.METER, self._block.text, start, stop - start):
+                return False
         return True
 
     @kernel
     def _read_entry(self, entry: Entry) -> bool:
         self._members.resize(0)
         self._members.extend(self._block.fields, entry.first, entry.end)
-        fits = self._place_fields()
+        fits = self._place_fields() and self._stated(Stated.UNIT).kind != Kind.ABSENT
         is_odd = self._stated(self._amount).kind == Kind.NUMBER
         self._amount_micro = NOT_PLAIN if is_odd else 0
         return fits
@@ -351,7 +377,9 @@ class Parser:
     def _note_record(self) -> None:
         self._details.resize(0)
         self._read_details(self._details.add())
-        self._note_reading(self._name(), self._details[0])
+        self._add_to_name(Stated.METER)
+        self._add_name_tail()
+        self._note_reading(self._names.number(), self._details[0])
 
     @kernel
     def _read_details(self, details: Details) -> None:
@@ -430,8 +458,7 @@ class Parser:
         return truncate_to_hour(self._text, member.start, member.length) if is_text else 0
 
     @kernel
-    def _name(self) -> int:
-        self._add_to_name(Stated.METER)
+    def _add_name_tail(self) -> None:
         self._add_to_name(Stated.REGISTER)
         self._add_to_name(Stated.UNIT)
         self._add_to_name(Stated.REGION)
@@ -445,7 +472,6 @@ class Parser:
             self._add_to_name(Stated.COMMODITY)
         if is_usage:
             self._add_to_name(Stated.INTERVAL)
-        return self._names.number()
 
     @kernel
     def _add_to_name(self, field: int) -> None:
