@@ -36,7 +36,7 @@ WHY: Mapping[str, Mapping[str, str]] = {
         Reason.TOO_LARGE: "Its index is 10^12 or more, which meters send as an error code.",
         Reason.TOO_OLD: "It is dated before 1980, so the meter's clock was probably reset.",
         Reason.FUTURE: "It is dated over a day after it arrived.",
-        Reason.SUPERSEDED: "Another reading of the same instant outranks it, and is used.",
+        Reason.SUPERSEDED: "Another reading for the same time outranks it, and is used.",
         Reason.CONFLICT: "The same instant has another index too, and that one is used.",
         Reason.TOO_LOW: "It is below the last good reading, and the register did not count on "
         "from it.",

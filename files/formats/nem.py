@@ -227,8 +227,10 @@ def _accumulation(cells: Sequence[str]) -> tuple[str | None, ...]:
         raise _FlawedError(f"a 250 record has 23 fields, and this has {len(cells)}")
     if not (_QUALITY.fullmatch(cells[10]) and _QUALITY.fullmatch(cells[15])):
         raise _FlawedError("each of the two reads must have a quality flag")
-    quality = "A" if cells[10][0] in "Aa" and cells[15][0] in "Aa" else "E"
-    usage = cells[18] or _advance(cells[8], cells[13])
+    previous, quality = cells[10][0].upper(), cells[15][0].upper()
+    quality = "S" if quality == "A" and previous != "A" else quality
+    # What flows into the grid, in the direction I, has a negative quantity.
+    usage = cells[18] or "-" * (cells[7].upper() == "I") + _advance(cells[8], cells[13])
     updated = cells[21] if len(cells) > 21 else None
     return (
         cells[1],
@@ -286,8 +288,12 @@ def _intervals(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _readings(rows: pl.DataFrame) -> pl.DataFrame:
+    def unless(quality: str) -> pl.Expr:
+        return pl.when(pl.col("quality") == quality).then(pl.lit("no")).otherwise(pl.lit("yes"))
+
     return rows.select(
         *(LINE, "meter", "register", "unit", "start", "end", "usage", "received_at"),
-        estimated=pl.when(pl.col("quality") == "A").then(pl.lit("no")).otherwise(pl.lit("yes")),
+        estimated=unless("A"),
+        replaces=unless("E"),  # a substitute corrects actual data, but a forward estimate cannot
         commodity=pl.lit("electricity"),
     )

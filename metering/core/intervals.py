@@ -8,6 +8,7 @@ from meterstream.metering.core.context import Run, reading_of
 from meterstream.metering.core.findings import keep, reject, write_alert, write_silence
 from meterstream.metering.core.flow_alerts import watch_flow, watch_gap
 from meterstream.metering.core.look_ahead import LOOK_AHEAD_READINGS
+from meterstream.metering.core.ranking import outranks
 from meterstream.metering.core.records import NO_INDEX, Alert, Verdict
 from meterstream.metering.core.rule_alerts import end_alerts
 from meterstream.metering.core.snapshot import State
@@ -29,7 +30,7 @@ def process_interval(run: Run, s: State, number: int) -> None:
         verdict = Verdict.CONFLICT if is_conflicting else Verdict.OVERLAP
         reject(run, s, reading_of(run, entry), entry.index_micro, verdict)
         return
-    if entry.estimated and _is_measured_later(run, s, number):
+    if _is_superseded(run, s, number):
         reject(run, s, reading_of(run, entry), entry.index_micro, Verdict.SUPERSEDED)
         return
     if entry.start_ms > s.good_ms:
@@ -48,16 +49,30 @@ def process_interval(run: Run, s: State, number: int) -> None:
 
 
 @kernel
-def _is_measured_later(run: Run, s: State, number: int) -> bool:
-    """Whether the next actual interval covers this estimate, and can take its place.
+def _is_superseded(run: Run, s: State, number: int) -> bool:
+    """Whether a later interval covers this one, and can take its place.
 
     If 1 to 30 May is estimated, and 1 May to 1 June is then measured, the estimate is superseded.
     """
+    start_ms = run.entries[number].start_ms
     for later in range(number + 1, min(number + 1 + LOOK_AHEAD_READINGS, len(run.entries))):
-        entry = run.entries[later]
-        if entry.start_ms and not entry.estimated:
-            return s.allocated_until_ms <= entry.start_ms <= run.entries[number].start_ms
+        later_start_ms = run.entries[later].start_ms
+        can_count = later_start_ms != 0 and later_start_ms >= s.allocated_until_ms
+        if can_count and later_start_ms <= start_ms and _displaces(run, later, number):
+            return True
     return False
+
+
+@kernel
+def _displaces(run: Run, later: int, first: int) -> bool:
+    """Whether an interval replaces, or measures, each of those from `first` up to it."""
+    reading = reading_of(run, run.entries[later])
+    for number in range(first, later):
+        other = reading_of(run, run.entries[number])
+        is_entitled = reading.replaces or (other.estimated and not reading.estimated)
+        if other.start_ms and not (is_entitled and outranks(reading, other)):
+            return False
+    return True
 
 
 @kernel

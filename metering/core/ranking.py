@@ -30,10 +30,13 @@ def converted_micro(s: State, reading: Reading) -> Wide:
 def outranks(one: Reading, other: Reading) -> bool:
     """Whether one reading beats another for the same instant.
 
-    One that says it `replaces` wins, then an actual one, and then the one received later.
+    One that says it `replaces` wins, then an actual one, and then the one received later. But of
+    two that both replace, the later is the source's last word, even if it is an estimate.
     """
     if one.replaces != other.replaces:
         return one.replaces
+    if one.replaces and one.received_ms != other.received_ms:
+        return one.received_ms > other.received_ms
     if one.estimated != other.estimated:
         return other.estimated
     return one.received_ms > other.received_ms

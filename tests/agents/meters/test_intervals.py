@@ -101,6 +101,24 @@ def test_estimates_give_way_to_an_actual_interval_that_holds_them(results):
     assert (figures(found), reasons(found)) == ([(12, "estimated")], {"overlap": 1})
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_replacement_takes_the_place_of_the_intervals_in_it(results, order):
+    def replacing(start, end, amount, day, **fields):
+        return usage(start, end, amount, replaces=True, received_at=f"2025-05-0{day}", **fields)
+
+    found = results(*[hours(0, 48), replacing(3, 6, 10, 3)][::order])
+    assert (figures(found)[0], reasons(found)) == ((31, "measured"), {"superseded": 3})
+    later = replacing(2, 6, 20, 4, estimated=True)
+    found = results(*[hours(0, 48), replacing(3, 6, 10, 3), later][::order])
+    assert (figures(found)[0], reasons(found)) == ((40, "estimated"), {"superseded": 5})
+    # An hour inside it has been replaced since, and so it cannot count.
+    found = results(*[hours(0, 48), replacing(3, 6, 10, 3), replacing(4, 5, 2, 4)][::order])
+    assert (figures(found)[0], reasons(found)) == (
+        (25, "measured"),
+        {"superseded": 1, "overlap": 1},
+    )
+
+
 def test_no_hour_is_counted_twice(results):
     found = results(usage(0, 24, 100), hours(0, 24))
     assert (figures(found), reasons(found)) == ([(24, "measured")], {"overlap": 1})

@@ -88,6 +88,23 @@ def test_a_later_update_replaces_an_earlier_one(read, order):
 
 
 @pytest.mark.parametrize(
+    ("minutes", "quality", "row"),
+    [
+        (30, "F14", ("estimated", "96")),
+        (30, "S14", ("estimated", "96")),
+        (30, "E52", ("measured", "48")),
+        (60, "A", ("measured", "48.24")),
+        (15, "A", ("measured", "192")),
+    ],
+)
+def test_all_but_a_forward_estimate_replaces_actual_data(read, minutes, quality, row):
+    value = "2.01" if minutes == 60 else "2"
+    again = day(value, quality, count=1440 // minutes, updated="20250308000000")
+    inputs = read(nem(channel(minutes=minutes), again, channel(), day("1")))
+    assert figures(inputs, "quality") == [row]
+
+
+@pytest.mark.parametrize(
     ("records", "words"),
     [
         ([day(count=47)], "must have 48 values"),
@@ -132,3 +149,29 @@ def test_nem13_counts_the_quantity_between_two_reads(read, previous, current, qu
         inputs = read(nem(record, "550,N,,E,", version="NEM13"))
         assert spans(inputs) == [("2025-01-06T23:30", "2025-04-07T14:00", usage)]
         assert inputs.readings["register", "estimated"].rows() == [("11", True)]
+
+
+def accumulation(qualities, end, quantity, updated, direction="E"):
+    previous, current = qualities.split()
+    reads = f"01000,20250101000000,{previous},,,01100,{end}000000,{current},,,{quantity}"
+    return f"250,QC00000001,11,1,11,11,SER1,{direction},{reads},kWh,20250708,{updated}000000,"
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [("S62 E64", "S62 A"), ("A E64", "A S62"), ("A A", "A A"), ("A S62", "A A")],
+)
+@pytest.mark.parametrize("end", ["20250330", "20250401", "20250403"])
+def test_a_later_nem13_read_replaces_the_first_whatever_its_date(read, first, then, end):
+    records = (
+        accumulation(then, end, 500, "20250410"),
+        accumulation(first, "20250401", 900, "20250402"),
+    )
+    inputs = read(nem(*records, version="NEM13"))
+    assert batch(inputs, Method(calendar=BRISBANE)).results.consumption["consumption"].sum() == 500
+
+
+@pytest.mark.parametrize("quantity", ["-100", ""])
+def test_what_flows_into_the_grid_is_negative_in_nem13(read, quantity):
+    inputs = read(nem(accumulation("A A", "20250401", quantity, "20250402", "I"), version="NEM13"))
+    assert inputs.readings["index_micro"].to_list() == [-100_000_000]
