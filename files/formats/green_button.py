@@ -24,7 +24,7 @@ _UNITS = {31: "J", 42: "m3", 71: "VAh", 72: "Wh", 73: "varh", 119: "ft3", 128: "
 _UNITS |= {130: "imperial gal", 132: "Btu", 134: "l", 169: "therm", 38: "W"}
 _COMMODITIES = {1: "electricity", 2: "electricity", 7: "gas", 8: "propane", 9: "water", 10: "steam"}
 _COMMODITIES |= {11: "waste water", 12: "heat", 13: "cooling", 14: "non-potable water"}
-_SERVICES = {0: "electricity", 1: "gas", 2: "water"}
+_SERVICES = {0: "electricity", 1: "gas", 2: "water"}  # the editions disagree on the other codes
 _DIRECTIONS = {0: "forward", 1: "forward", 4: "net", 19: "reverse", 20: "total"}
 _PHASES = {128: "A", 129: "A", 64: "B", 65: "B", 32: "C", 33: "C"}
 _RUNNING_TOTALS = (1, 2, 3, 9)  # AccumulationKind: bulk quantity, the two cumulatives, summation
@@ -238,9 +238,11 @@ def _channel(block: _Resource, feed: _Feed, content: Content) -> _Channel:
     if not reading_type:
         raise _UnusableError("the file has no ReadingType to give their unit")
     codes = reading_type.codes
-    unit, behaviour = _UNITS.get(codes.get("uom", 0)), codes.get("accumulationBehaviour", 0)
-    if not unit:
-        raise _UnusableError(f"uom {codes.get('uom')} is not a unit of consumption")
+    uom, behaviour = codes.get("uom"), codes.get("accumulationBehaviour", 0)
+    if not (unit := _UNITS.get(uom) if uom else content.options.unit):
+        raise _UnusableError(
+            f"uom {uom} is not a unit of consumption" if uom else "they have no unit; give --unit"
+        )
     is_usage = behaviour in _AMOUNTS or bool(content.options.columns.get("usage"))
     if codes.get("dataQualifier") in _EXTREMES or not (
         is_usage or (behaviour in _RUNNING_TOTALS and unit != "W")
@@ -252,12 +254,11 @@ def _channel(block: _Resource, feed: _Feed, content: Content) -> _Channel:
     meter = _meter(point) if point else None
     if content.options.meter and (not meter or feed.count("UsagePoint") == 1):
         meter = content.options.meter
-    service = point.codes.get("kind", -1) if point else -1
     return _Channel(
         meter,
         _register(codes, is_usage, unit),
         unit,
-        _COMMODITIES.get(codes.get("commodity", 0)) or _SERVICES.get(service),
+        _COMMODITIES.get(codes.get("commodity", 0)) or _service(point),
         "usage" if is_usage else "index",
         exponent,
         codes.get("intervalLength"),
@@ -265,13 +266,23 @@ def _channel(block: _Resource, feed: _Feed, content: Content) -> _Channel:
     )
 
 
+def _service(point: _Resource | None) -> str | None:
+    """A kind that we cannot name, such as heat or cooling, must still be kept from the others."""
+    kind = point.codes.get("kind") if point else None
+    return None if kind is None else _SERVICES.get(kind, f"service {kind}")
+
+
 def _meter(point: _Resource) -> str | None:
-    """The id in a usage point's link. A short one such as `1` is not unique, and gets a prefix."""
+    """The id in a usage point's link, such as `RetailCustomer/7/UsagePoint/1`.
+
+    A short one is not unique, and gets the title and the customer's id in front: `Home/7/1`.
+    """
     *above, number = point.own_link.split("/")
     if len(number) >= 5 and number != "UsagePoint":
         return number
-    owner = point.title or "".join(above[-2:-1])
-    return "/".join(filter(None, (owner, number))) or None
+    is_owned = "".join(above[-3:-2]).endswith(("Customer", "Subscription", "User"))
+    owner = "".join(above[-2:-1]) if is_owned or not point.title else ""
+    return "/".join(filter(None, (point.title, owner, number))) or None
 
 
 def _register(codes: Mapping[str, int], is_usage: bool, unit: str) -> str:

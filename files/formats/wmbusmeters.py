@@ -13,7 +13,7 @@ from meterstream.files.sheets import Sheet
 
 _COMMON = ("id", "timestamp", "media")
 _UNITS = {"m3": "m3", "l": "l", "wh": "Wh", "kwh": "kWh", "mwh": "MWh", "mj": "MJ", "gj": "GJ"}
-_UNITS |= {"kvarh": "kvarh", "kvah": "kVAh"}
+_UNITS |= {"kvarh": "kvarh", "kvah": "kVAh", "m3c": "m3C"}  # the last is volume times temperature
 # The usual totals get short register names. Users have stored these, so they must not change.
 _USUAL_TOTAL = re.compile(
     r"total(?:_energy)?(?:_consumption)?(?:_(volume|production))?(_tariff_?\d+)?"
@@ -24,7 +24,8 @@ _NOT_RUNNING = re.compile(
     r"(?:^|_)(?:target|at|set|date|due|billing|history|historic|storage|stored|last|prev|previous"
     r"|ago|current|period|year|years|yearly|month|months|monthly|week|day|daily|max|min|limit"
     r"|january|february|march|april|may|june|july|august|september|october|november|december"
-    r"|jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)\d*_"
+    r"|jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)\d*_",
+    re.IGNORECASE,
 )
 _COMMODITIES = {
     "^(?:warm|hot) water$": "hot water",

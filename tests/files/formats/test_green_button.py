@@ -90,8 +90,23 @@ def test_links_give_each_block_its_meter_and_its_reading_type(read, order):
         ("90001", "net tou 2", "Wh", "electricity", -3_000_000),
         ("90001", "reverse", "Wh", "electricity", 2_000_000_000),
         ("900011", "forward", "gal", "water", 5_000_000),
-        ("Home/2", "forward", "therm", "gas", 40_000),
+        ("Home/7/2", "forward", "therm", "gas", 40_000),
     ]
+
+
+def test_other_customers_and_services_are_kept_apart(read):
+    heat, cooling = (series(reading(1), "1", service=kind) for kind in (5, 6))
+    cooling = [text.replace("Customer/7", "Customer/8") for text in cooling]
+    found = [(row[0], row[3]) for row in described(read(feed(*heat, *cooling)))]
+    assert found == [("Home/7/1", "service 5"), ("Home/8/1", "service 6")]
+
+
+def test_a_reading_type_with_no_unit_takes_the_given_one(read):
+    text = PLAIN.replace(elements(uom=72), "")
+    assert set(read(text, unit="therm").readings["unit"]) == {"therm"}
+    assert set(read(PLAIN, unit="therm").readings["unit"]) == {"Wh"}
+    with pytest.raises(BadInputError, match="give --unit"):
+        read(text)
 
 
 def test_a_sole_usage_point_can_be_renamed(read):

@@ -62,8 +62,9 @@ def test_rtlamr(read):
                 "total_heating_kwh": (" heating", "kWh", "heat"),
                 "c1_volume_m3": (" c1 volume", "m3", "heat"),
                 "heat_kwh": (" heat_kwh", "kWh", "heat"),
+                "forward_energy_m3c": (" forward energy", "m3C", "heat"),
             },
-            "cooling_at_set_date_kwh target_energy_kwh forward_energy_m3c volume_flow_m3h power_kw",
+            "cooling_at_set_date_kwh target_energy_kwh volume_flow_m3h power_kw",
         ),
         (
             "heat",
@@ -75,7 +76,11 @@ def test_rtlamr(read):
             {"total_m3": ("", "m3", "water"), "total_backwards_m3": (" backwards", "m3", "water")},
             "last_month_total_m3 volume_year_period_m3 consumption_at_history_1_m3 due_date_m3",
         ),
-        ("warm water", {"total_m3": ("", "m3", "hot water")}, "total_tariff1_at_date_m3"),
+        (
+            "warm water",
+            {"total_m3": ("", "m3", "hot water")},
+            "total_tariff1_at_date_m3 January_total_m3",
+        ),
         ("radio converter (meter side)", {"total_m3": ("", "m3", None)}, "target_m3"),
         (
             "electricity",
