@@ -19,6 +19,15 @@ _AMOUNTS = ("inflow", "outflow", "consumption")
 # register is not `missing`.
 _WITH_EXTRA_REGISTERS = ("electricity", "heat")
 _IS_BOUNDARY = pl.col("role") != ""
+# Registers that count what flows back into the network, by the names that users and our readers
+# give them. B1 is NEM's, and 2.8.0 is the OBIS code.
+_IS_EXPORT = pl.col("register").str.contains(
+    r"(?i)(?:^|[^a-z])(?:export(?:ed)?|injection|feed.?in|reverse|backwards?)(?:$|[^a-z])"
+    r"|^electricity production|^NetIDM generation$"
+) | (
+    pl.col("register").str.contains(r"^B[0-9A-Z]$|(?:^|:)2\.8\.[0-9]")
+    & (pl.col("commodity") == "electricity")
+)
 
 
 def compute_balance(
@@ -55,7 +64,9 @@ def balance_of(
     districts = pl.concat([boundary_sums["region"], absences.filter(_IS_BOUNDARY)["region"]])
     if districts.is_empty():
         return balance_schema(calendar.timezone).to_frame()
-    customers = totals.with_columns(role=pl.lit("")).select(boundary_sums.columns)
+    # Some sources give export a minus sign, and others do not.
+    net = pl.when(_IS_EXPORT).then(-pl.col("consumption").abs()).otherwise("consumption")
+    customers = totals.with_columns(net, role=pl.lit("")).select(boundary_sums.columns)
     is_wanted = pl.col("region").is_in(districts.unique().implode())
     lines = _lines(pl.concat([boundary_sums, customers.filter(is_wanted)]), absences)
     # A district's row is in the largest unit of its boundary meters.

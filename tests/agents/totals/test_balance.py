@@ -48,6 +48,14 @@ CASES = {
         [INFLOW, meter("a", 3, register="1"), meter("a", 4, register="2")],
         [WHOLE] * 2,
     ),
+    "export is subtracted, whatever its sign": (
+        [
+            INFLOW,
+            *(meter("a", 9, register="import"), meter("a", 1.5, register="Export night")),
+            meter("b", -0.5, register="water backward", direction="both"),
+        ],
+        [WHOLE] * 2,
+    ),
     "others are left out": (
         [INFLOW, A, B, meter("c", 9, region="south"), meter("d", 9, commodity="gas")],
         [WHOLE] * 2,
