@@ -14,7 +14,8 @@ from meterstream.files.chunks.stash import Stash
 from meterstream.files.columns.usage_check import trusting
 from meterstream.files.intervals.placing import stated_length
 from meterstream.files.master_data.corrections import read_corrections
-from meterstream.files.master_data.meters import read_meters, warn_of_lost_zeros
+from meterstream.files.master_data.meters import read_meters
+from meterstream.files.master_data.unmatched import warn_of_lost_zeros, warn_of_unknown_registers
 from meterstream.files.options import FactFiles, ReadOptions
 from meterstream.files.reading import read_readings, read_rows
 from meterstream.files.sources.paths import Source, find_sources
@@ -42,6 +43,7 @@ def read_inputs(
     require_distinct_units(facts, inputs.readings)
     if len(facts):
         warn_of_lost_zeros(facts, inputs.readings["meter"])
+        warn_of_unknown_registers(facts, inputs.readings)
     return replace(inputs, facts=facts)
 
 

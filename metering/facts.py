@@ -42,6 +42,12 @@ SUBJECT = ("meter", "register", "fact", "valid_from_ms")
 WIDER_SUBJECT = ("meter", "fact", "valid_from_ms")  # the same, for any register
 
 _IS_WITHDRAWAL = (pl.col("fact") == Fact.RULING) & (pl.col("value") == Ruling.WITHDRAW)
+# An instant's last corrections do not replace each other if each voids one index.
+_ADDS_UP = (
+    ((pl.col("fact") == Fact.RULING) & pl.col("value").str.starts_with(f"{Ruling.VOID} "))
+    .cum_min(reverse=True)
+    .over(SUBJECT)
+)
 _NO_LIMIT_MS = {"valid_from": BEGINNING_MS, "valid_to": END_MS}
 _MULTIPLIER_LIMIT = 10**6
 _REASON_LIMIT = 2_000
@@ -100,7 +106,7 @@ def fact_problem() -> pl.Expr:
         )
         .then(pl.lit("a ruling is accept, void, baseline or withdraw"))
         .when((fact == Fact.RULING) & (ruling_word(value) == Ruling.WITHDRAW) & index.is_not_null())
-        .then(pl.lit("withdraw takes no index, since an instant has only one correction"))
+        .then(pl.lit("withdraw takes no index, since it ends all corrections of its instant"))
         .when((fact == Fact.RULING) & index.is_not_null() & ~index_fits.fill_null(False))
         .then(pl.lit("the index that a ruling names is a number under 10^12"))
         .when((fact == Fact.RULING) & ~(signed & explained).fill_null(False))
@@ -242,7 +248,7 @@ def _ranked(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
         .sort("stated_ms", "offset")
         .with_columns(
             from_ms=pl.max_horizontal("valid_from_ms", applies_ms),
-            until_ms=pl.min_horizontal("valid_to_ms", replaced_ms),
+            until_ms=pl.min_horizontal("valid_to_ms", pl.when(~_ADDS_UP).then(replaced_ms)),
         )
         .filter(pl.col("from_ms") < pl.col("until_ms"))
         .join(series.select("series", "meter", own="register"), on="meter")
@@ -265,7 +271,12 @@ def standing(facts: pl.DataFrame) -> pl.DataFrame:
     late fact whose validity had already ended.
     """
     is_void = (pl.col("fact") == Fact.RULING) & (pl.col("applies_from_ms") != BEGINNING_MS)
-    latest = facts.filter(~is_void).sort("stated_ms", "offset").unique(SUBJECT, keep="last")
+    latest = (
+        facts.filter(~is_void)
+        .sort("stated_ms", "offset")
+        .filter(pl.struct(SUBJECT).is_last_distinct() | _ADDS_UP)
+        .unique([*SUBJECT, "value"], keep="last")
+    )
     since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms")
     held = latest.with_columns(valid_from_ms=since_ms).filter(since_ms < pl.col("valid_to_ms"))
     return held.select(FACTS.names()).sort(FACTS.names())

@@ -14,6 +14,7 @@ from meterstream.files.chunks.spill import Spill, chunks_of
 from meterstream.files.chunks.stash import Stash
 from meterstream.files.commodities import with_own_registers
 from meterstream.files.intervals.placing import end_votes, summed_votes
+from meterstream.files.master_data.unmatched import warn_of_unknown_registers
 from meterstream.files.reading import settled
 from meterstream.files.rows import Rows
 from meterstream.files.sources.paths import Source
@@ -130,6 +131,7 @@ class RowsByMeter:
 
 def _with_facts(inputs: Inputs, facts: pl.DataFrame) -> Inputs:
     require_distinct_units(facts, inputs.readings)
+    warn_of_unknown_registers(facts, inputs.readings)
     return replace(inputs, facts=facts)
 
 

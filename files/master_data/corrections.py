@@ -17,7 +17,9 @@ from meterstream.metering.facts import fact_problem, ruling_value
 from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact
 
 _REQUIRED = ("meter", "at", "ruling", "by", "why")
-_OPTIONAL = ("register", "index")
+# If a column that names the value were ignored, `void` would take out the right reading too.
+_AMOUNTS = ("index", "usage", "value")
+_OPTIONAL = ("register", *_AMOUNTS)
 _VOCABULARY = Vocabulary((*_REQUIRED, *_OPTIONAL), {}, (("meter",), ("ruling",)))
 
 
@@ -25,6 +27,7 @@ def read_corrections(path: Path | Source, options: ReadOptions, calendar: Calend
     """Rows of `FACTS` in the file's order, so that a later one replaces an earlier one."""
     sheets = keyed_sheets(path, _VOCABULARY, options)
     rows, dates = keyed_rows(sheets, _VOCABULARY, _REQUIRED), date_convention(options)
+    rows = rows.with_columns(index=pl.coalesce(_AMOUNTS))
     dotted = learn_date_order(dates, rows.select(LINE, text="at"), sheets[0].origin_prefix)
     decimal = decimal_convention(options)
     learn_decimal(decimal, rows.select(LINE, text="index"), sheets[0], dotted)

@@ -39,14 +39,16 @@ _LOOKALIKES = {
     "register": ("channel", "obis", "tariff"),
     "region": ("zone", "district", "area", "dma"),
     "modulus": ("rollover", "dials", "digits", "maxindex", "modulo"),
-    "multiplier": ("factor", "scale", "ratio", "ctratio", "constant", "calorificvalue", "mult"),
+    "multiplier": ("factor", "scale", "ratio", "ctratio", "constant", "calorificvalue", "mult",
+                   "ct", "pulsevalue", "pulseweight", "faktor", "facteur"),
     "direction": ("flowdirection", "bidirectional"),
-    "commodity": ("medium", "media", "utility", "fuel", "service"),
+    "commodity": ("medium", "media", "utility", "fuel", "service", "energytype", "sparte"),
     "report_unit": ("unit", "units", "uom", "billingunit", "outputunit"),
-    "role": ("bulk", "boundary"),
+    "role": ("bulk", "boundary", "isbulk"),
     "valid_from": ("from", "start", "startdate", "since", "effectivefrom", "effectivedate"),
-    "valid_to": ("to", "end", "enddate", "until", "validuntil", "effectiveto", "expires"),
-}
+    "valid_to": ("to", "end", "enddate", "until", "validuntil", "effectiveto", "expires",
+                 "validtill"),
+}  # fmt: skip
 _LIMITS = ("valid_from", "valid_to")
 
 
@@ -76,24 +78,6 @@ def read_meters(path: Path | Source, options: ReadOptions, calendar: Calendar) -
         ),
     )
     return facts.unique(SUBJECT, maintain_order=True).select(FACTS.names())
-
-
-def warn_of_lost_zeros(facts: pl.DataFrame, read: pl.Series) -> None:
-    """Warn if facts name meter 7 and readings name 007: spreadsheets and pandas drop the zeros."""
-    ids = facts["meter"].unique().to_frame(), read.unique().to_frame("meter")
-    stated, unstated = (
-        some.join(others, on="meter", how="anti").with_columns(
-            digits=pl.col("meter").str.strip_chars_start("0")
-        )
-        for some, others in (ids, ids[::-1])
-    )
-    if len(alike := stated.join(unstated, on="digits").sort("meter", "meter_right")):
-        logging.getLogger(__name__).warning(
-            "The facts or corrections for meter %r do not apply to the readings of %r, since the "
-            "ids differ in their leading zeros. Meters like that: %d. Keep ids as text.",
-            *alike.select("meter", "meter_right").row(0),
-            len(alike),
-        )
 
 
 def _vocabulary(options: ReadOptions) -> Vocabulary:

@@ -3,6 +3,7 @@
 The state holds one partial window. Its row is written when a span reaches past its end.
 """
 
+from meterstream.metering.amounts import NANO
 from meterstream.metering.calendar import HOUR_MS
 from meterstream.metering.core.arithmetic import divide, share
 from meterstream.metering.core.context import Entry, Run, last_at_or_before, reading_of
@@ -58,6 +59,8 @@ def allocate(run: Run, s: State, entry: Entry, verdict: int, is_doubtful: bool) 
         # A row has one unit, so a new report unit and its factor wait for the next window.
         if run.report_unit == s.window_report_unit or not s.window_denominator:
             s.window_numerator, s.window_denominator = run.numerator, run.denominator
+        elif s.window_report_unit and s.window_denominator == NANO:
+            s.window_doubtful = True  # its multiplier is used past its end
         amount_micro = _multiplied(s, 0 if entry.start_ms else s.level_micro, step_micro)
         s.window_micro += share(amount_micro, reached, whole) - share(amount_micro, done, whole)
         s.window_covered_ms += to_ms - at_ms

@@ -85,15 +85,30 @@ def _drop_voided(run: Run, s: State, start: int, stop: int, correction: int) -> 
         # `removed` and `installed` are on two registers, so they do not conflict.
         is_conflicting = chosen_event >= 0 and reading.event in (chosen_event, Event.NONE)
         is_conflicting = is_conflicting or chosen_event == Event.NONE
-        is_corrected = _is_corrected(s, reading, fact)
-        if (is_corrected and fact.value == CorrectionCode.VOID) or (
-            is_conflicting and not is_corrected
+        if _is_voided(run, s, reading, correction) or (
+            is_conflicting and not _is_corrected(s, reading, fact)
         ):
             reject(run, s, reading, int(converted_micro(s, reading)), Verdict.VOIDED)
         else:
             run.order[kept] = run.order[number]
             kept += 1
     return kept
+
+
+@kernel
+def _is_voided(run: Run, s: State, reading: Reading, correction: int) -> bool:
+    """Voids that name an index add up: after `void 112` and `void 115`, both are out."""
+    last = run.facts[correction]
+    for place in range(correction, run.first_fact - 1, -1):
+        fact = run.facts[place]
+        is_joined = fact.kind == FactKind.RULING and fact.from_ms == last.from_ms
+        if place < correction and not (is_joined and fact.index_micro != NO_INDEX):
+            return False
+        if fact.value != CorrectionCode.VOID:
+            return False
+        if _is_corrected(s, reading, fact):
+            return True
+    return False
 
 
 @kernel

@@ -138,6 +138,36 @@ def test_a_corrected_reading_in_any_order(tmp_path, second, ruling, day, rejecte
         assert found.rejected.select("index", "reason").rows() == rejected
 
 
+def test_voids_that_name_an_index_add_up_until_another_correction(start):
+    partition = start()
+    sent = [reading("m", 24 * n, 100 + 25 * n) for n in (0, *range(2, 20))]
+    results(partition, *sent, *(reading("m", 24, index) for index in (112, 115, 121)))
+    for correction, first_day, voided in [
+        (ruled("void", 112), 15, ["112"]),
+        (ruled("void", 115), 21, ["112", "115"]),
+        (ruled("void", 112), 21, ["112", "115"]),
+        (ruled("accept", 115), 15, ["112", "121"]),
+        (ruled("void", 115), 12, ["115"]),
+    ]:
+        found = results(partition, correction)
+        assert found.consumption["consumption"][0] == first_day
+        assert sorted(found.rejected.filter(reason="voided")["index"]) == voided
+
+
+@pytest.mark.parametrize(
+    ("fact", "row"),
+    [
+        ({"report_unit": "kWh", "multiplier": 11}, (264, "kWh", "doubtful")),
+        ({"report_unit": "l"}, (24_000, "l", "measured")),
+    ],
+)
+def test_a_multiplier_that_is_used_past_its_end_is_doubted(start, fact, row):
+    sent = [reading("m", hour, 100 + hour) for hour in range(49)]
+    found = results(start(), stated("m", **fact, valid_to=at(12).isoformat()), *sent)
+    rows = found.consumption.select("consumption", "unit", "quality").rows()
+    assert rows == [row, (24, "m3", "measured")]
+
+
 def test_a_series_that_changes_its_unit_keeps_its_corrections_and_doubts_its_factor(start):
     partition, fact = start(), stated("m", report_unit="kWh", multiplier=11.2)
     sent = [reading("m", 24 * day, 100 + day) for day in range(30)]

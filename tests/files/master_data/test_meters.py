@@ -105,7 +105,10 @@ def test_a_commodity_a_report_unit_and_a_role_get_their_usual_spelling(facts):
         ("CT ratio", "multiplier"),
         ("Conversion factor", "multiplier"),
         ("Valid until", "valid_to"),
+        ("valid_till", "valid_to"),
         ("Medium", "commodity"),
+        ("energy_type", "commodity"),
+        ("Pulse value", "multiplier"),
         ("unit", "report_unit"),
         ("Address", None),
         ("Customer name", None),
@@ -125,10 +128,11 @@ def test_an_unused_column_that_looks_like_a_fact_gets_a_message(facts, caplog, h
         assert not caplog.messages
 
 
-def test_a_correction_can_name_the_index_that_it_is_for(save):
+@pytest.mark.parametrize("heading", ["index", "Usage (kWh)", "Value"])
+def test_a_correction_can_name_the_index_that_it_is_for(save, heading):
     def rulings(*cells):
         rows = "".join(f"m;13.05.2025;{ruling};Ann;typo\n" for ruling in cells)
-        path = save(f"meter;at;ruling;index;by;why\n{rows}")
+        path = save(f"meter;at;ruling;{heading};by;why\n{rows}")
         return read_corrections(path, ReadOptions(), BERLIN)["value"].to_list()
 
     assert rulings("Void;112,50", "accept;1.121", "void;") == ["void 112.5", "accept 1121", "void"]

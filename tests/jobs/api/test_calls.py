@@ -102,6 +102,15 @@ def test_ids_that_lost_their_zeros_are_pointed_out():
     assert "like that: 1." in warning
 
 
+def test_a_register_that_no_reading_has_is_pointed_out():
+    readings = READINGS.with_columns(register=pl.lit("export"))
+    meters = pl.DataFrame({"meter": ["a", "b"], "register": ["export", "Export"], "multiplier": 10})
+    [warning] = meterstream.batch(readings, meters=meters).warnings
+    assert "register 'Export' of meter 'b' are not used" in warning
+    assert "readings have 'export'" in warning
+    assert not meterstream.batch(readings, meters=meters.head(1)).warnings
+
+
 def test_a_misspelt_argument_is_not_passed_over():
     with pytest.raises(TypeError, match="time_zone"):
         meterstream.batch(READINGS, time_zone="Europe/Madrid")
