@@ -53,11 +53,7 @@ class Column(NamedTuple):
     joins: bool = False
     default: str | None = None
     must_be_named: bool = False  # each record must have the field, if only as null
-
-    @property
-    def register(self) -> str:
-        """The register that an amount in a list stands for: its field's name."""
-        return self.paths[0][-1][:NAME_LIMIT]
+    register: str | None = None  # the one that an amount stands for, if it is in a list
 
 
 @dataclass(frozen=True)
@@ -116,13 +112,17 @@ class FieldMapping:
         for amount in self._amounts:
             other = _ONLY_WITH[AMOUNTS[1 - AMOUNTS.index(amount)]]
             rest = [key for key in CONTENTS if key != amount and key not in other]
-            for text in _split(self.columns.get(amount, amount), ","):
-                shape = {amount: self._column(amount, text)}
+            listed = [
+                self._column(amount, t) for t in _split(self.columns.get(amount, amount), ",")
+            ]
+            if any(not each.paths or each.joins for each in listed):
+                raise BadInputError(f"--column {amount} takes a field, or a list such as a,b")
+            for column in listed:
+                register = _register(column.paths[0], [each.paths[0] for each in listed])
+                shape = {amount: column._replace(register=register)}
                 shape |= {key: self._column(key, self.columns.get(key, key)) for key in rest}
-                if not shape[amount].paths or shape[amount].joins:
-                    raise BadInputError(f"--column {amount} takes a field, or a list such as a,b")
                 if self.is_wide:
-                    shape["register"] = Column("register", (), default=shape[amount].register)
+                    shape["register"] = Column("register", (), default=register)
                 shapes.append([each for each in shape.values() if each.paths or each.default])
         registers = [c.default for shape in shapes for c in shape if c.key == "register"]
         if self.is_wide and len(set(registers)) < len(registers):
@@ -180,6 +180,14 @@ def path_text(path: FieldPath) -> str:
     """A path as `--column` takes it."""
     names = path[1:] if path[0] == VALUE and len(path) > 1 and path[1] not in ROOTS else path
     return ".".join(_SEPARATORS.sub(r"\\\g<0>", name) for name in names)
+
+
+def _register(path: FieldPath, listed: list[FieldPath]) -> str:
+    """The shortest end of a path that no other has: `t1`, or `import.kwh` beside `export.kwh`."""
+    length = 1
+    while length < len(path) and sum(p[-length:] == path[-length:] for p in listed) > 1:
+        length += 1
+    return ".".join(path[-length:]).removeprefix(f"{VALUE}.")[:NAME_LIMIT]
 
 
 def _path(text: str) -> FieldPath:

@@ -318,7 +318,7 @@ def test_whatever_comes_has_one_outcome_under_its_origin():
         ("meter=kafka:key.id", "only a key in Avro"),
         ("usage=a at=b", "mixes the keys"),
         ("meter=a,b", "only an amount takes a list"),
-        ("index=a.v,b.v", "must differ"),
+        ("index=a.v,a.v", "must differ"),
         ("index=a,b register=c", "leave out register="),
         ("at=a+b|c", "both + and |"),
         ("meter=", "no meter"),
