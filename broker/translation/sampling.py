@@ -16,6 +16,7 @@ from meterstream.broker.reader import open_log
 from meterstream.broker.records.decoding import decode
 from meterstream.broker.records.input import PARSE_FAILURES
 from meterstream.broker.records.other_records import place_prefix
+from meterstream.broker.translation.avro_maps import held_paths
 from meterstream.broker.translation.avro_plan import UnusableSchemaError, leaves, parsed
 from meterstream.broker.translation.mapping import KEY, TIMESTAMP, VALUE, FieldMapping, FieldPath
 from meterstream.broker.translation.registry import (
@@ -112,6 +113,7 @@ class Sample:
     def _paths(self) -> Iterator[FieldPath]:
         named = [schema_id(record.value) for record in self.records]
         yield from self._avro_paths(VALUE, set(named))
+        yield from self._map_paths()
         for record, each in zip(self.records, named, strict=True):
             value = (record.value or b"")[0 if each is None else FRAME_BYTES :]
             yield from _json_paths(_json(value), (VALUE,))
@@ -121,6 +123,16 @@ class Sample:
             if each in named and schema and schema.kind == "AVRO":
                 with suppress(UnusableSchemaError):
                     yield from islice(leaves(parsed(schema), (root,)), _MOST_PATHS)
+
+    def _map_paths(self) -> Iterator[FieldPath]:
+        for each, schema in self.schemas.items():
+            if schema and schema.kind == "AVRO" and '"map"' in schema.text + str(schema.referred):
+                with suppress(UnusableSchemaError):
+                    given = parsed(schema)
+                    for value in (r.value or b"" for r in self.records):
+                        if schema_id(value) == each:
+                            paths = held_paths(given, value[FRAME_BYTES:], VALUE)
+                            yield from (p for p in paths if all(n and n == n.strip() for n in p))
 
 
 def schema_id(content: bytes | None) -> int | None:
