@@ -5,7 +5,9 @@ from difflib import get_close_matches
 
 import polars as pl
 
+from meterstream.broker.translation.doubts import doubts, seems_usage
 from meterstream.broker.translation.guessing import Guess
+from meterstream.broker.translation.identity import identify
 from meterstream.broker.translation.mapping import (
     CONTENTS,
     VALUE,
@@ -13,9 +15,9 @@ from meterstream.broker.translation.mapping import (
     FieldPath,
     path_text,
 )
+from meterstream.broker.translation.sampled_field import fields_of
 from meterstream.broker.translation.sampling import Sample, Trial, schema_id
-from meterstream.files.columns.usage_check import UsageAsIndexError, refuse_usage_as_index
-from meterstream.files.options import ReadOptions
+from meterstream.broker.translation.series import Series
 from meterstream.metering.calendar import MINUTE_MS, Calendar, Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import SERIES
@@ -24,7 +26,6 @@ ANY_UNIT = "UNIT"
 
 _MOST_LISTED = 40
 _CLOSE = 0.75
-_FEWEST_RISES = 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ def suggest(sample: Sample, given: FieldMapping, calendar: Calendar) -> Suggesti
 
 def require_fit(sample: Sample, mapping: FieldMapping, calendar: Calendar) -> list[str]:
     """Raise for a mapping that is plainly wrong. Otherwise return the warnings about it."""
+    if mapping.unit == ANY_UNIT:
+        raise BadInputError(
+            f"--unit {ANY_UNIT} is a placeholder. Nothing was changed. Put the readings' own unit "
+            "in its place, such as kWh or m3."
+        )
     if not any(record.value for record in sample.records):
         return []
     trial, absent = sample.tried(mapping, calendar), absent_paths(sample, mapping)
@@ -73,10 +79,10 @@ def require_fit(sample: Sample, mapping: FieldMapping, calendar: Calendar) -> li
         warnings = [f"none of the {count} has {path_text(path)}" for path in absent.values()]
         if len(trial.rejected):
             warnings += [f"of the {count}, some will be rejected: {describe_faults(trial)[0]}"]
-        return warnings + usage_warnings(mapping, trial)
+        return warnings + doubts(sample, mapping, trial)
     if found := suggest(sample, mapping, calendar):
         way = f"Try `{found.mapping}`, which reads {found.trial.usable:,} of them."
-        way = " ".join([way, *found.notes])
+        way = " ".join([way, *found.notes, *doubts(sample, found.mapping, found.trial)])
     elif not mapping.has_registry and any(schema_id(r.value) is not None for r in sample.records):
         way = "Give --schema-registry URL."
     else:
@@ -135,59 +141,56 @@ def _completed(
     sample: Sample, columns: dict[str, str], given: FieldMapping, calendar: Calendar
 ) -> Suggestion | None:
     """Guess the other columns. An amount's values tell index from usage, or else its name does."""
-    found = _tried(sample, Guess(sample, columns, "index"), given, calendar)
-    if found and _seems_usage(found.mapping, found.trial):
-        return _tried(sample, Guess(sample, columns, "usage"), given, calendar)
-    if found and _only_rises(found.trial):
+    fields = fields_of(sample)
+
+    def read_as(kind: str | None) -> Suggestion | None:
+        guess = Guess(fields, columns, kind)
+        # A field that is called `register` would be read as one, needed or not.
+        if any(field.text == "register" for field in fields):
+            guess.columns.setdefault("register", "")
+        if not (first := _tried(sample, guess, columns, given, calendar)):
+            return None
+        has_register = "register" in columns or first.mapping.is_wide
+        identify(guess, Series(sample, first.trial), columns, has_register)
+        return _tried(sample, guess, columns, given, calendar)
+
+    found = read_as("index")
+    if found and seems_usage(found.mapping, found.trial):
+        return read_as("usage")
+    if found and Series(sample, found.trial).behaviour().only_rises:
         return found
-    return _tried(sample, Guess(sample, columns, None), given, calendar)
-
-
-def usage_warnings(mapping: FieldMapping, trial: Trial) -> list[str]:
-    warning = "The index rises and falls like each interval's use. If it is that, map it as usage=."
-    return [warning] if _seems_usage(mapping, trial) else []
-
-
-def _seems_usage(mapping: FieldMapping, trial: Trial) -> bool:
-    indexes = trial.readings.filter(pl.col("start_ms").is_null())
-    try:
-        refuse_usage_as_index(indexes, "", [mapping.columns.get("index", "")], ReadOptions())
-    except UsageAsIndexError:
-        return True
-    return False
-
-
-def _only_rises(trial: Trial) -> bool:
-    steps = trial.readings.sort("at_ms").select(pl.col("index_micro").diff().over(SERIES))
-    rises, falls = (steps.to_series() > 0).sum(), (steps.to_series() < 0).sum()
-    return rises >= _FEWEST_RISES * (1 + falls)
+    return read_as(None)
 
 
 def _tried(
-    sample: Sample, guess: Guess, given: FieldMapping, calendar: Calendar
+    sample: Sample, guess: Guess, kept: dict[str, str], given: FieldMapping, calendar: Calendar
 ) -> Suggestion | None:
+    # A default need not be stated. These three are, so that a rename is noticed.
+    stated = {*kept, "index", "usage", "register"}
+    columns = {key: text for key, text in guess.columns.items() if text != key or key in stated}
+    notes = list(guess.notes.values())
     has_unit = guess.columns.get("unit", "unit" if sample.values_at([(VALUE, "unit")]) else "")
     unit = given.unit or (None if has_unit else guess.unit or ANY_UNIT)
     if unit == ANY_UNIT:
-        guess.notes.append(f"No field states a unit, so put the readings' own in place of {unit}.")
+        notes.append(f"No field states a unit, so put the readings' own in place of {unit}.")
     try:
-        mapping = FieldMapping(guess.columns, unit, given.interval, given.has_registry)
+        mapping = FieldMapping(columns, unit, given.interval, given.has_registry)
     except BadInputError:
         return None
     trial = sample.tried(mapping, calendar)
     if mapping.columns.get("usage") and not trial.usable and not mapping.interval:
-        mapping = _with_interval(sample, mapping, calendar, guess.notes)
+        mapping = _with_interval(sample, mapping, calendar, notes)
         trial = sample.tried(mapping, calendar)
     if lenient := _with_optional_register(sample, mapping, trial, calendar):
         mapping, trial = lenient.mapping, lenient.trial
-        guess.notes += lenient.notes
+        notes += lenient.notes
     # A field can have one of our names and another meaning, as `event` often has.
     for key in {path_text(path) for path in sample.fields} & CONTENTS.keys() - {"meter", "unit"}:
         if key not in mapping.columns and len(trial.rejected):
             without = replace(mapping, columns={**mapping.columns, key: ""})
             if (better := sample.tried(without, calendar)).usable > trial.usable:
                 mapping, trial = without, better
-    return Suggestion(mapping, trial, guess.notes)
+    return Suggestion(mapping, trial, notes)
 
 
 def _with_interval(

@@ -8,14 +8,15 @@ import polars as pl
 
 from meterstream.broker.connection import Connection
 from meterstream.broker.topics import Topics
+from meterstream.broker.translation.doubts import disorder, doubts
 from meterstream.broker.translation.mapping import FieldMapping, path_text
 from meterstream.broker.translation.registry import Registry
 from meterstream.broker.translation.sampling import Sample, Trial
 from meterstream.broker.translation.suggestion import (
+    ANY_UNIT,
     absent_paths,
     describe_faults,
     suggest,
-    usage_warnings,
 )
 from meterstream.broker.wire.members import Kind
 from meterstream.cli.options.mapping import is_typed
@@ -39,7 +40,8 @@ def inspect_topic(
     options: ReadOptions,
     choices: Choices,
 ) -> None:
-    given = FieldMapping(options.columns, options.unit, options.interval, registry is not None)
+    unit = None if options.unit == ANY_UNIT else options.unit
+    given = FieldMapping(options.columns, unit, options.interval, registry is not None)
     calendar = choices.method().calendar
     sample = watched(lambda _: sample_topic(connection, topics, registry))
     command = ["meterstream", "worker", "--broker", connection.address]
@@ -72,11 +74,15 @@ def _echo_inspection(
         raise BadInputError("records in Confluent's wire format need --schema-registry URL")
     mapping, trial, notes = given, sample.tried(given, calendar), list[str]()
     found, is_stated = suggest(sample, given, calendar), bool(given.arguments())
-    fits = trial.usable and not absent_paths(sample, given)
+    amiss = disorder(sample, given, trial)
+    is_mended = found and len(disorder(sample, found.mapping, found.trial)) < len(amiss)
+    fits = trial.usable and not absent_paths(sample, given) and not is_mended
     if found and not (is_stated and fits and trial.usable >= found.trial.usable):
         if is_stated:
             click.echo("\n" + printable(f"With `{given}`:"))
             _echo_outcome(sample, trial)
+            for line in amiss:
+                click.echo(f"  {line}")
         mapping, trial, notes = found.mapping, found.trial, found.notes
     click.echo("\n" + printable(f"With `{mapping}`:" if str(mapping) else "With no mapping:"))
     _echo_outcome(sample, trial)
@@ -85,7 +91,7 @@ def _echo_inspection(
             "no mapping was found for these records: give one with --column KEY=PATH"
         )
     _echo_readings(trial, calendar)
-    for note in [*notes, *usage_warnings(mapping, trial)]:
+    for note in [*notes, *doubts(sample, mapping, trial)]:
         click.echo("\n" + printable(note))
     click.echo(f"\nRun it with:\n  {printable(shlex.join([*command, *mapping.arguments()]))}")
 
