@@ -1,5 +1,8 @@
 """Parses numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5."""
 
+import math
+from dataclasses import dataclass
+
 import polars as pl
 
 from meterstream.files.cells.conventions import Convention
@@ -8,29 +11,53 @@ from meterstream.files.sheets import LINE, Sheet, trimmed
 from meterstream.metering.amounts import micro_from_text
 
 _TWO_MEANINGS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_DECIMAL_COMMA = r"^[\s\p{Sc}+-]*[0-9][0-9.]*,(?:[0-9]{1,2}|[0-9]{4,6})\s*(?:\p{Sc}|[A-Z]{3})?\s*$"
 _SAMPLE_ROWS = 1_000
 
 
-def decimal_convention(options: ReadOptions) -> Convention:
+@dataclass
+class DecimalConvention(Convention):
+    """Also keeps the signs that the point in 1.390 is not decimal, for when no number votes."""
+
+    has_decimal_commas: bool = False  # in any column, such as a price of 70,20
+    least_with_point: float = math.inf
+    most_without_point: float = 0
+
+    @property
+    def choice(self) -> str | None:
+        # 965 is nearer to 1,390 than to 1.39, by ratio. 2 is not, and 1500 would have had a point.
+        fits_thousands = math.sqrt(1000) * self.least_with_point < self.most_without_point < 1000
+        is_assumed = not self.stated and not self.votes.total() and self.default == "."
+        return (
+            None if is_assumed and (fits_thousands or self.has_decimal_commas) else super().choice
+        )
+
+
+def decimal_convention(options: ReadOptions) -> DecimalConvention:
     question = "{}: in {!r} the mark could be decimal or thousands; give the decimal mark as "
-    return Convention(question + "--decimal . or --decimal ,", options.decimal, default=".")
+    return DecimalConvention(question + "--decimal . or --decimal ,", options.decimal, default=".")
 
 
 def learn_decimal(
-    convention: Convention, numbers: pl.DataFrame, sheet: Sheet, dotted_dates: bool
+    convention: DecimalConvention, numbers: pl.DataFrame, sheet: Sheet, dotted_dates: bool
 ) -> None:
     """Count the votes of `numbers`, which has the columns `LINE` and `text`.
 
     If nothing votes, 1.234 is read with a decimal point, unless the file has semicolons or dotted
-    dates, as countries with decimal commas write. If it has both, 1,234 is read with a decimal
-    comma. Any other ambiguous number makes the file ask for `--decimal`.
+    dates, as countries with decimal commas write, or a sign of `DecimalConvention`. If it has both
+    semicolons and dotted dates, 1,234 is read with a decimal comma. Any other ambiguous number
+    makes the file ask for `--decimal`.
     """
     text = pl.col("text")
     if convention.stated or numbers["text"].dtype != pl.String:
         return
     # Casting is faster than the search, and what it accepts has no comma and only one point.
-    unusual = numbers["text"].filter(numbers["text"].cast(pl.Float32, strict=False).is_null())
-    odd = unusual.str.contains(r",|\..*\.")
+    values = numbers["text"].cast(pl.Float32, strict=False)
+    odd = numbers["text"].filter(values.is_null()).str.contains(r",|\..*\.")
+    if not convention.votes.total():
+        has_point = numbers["text"].str.contains(".", literal=True)
+        _note_signs(convention, numbers["text"], values, has_point, sheet)
+        numbers = numbers if odd.any() else numbers.filter(has_point)  # the others show nothing
     has_semicolons = sheet.traits.get("separator") == "semicolon"
     if dotted_dates or has_semicolons:
         convention.default = None if convention.default == "." else convention.default
@@ -45,6 +72,26 @@ def learn_decimal(
     point, comma = text.str.contains(_written_with(".")), text.str.contains(_written_with(","))
     votes = numbers.select((point & ~comma).sum().alias("."), (comma & ~point).sum().alias(","))
     convention.votes.update(votes.row(0, named=True))
+
+
+def _note_signs(
+    convention: DecimalConvention,
+    text: pl.Series,
+    values: pl.Series,
+    has_point: pl.Series,
+    sheet: Sheet,
+) -> None:
+    if values.null_count() > text.null_count():
+        values = pl.select(trimmed(pl.lit(text))).to_series().cast(pl.Float32, strict=False)
+    least, most = values.filter(has_point).abs().min(), values.filter(~has_point).abs().max()
+    if isinstance(most, float):
+        convention.most_without_point = max(convention.most_without_point, most)
+    if isinstance(least, float):
+        convention.least_with_point = min(convention.least_with_point, least)
+        convention.has_decimal_commas |= any(
+            column.filter(column.str.contains(",", literal=True)).str.contains(_DECIMAL_COMMA).any()
+            for column in sheet.cells.select(pl.col(pl.String))
+        )
 
 
 def plain_number(text: pl.Expr, mark: str | None) -> pl.Expr:

@@ -1,5 +1,6 @@
 import pytest
 
+from meterstream.files.sources import paths
 from meterstream.metering.errors import BadInputError
 from tests.files.samples import indexes, with_indexes
 
@@ -68,3 +69,29 @@ def test_an_open_decimal_mark_is_asked_for(read, text, with_point, with_comma):
         read(text)
     assert indexes(read(text, decimal="."))[0] == with_point
     assert indexes(read(text, decimal=","))[0] == with_comma
+
+
+@pytest.mark.parametrize("block_chars", [40, 1000])
+@pytest.mark.parametrize(
+    ("spellings", "price", "is_open"),
+    [
+        ("850 1.200 990", "", True),
+        ("1.200 2.310 1.100 -990", "", True),
+        ("1.390 1.480", "70,20 €", True),
+        ("1.390 965 0.125", "70,20", False),
+        ("1.390 2", "a, b", False),
+        ("998.125 999", "", False),
+        ("1.390 965 1500", "", False),
+    ],
+)
+def test_a_point_that_may_mark_thousands_is_asked_about(
+    read, monkeypatch, block_chars, spellings, price, is_open
+):
+    monkeypatch.setattr(paths, "_BLOCK_CHARS", block_chars)
+    rows = (f'{n},2025-05,{usage},"{price}"\n' for n, usage in enumerate(spellings.split()))
+    text = "meter,month,usage_l,price\n" + "".join(rows)
+    if is_open:
+        with pytest.raises(BadInputError, match=r"r\.csv:[23]: in '1\.[23].*--decimal"):
+            read(text)
+    else:
+        assert list(map(float, indexes(read(text)))) == list(map(float, spellings.split()))
