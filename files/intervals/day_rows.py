@@ -1,11 +1,14 @@
 """Tables with a row for each day and a column for each interval: `Date,00:00,00:30,...`."""
 
 import re
+import shlex
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from meterstream.files.columns.heading_rows import has_time
+from meterstream.files.columns.headings import Vocabulary
 from meterstream.files.options import AMOUNT_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, trimmed
 from meterstream.metering.errors import BadInputError
@@ -55,7 +58,35 @@ def with_row_per_interval(sheet: Sheet, options: ReadOptions) -> Sheet:
         "" if str(position) in clocks or re.match("(?i)usage|consumption", name.strip()) else name
         for position, name in enumerate(sheet.headings)
     ]
-    return replace(sheet, headings=[*kept, "usage", "start", "end"], cells=cells)
+    headings = _with_times(replace(sheet, headings=kept), options)
+    return replace(sheet, headings=headings, cells=cells)
+
+
+def _with_times(days: Sheet, options: ReadOptions) -> list[str]:
+    """The headings and those of the three new columns, such that the day dates each interval."""
+    headings, new = list(days.headings), {key: key for key in ("usage", "start", "end")}
+    given = {key: name for key in ("at", "start", "end") if (name := options.columns.get(key))}
+    for key in given or ("at", "start", "end"):
+        named = {key: given[key]} if given else {}
+        if not (found := Vocabulary([key], named, ()).layout(days).get(key)):
+            continue
+        if key == "at":
+            return [*headings, *new.values()]
+        if len(found) == 1:
+            # `--column start=Day` must find each interval's own start, and not the day's.
+            headings[found[0]], new[key] = "date", given.get(key, key)
+            return [*headings, *new.values()]
+    first = days.cells.head(_SAMPLE_ROWS).cast(pl.String).fill_null("")
+    dated = (
+        h
+        for n, h in enumerate(headings)
+        if h and has_time(first.get_column(str(n), default=pl.Series()).to_list())
+    )
+    option = shlex.quote(f"at={next(dated, 'HEADING').strip()[:80]}")
+    raise BadInputError(
+        f"{days.name} has a column for each time of day, but none is known to hold the date. "
+        f"Name it with --column {option}"
+    )
 
 
 def _holds_indexes(days: pl.DataFrame) -> bool:
