@@ -6,13 +6,14 @@ depends on a meter's other rows.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
 from pathlib import Path
 
 import polars as pl
 
 from meterstream.files.cells.local_times import decided
+from meterstream.files.columns.headings import stated_date_order
 from meterstream.files.columns.hints import hinting
 from meterstream.files.columns.layouts import readings_vocabulary
 from meterstream.files.columns.usage_check import MeterSample, refuse_usage_as_index
@@ -56,8 +57,7 @@ def read_tables(
 ) -> list[Table]:
     """Read all rows into memory, table by table."""
     tables = []
-    for name, sheets in _tables_in(sources, options):
-        reader = TableReader(options, calendar)
+    for name, sheets, reader in _tables_in(sources, options, calendar):
         rows = Rows.joined(list(_rows(name, sheets, reader, options, calendar, now_ms)))
         tables.append(Table(name, reader.traits, rows, stated_length(options)))
     return tables
@@ -67,8 +67,8 @@ def read_rows(
     sources: Iterable[Source], options: ReadOptions, calendar: Calendar, now_ms: int
 ) -> Iterator[Rows]:
     """Yield the rows a part at a time. A file may still be refused after its last part."""
-    for name, sheets in _tables_in(sources, options):
-        yield from _rows(name, sheets, TableReader(options, calendar), options, calendar, now_ms)
+    for name, sheets, reader in _tables_in(sources, options, calendar):
+        yield from _rows(name, sheets, reader, options, calendar, now_ms)
 
 
 def inputs_of(tables: Sequence[Table], calendar: Calendar) -> Inputs:
@@ -94,11 +94,15 @@ def settled(
 
 
 def _tables_in(
-    sources: Iterable[Source], options: ReadOptions
-) -> Iterator[tuple[str, Iterable[Sheet]]]:
+    sources: Iterable[Source], options: ReadOptions, calendar: Calendar
+) -> Iterator[tuple[str, Iterable[Sheet], TableReader]]:
     vocabulary = readings_vocabulary(options)
     for source in sources:
-        yield from groupby(sheets_of(source, vocabulary, options), lambda sheet: sheet.name)
+        for name, sheets in groupby(sheets_of(source, vocabulary, options), lambda s: s.name):
+            first = next(sheets)
+            order = options.date_order or stated_date_order(first.headings)
+            reader = TableReader(replace(options, date_order=order), calendar)
+            yield name, chain([first], sheets), reader  # noqa: B031
 
 
 def _rows(

@@ -3,13 +3,14 @@
 import re
 import shlex
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
-from meterstream.files.options import AMOUNT_KEYS
+from meterstream.files.options import AMOUNT_KEYS, DateOrder
 from meterstream.files.sheets import Sheet
+from meterstream.metering.calendar import HOUR_MS, MINUTE_MS
 from meterstream.metering.errors import BadInputError
 
 # The positions of each key's columns. Several columns of amounts are several registers or meters.
@@ -41,12 +42,22 @@ _OTHER_NAMES = {
     "months": ("month",),
 }  # fmt: skip
 _UNITS = "m3|lit(?:re|er)s?|[km]?wh|[gm]j|kvarh|ft3|ccf|gal|therms?"
+_IN = "(?i:in|en|em|i|w|v) "  # as in `Valeur (en kW)`
 _UNIT_IN_HEADING = re.compile(
-    rf"[(\[] ?({_UNITS}|l) ?[)\]]$|(?<!0)(?<!per)[ _]({_UNITS}|(?<=_)l)$|^({_UNITS})$",
+    rf"[(\[] ?(?:{_IN})?({_UNITS}|l) ?[)\]]$|(?<!0)(?<!per)[ _]({_UNITS}|(?<=_)l)$|^({_UNITS})$",
     re.IGNORECASE,
 )
-_RATE_IN_HEADING = re.compile(r"[(\[] ?([kMm]?W|KW|kw|m3/h|l/h) ?[)\]]$|[ _](kW|kw|KW)$")
-_UTC_IN_HEADING = re.compile(r"(?<![a-z])(?:utc|gmt)[)\] ]*$", re.IGNORECASE)
+_RATE_IN_HEADING = re.compile(
+    rf"[(\[] ?(?:{_IN})?([kMm]?W|KW|kw|m3/h|l/h) ?[)\]]$|[ _](kW|kw|KW)$| {_IN}(M?W)$"
+)
+# `UTC Start`, `startUtc` or `End (GMT+5:30)`. These name no single offset: `GMT/BST`, `UTC+1/+2`,
+# `UTC offset`, and Windows' `(UTC+01:00) Berlin`.
+_UTC_IN_HEADING = re.compile(
+    r"(?:(?<![A-Za-z/])(?:utc|gmt)|(?<![A-Z/])(?:UTC|GMT|Utc|Gmt))(?![a-z]|[A-Z]{2})"
+    r"(?: ?(?P<sign>[-+\u2212]) ?(?P<hours>1[0-4]|0?[0-9])(?::?(?P<minutes>[0-5][0-9]))?"
+    r"(?!\) [A-Z]))?(?![0-9]|[:.,][0-9]| ?/| ?[-+\u2212] ?[0-9]|[ _]?(?i:offset))"
+)
+_DATE_IN_HEADING = re.compile(r"(?i)(?<![a-z])(dd|tt|jj|mm)[-./](?!\1)(dd|tt|jj|mm)[-./][yja]{2}")
 
 
 class MissingColumnsError(BadInputError):
@@ -163,7 +174,22 @@ def _rate_in(heading: str) -> str | None:
 
 
 def says_utc(heading: str) -> bool:
-    return bool(_UTC_IN_HEADING.search(heading))
+    return stated_offset_ms([heading]) == 0
+
+
+def stated_offset_ms(headings: Iterable[str]) -> int | None:
+    """The offset from UTC that one of the headings states: an hour for `Start (UTC+1)`."""
+    for found in filter(None, map(_UTC_IN_HEADING.search, headings)):
+        size_ms = int(found["hours"] or 0) * HOUR_MS + int(found["minutes"] or 0) * MINUTE_MS
+        return size_ms if found["sign"] == "+" else -size_ms
+    return None
+
+
+def stated_date_order(headings: Iterable[str]) -> DateOrder | None:
+    """The order that headings such as `DD.MM.YYYY` or `Datum (TT.MM.JJJJ)` agree on."""
+    found = filter(None, map(_DATE_IN_HEADING.search, headings))
+    orders: set[DateOrder] = {"mdy" if match[1].lower() == "mm" else "dmy" for match in found}
+    return orders.pop() if len(orders) == 1 else None
 
 
 def listed_headings(sheet: Sheet) -> str:
@@ -171,10 +197,12 @@ def listed_headings(sheet: Sheet) -> str:
     return f"Its headings are {', '.join(names[:60])}{' and more' * (len(names) > 60)}."
 
 
+@lru_cache(256)  # JSON asks about the same keys for every object
 def _folded(heading: str) -> str:
     return re.sub(r"[\s_\ufeff]", "", unicodedata.normalize("NFKC", heading)).casefold()
 
 
+@lru_cache(256)
 def _plain(heading: str) -> str:
     name = unicodedata.normalize("NFKC", heading[:200]).strip()
     return re.sub(r"[\W_]", "", _UTC_IN_HEADING.sub("", _UNIT_IN_HEADING.sub("", name))).casefold()
@@ -207,6 +235,9 @@ def _given_at(sheet: Sheet, key: str, text: str) -> tuple[int, ...]:
 def _chosen(sheet: Sheet, key: str, positions: list[int]) -> tuple[int, ...]:
     """Pick among the columns whose headings all stand for one key, or ask the user to."""
     by_name = {_plain(sheet.headings[position]): position for position in positions}
+    zoned = [n for n in positions if _UTC_IN_HEADING.search(sheet.headings[n])]
+    if len(zoned) < len(positions) and {_plain(sheet.headings[n]) for n in zoned} == set(by_name):
+        return _chosen(sheet, key, zoned)  # `UTC Start` is surer than `Start`
     if len(positions) == 1:
         return (positions[0],)
     if len(by_name) == len(positions):
