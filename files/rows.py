@@ -6,11 +6,12 @@ from typing import NamedTuple, Self
 
 import polars as pl
 
-from meterstream.files.cells.dates import clock_times, periods
+from meterstream.files.cells.dates import at_offset, clock_times, periods
 from meterstream.files.cells.local_times import UNDECIDED, instants
 from meterstream.files.cells.numbers import micros
-from meterstream.files.columns.headings import Layout, says_utc, unit_at
+from meterstream.files.columns.headings import Layout, stated_offset_ms, unit_at
 from meterstream.files.columns.layouts import amount_key
+from meterstream.files.intervals.hour_numbers import with_numbered_hours
 from meterstream.files.intervals.times import TIMES, UNPLACED, interval_times
 from meterstream.files.options import AMOUNT_KEYS, READING_KEYS, TIME_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, cell_text, excerpt, trimmed
@@ -21,9 +22,16 @@ from meterstream.metering.screening import index_problem, with_date_problems
 from meterstream.metering.units import canonical_unit
 
 _NAMES = ("meter", "register", "unit", "region", "commodity")
-FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "x"), "yes")
-FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0"), "no")
-ESTIMATES = dict.fromkeys(("e", "estimate", "estimated"), "yes") | {"a": "no", "actual": "no"}
+# A topic's mapping takes these words too. There, a word has at most 15 bytes.
+_YES = "true t yes y 1 x ja j oui si sí sì sim tak wahr waar vrai"
+_NO = "false f no n 0 nein nee nej nei non não nie falsch onwaar faux"
+_ESTIMATED = (
+    "e estimate estimated substituted geschätzt ersatzwert geschat estimé estimée estimado "
+    "estimada stimato stimata"
+)
+_ACTUAL = "a actual r read real measured gemessen abgelesen gemeten réel réelle mesuré reale"
+FLAGS = dict.fromkeys(_YES.split(), "yes") | dict.fromkeys(_NO.split(), "no")
+ESTIMATES = dict.fromkeys(_ESTIMATED.split(), "yes") | dict.fromkeys(_ACTUAL.split(), "no")
 _WORDS = {"estimated": ("yes", "no"), "replaces": ("yes", "no"), "event": ("removed", "installed")}
 _NO_VALUE = ("-", "null", "none", "nan", "na", "n/a", "\\n")
 _MANGLED = {
@@ -139,12 +147,18 @@ def screened_rows(
     rows, words = _with_words(cells)
     rows = rows.with_columns(micro=micros(cells["index"], decimal))
     amount = amount_key(layout)
-    utc = {key: any(says_utc(sheet.headings[n]) for n in at) for key, at in layout.items()}
+    offsets = {key: stated_offset_ms(sheet.headings[n] for n in at) for key, at in layout.items()}
     if amount == "usage":
-        rows = rows.hstack(interval_times(cells, utc, date_order, calendar))
+        is_joined = len(layout.get("end", ())) > 1
+        times = interval_times(cells, offsets, date_order, calendar, is_joined)
+        if is_joined and "start" not in layout:
+            times = with_numbered_hours(
+                times, cells, offsets["end"], date_order, calendar, sheet.origin_prefix
+            )
+        rows = rows.hstack(times)
     for key, name in (("at", "at_ms"), ("received_at", "received_ms")):
         if key in layout:
-            found = instants(clock_times(cells[key], date_order, utc[key]), calendar)
+            found = instants(at_offset(clock_times(cells[key], date_order), offsets[key]), calendar)
             rows = rows.with_columns(found["at_ms"].alias(name))
             rows = rows.with_columns(found["repeat_ms"]) if key == "at" else rows
     if "period" in layout:

@@ -18,11 +18,16 @@ _ZONE = (
     r"(?: ?(?<zone>Z|UTC|GMT|CES?T)?"
     r"(?:(?<sign>[+-])(?<hours>[01]?[0-9]):?(?<minutes>[0-5][0-9])?)?)(?:\[[A-Z_/]+\])?"
 )
+O_CLOCK = r"(?i:UHR|UUR|HRS?|H)\.?"
 _MOMENT = (
     r"^(?<date>.+?)(?:(?:T|,? |_)(?<hour>[0-9]{1,2})[:.](?<minute>[0-5][0-9])"
-    rf"(?:[:.](?<second>[0-5][0-9]){_FRACTION})?(?: ?(?<half>[AP])\.?M\.?)?{_ZONE})?$"
+    rf"(?:[:.](?<second>[0-5][0-9]){_FRACTION})?(?: ?(?<half>[AP])\.?M\.?| ?{O_CLOCK})?"
+    rf"{_ZONE})?$"
 )
-_TIME_OF_DAY = r"^\s*[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?\s*(?i:[AP]\.?M\.?)?\s*$"
+_TIME_OF_DAY = (
+    r"^\s*[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
+    rf"\s*(?i:[AP]\.?M\.?|{O_CLOCK})?\s*$"
+)
 _COMPACT = r"^((?:19|20)[0-9]{6})T?([0-9]{2})([0-9]{2})([0-9]{2})?([Z+-].*)?$"
 # Billing systems write the last day of 9999 for "no end".
 _NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
@@ -81,6 +86,16 @@ def clock_times(text: pl.Series, order: str | None, in_utc: bool = False) -> pl.
     is_first = text.ne_missing(text.shift()).scatter(range(min(len(text), 1)), True)
     times = _written_times(text.filter(is_first), order)[is_first.cum_sum() - 1]
     return times.with_columns(utc=~pl.col("bare") | pl.col("utc")) if in_utc else times
+
+
+def at_offset(times: pl.DataFrame, offset_ms: int | None) -> pl.DataFrame:
+    """Put rows of `clock_times` at their heading's offset from UTC, unless they have their own."""
+    if offset_ms is None:
+        return times
+    is_local = ~pl.col("utc") & ~pl.col("bare")
+    return times.with_columns(
+        pl.col("clock_ms") - offset_ms * is_local.cast(pl.Int64), utc=pl.col("utc") | is_local
+    )
 
 
 def stated_end(text: pl.Expr) -> pl.Expr:

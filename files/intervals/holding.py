@@ -4,8 +4,9 @@ import polars as pl
 
 from meterstream.files.intervals.clock_changes import nearby_changes
 from meterstream.files.intervals.placing import placed
-from meterstream.files.intervals.times import UNPLACED
-from meterstream.metering.calendar import Calendar, Duration
+from meterstream.files.intervals.times import UNPLACED, End
+from meterstream.files.intervals.unclear_ends import with_closing_midnights
+from meterstream.metering.calendar import DAY_MS, Calendar, Duration
 from meterstream.metering.errors import BadInputError
 from meterstream.metering.inputs import SERIES, Inputs, origin_text
 
@@ -15,6 +16,7 @@ class HeldIntervals:
         self._length, self._calendar = length, calendar
         self._dated = [UNPLACED.to_frame()]  # only the whole input shows if end dates are inclusive
         self._at_change = UNPLACED.to_frame()
+        self._recent = UNPLACED.to_frame()  # 23:00 and 23:30 show which midnight 00:00 is
 
     def passed_on(self, intervals: pl.DataFrame) -> Inputs:
         """Take rows of `UNPLACED`, and return all that can now be given a start and an end."""
@@ -27,7 +29,19 @@ class HeldIntervals:
                 "times, and a pipe cannot look ahead for the usual step. Give --interval, such as "
                 "--interval 15min, or save the rows as a file"
             )
+        if len(late := intervals.filter(pl.col("end_kind") == End.HOUR_25)):
+            raise BadInputError(
+                f"{late.select(origin_text()).item(0, 0)} ends at 25:00, which changes what its "
+                "day's earlier times mean, and a pipe cannot go back. Save the rows as a file"
+            )
+        if intervals["start_ms"].has_nulls():
+            known = pl.concat([self._recent, intervals])
+            self._recent = known.filter(pl.int_range(pl.len(), 0, -1).over(SERIES) <= 3)
+            intervals = with_closing_midnights(known, self._calendar).tail(len(intervals))
         is_dated = pl.col("ends_on_date") & has_both
+        if not self._length:  # 00:00 to 00:00 may be a day or a minute
+            is_long = pl.col("at_ms") - pl.col("start_ms") > DAY_MS // 2
+            is_dated |= (pl.col("end_kind") == End.SAME_AS_START) & is_long
         self._dated += [dated] if len(dated := intervals.filter(is_dated)) else []
         rows = pl.concat([self._at_change, intervals.filter(~is_dated)])
         # Rows near a clock change wait until their series has moved on.

@@ -6,6 +6,14 @@ import polars as pl
 
 from meterstream.files.intervals.clock_changes import across_changes
 from meterstream.files.intervals.lengths import Side, day_of_month, with_other_time
+from meterstream.files.intervals.unclear_ends import (
+    GRID_MS,
+    with_closing_midnights,
+    with_counted_hours,
+    with_minutes_ended,
+    with_single_minutes,
+    with_whole_days,
+)
 from meterstream.files.options import ReadOptions
 from meterstream.metering.calendar import DAY_MS, MINUTE_MS, SECOND_MS, Calendar, Duration
 from meterstream.metering.errors import BadInputError
@@ -14,7 +22,6 @@ from meterstream.metering.intervals import INTERVAL_DETAILS, screened_intervals,
 from meterstream.metering.screening import as_rejected
 
 _LONGEST = Duration(months=36)
-_GRID_MS = 5 * MINUTE_MS
 _TICKS_MS = {"not_last_ms": 1, "not_last_second": SECOND_MS, "not_last_minute": MINUTE_MS}
 _IS_DATED = pl.col("ends_on_date") & pl.col("start_ms").is_not_null()
 _UNBOUNDED = {
@@ -43,10 +50,14 @@ def placed(
     """
     if intervals.is_empty():
         return Inputs()
-    rows, skipped = across_changes(intervals, calendar)
+    rows, skipped = _at_instants(intervals, length, calendar)
     rejected = [as_rejected(skipped.with_columns(at_ms=pl.coalesce("start_ms", "at_ms")), calendar)]
     votes = _end_votes(rows, calendar) if votes is None else votes
-    rows = _with_inclusive_dates(_with_last_minutes(rows, votes), votes, calendar)
+    if length and length.longest_ms < GRID_MS:  # then 00:04 and 23:59 are ordinary ends
+        rows = _with_last_minutes(rows, votes.with_columns(not_last_minute=1))
+    else:
+        rows = with_whole_days(_with_last_minutes(rows, votes))
+    rows = _with_inclusive_dates(rows, votes, calendar)
     sides: tuple[tuple[Side, Side], ...] = (("start_ms", "at_ms"), ("at_ms", "start_ms"))
     for side, other in sides:
         if rows[other].has_nulls():
@@ -73,11 +84,20 @@ def end_votes(intervals: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     An end may be exclusive, or name the last minute, second, millisecond or day inside the
     interval.
     """
-    return _end_votes(across_changes(intervals, calendar)[0], calendar)
+    return _end_votes(_at_instants(intervals, None, calendar)[0], calendar)
 
 
 def summed_votes(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(parts).group_by("origin_prefix").sum()
+
+
+def _at_instants(
+    intervals: pl.DataFrame, length: Duration | None, calendar: Calendar
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`across_changes`, once it is clear which day and hour each end means."""
+    rows = with_counted_hours(with_closing_midnights(intervals, calendar))
+    rows, skipped = across_changes(with_single_minutes(rows, length), calendar)
+    return with_minutes_ended(rows), skipped
 
 
 def _completed(
@@ -92,9 +112,9 @@ def _completed(
 
 
 def _end_votes(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    starts_on_grid = (pl.col("start_ms") % _GRID_MS == 0).fill_null(True)
+    starts_on_grid = (pl.col("start_ms") % GRID_MS == 0).fill_null(True)
     against = {
-        name: (~(((pl.col("at_ms") + tick_ms) % _GRID_MS == 0) & starts_on_grid)).cast(int).sum()
+        name: (~(((pl.col("at_ms") + tick_ms) % GRID_MS == 0) & starts_on_grid)).cast(int).sum()
         for name, tick_ms in _TICKS_MS.items()
     }
     ticks = rows.group_by("origin_prefix").agg(**against)
@@ -109,7 +129,7 @@ def _of_file(votes: pl.DataFrame, value: pl.Expr) -> pl.Expr:
 
 def _with_last_minutes(rows: pl.DataFrame, votes: pl.DataFrame) -> pl.DataFrame:
     """Make the ends exclusive in a file whose ends are all like 00:04 or 23:59:59."""
-    if (rows["at_ms"] % _GRID_MS == 0).all():
+    if (rows["at_ms"] % GRID_MS == 0).all():
         return rows
     tick_ms = pl.coalesce(*(pl.when(pl.col(n) == 0).then(ms) for n, ms in _TICKS_MS.items()), 0)
     return rows.with_columns(pl.col("at_ms") + _of_file(votes, tick_ms))

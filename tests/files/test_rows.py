@@ -163,3 +163,10 @@ def test_a_reading_too_large_once_converted_is_rejected(read):
     inputs = read(HEAD + "m,2025-05-01,1,Wh\nm,2025-05-02,99999999999,MWh\n")
     rejected = batch(inputs, Method()).results.rejected
     assert rejected["origin", "reason"].rows() == [("r.csv:3", "too_large")]
+
+
+def test_status_words_mark_estimates(read):
+    words = ["Estimated", "Ja", "SÍ", "geschätzt", "Read", "Nee", "Non", "Réel"]
+    lines = (f"{n},2025-05-01,1,m3,{word}\n" for n, word in enumerate(words))
+    inputs = read("meter,at,index,unit,estimated\n" + "".join(lines))
+    assert inputs.readings["estimated"].to_list() == [True] * 4 + [False] * 4

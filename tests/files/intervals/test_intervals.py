@@ -353,3 +353,35 @@ def test_a_mean_power_is_not_stretched_over_an_outage(read):
 def test_ends_at_the_last_millisecond_are_whole_hours(read):
     text = stamped("end", *(f"2025-05-13T0{hour}:59:59.999Z" for hour in range(3)))
     assert edges(read(text, **ONE), CLOCK) == ["00:00 01:00", "01:00 02:00", "02:00 03:00"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "key"), [("Tag", "start"), ("Tag", "end"), ("Tag", "at"), ("Start date", None)]
+)
+def test_the_day_of_a_row_can_be_named_by_any_key_for_a_time(read, heading, key):
+    text = f"{heading},{','.join(f'{hour:02}:00' for hour in range(24))}\n2025-05-13{',1,2' * 12}"
+    inputs = read(text, columns={key: heading} if key else {}, **ONE)
+    assert edges(inputs, CLOCK) == [f"{hour:02}:00 {(hour + 1) % 24:02}:00" for hour in range(24)]
+    if key:
+        with pytest.raises(BadInputError, match="--column at=Tag"):
+            read(text, **ONE)
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells"),
+    [
+        ("UTC Start,UTC End", "2025-05-13 21:30,2025-05-13 22:00"),
+        ("Start,End,utcStart,utcEnd", "x,x,2025-05-13 21:30,2025-05-13 22:00"),
+        ("Start (UTC+1),End (UTC+1)", "2025-05-13 22:30,2025-05-13 23:00"),
+        ("Date,From [GMT-03:30],To [GMT-03:30]", "2025-05-13,18:00,18:30"),
+        ("Date,From UTC+2,To UTC+2", "2025-05-13,23:30,00:00"),
+        ("End (UTC)", "2025-05-13 21:30 - 22:00"),
+        ("start", "13.05.2025 23:30 - 14.05.2025 00:00"),
+        ("end", "2025-05-13T21:30Z/2025-05-13T22:00Z"),
+        ("start", "13.05.2025 23:30 - 24:00 Uhr"),
+        ("Date,From,To", "13.05.2025,23:30 Uhr,00:00 Uhr"),
+    ],
+)
+def test_zones_in_headings_and_words_in_times(read, headings, cells):
+    inputs = read(f"{headings},usage\n{cells},2", BERLIN, **ONE)
+    assert spans(inputs) == [("2025-05-13T21:30", "2025-05-13T22:00", 2)]
