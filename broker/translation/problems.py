@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 
-from meterstream.broker.translation.mapping import CONTENTS, WORDS, Column, Content, path_text
+from meterstream.broker.translation.mapping import CONTENTS, Column, Content, path_text
 from meterstream.broker.wire.members import Kind
 from meterstream.metering.inputs import NAME_LIMIT, Reason
 
@@ -55,6 +55,7 @@ _MESSAGES = {
     Problem.TOO_LARGE: (Reason.TOO_LARGE, "{field} has too many digits"),
     Problem.UNKNOWN_WORD: (Reason.UNREADABLE, "{field} is none of {words}"),
 }
+_CHOICES = {Content.FLAG: "true, false, yes, no and the like", Content.EVENT: "removed, installed"}
 _KINDS = {Kind.BOOLEAN: "true or false", Kind.ARRAY: "a list", Kind.OBJECT: "a group of fields"}
 
 
@@ -71,7 +72,7 @@ def describe_problem(
         schema=schema,
         field=named(column),
         kind=_KINDS.get(kind),
-        words=", ".join(WORDS.get(CONTENTS[column.key], ())),
+        words=_CHOICES.get(CONTENTS[column.key]),
         times=", ".join(dict.fromkeys(map(named, times))) if problem is Problem.NO_TIME else "",
     )
     return reason, detail[: 2 * NAME_LIMIT]

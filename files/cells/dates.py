@@ -66,11 +66,10 @@ def learn_date_order(convention: Convention, dates: pl.DataFrame, origin_prefix:
     return bool(distinct["text"].str.contains(r"[0-9]\.").any())
 
 
-def clock_times(text: pl.Series, order: str | None, in_utc: bool = False) -> pl.DataFrame:
+def clock_times(text: pl.Series, order: str | None) -> pl.DataFrame:
     """Parse a column into `clock_ms` (null if unreadable), `utc` and `bare` (a date with no time).
 
     `utc` is true if the value is an instant already: it has an offset or a zone, or is an integer.
-    `in_utc` says that the column's heading states UTC.
     """
     if text.dtype.is_integer():
         return text.to_frame("clock_ms").with_columns(utc=True, bare=False)
@@ -79,13 +78,12 @@ def clock_times(text: pl.Series, order: str | None, in_utc: bool = False) -> pl.
         is_zoned = text.dtype.time_zone is not None
         return clock_ms.to_frame("clock_ms").select(
             clock_ms=pl.when(pl.col("clock_ms") > _YEAR_1000_MS).then("clock_ms"),
-            utc=pl.lit(is_zoned or in_utc),
+            utc=pl.lit(is_zoned),
             bare=False,
         )
     # In a file sorted by time, thousands of consecutive rows have the same text. Parse it once.
     is_first = text.ne_missing(text.shift()).scatter(range(min(len(text), 1)), True)
-    times = _written_times(text.filter(is_first), order)[is_first.cum_sum() - 1]
-    return times.with_columns(utc=~pl.col("bare") | pl.col("utc")) if in_utc else times
+    return _written_times(text.filter(is_first), order)[is_first.cum_sum() - 1]
 
 
 def at_offset(times: pl.DataFrame, offset_ms: int | None) -> pl.DataFrame:

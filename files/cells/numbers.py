@@ -19,6 +19,7 @@ _SAMPLE_ROWS = 1_000
 class DecimalConvention(Convention):
     """Also keeps the signs that the point in 1.390 is not decimal, for when no number votes."""
 
+    has_like_sizes: bool = True  # unlike two meters' multipliers, which can be 1.023 and 40
     has_decimal_commas: bool = False  # in any column, such as a price of 70,20
     least_with_point: float = math.inf
     most_without_point: float = 0
@@ -27,6 +28,7 @@ class DecimalConvention(Convention):
     def choice(self) -> str | None:
         # 965 is nearer to 1,390 than to 1.39, by ratio. 2 is not, and 1500 would have had a point.
         fits_thousands = math.sqrt(1000) * self.least_with_point < self.most_without_point < 1000
+        fits_thousands &= self.has_like_sizes
         is_assumed = not self.stated and not self.votes.total() and self.default == "."
         return (
             None if is_assumed and (fits_thousands or self.has_decimal_commas) else super().choice

@@ -173,10 +173,6 @@ def _rate_in(heading: str) -> str | None:
     return match[match.lastindex or 0] if match else None
 
 
-def says_utc(heading: str) -> bool:
-    return stated_offset_ms([heading]) == 0
-
-
 def stated_offset_ms(headings: Iterable[str]) -> int | None:
     """The offset from UTC that one of the headings states: an hour for `Start (UTC+1)`."""
     for found in filter(None, map(_UTC_IN_HEADING.search, headings)):

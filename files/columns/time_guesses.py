@@ -9,7 +9,7 @@ import polars as pl
 
 from meterstream.files.cells.dates import clock_times, periods
 from meterstream.files.columns.candidates import Column, mostly
-from meterstream.files.columns.headings import says_utc
+from meterstream.files.columns.headings import stated_offset_ms
 from meterstream.files.rows import joined_cell
 from meterstream.files.sheets import Sheet
 from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS, Calendar
@@ -170,7 +170,8 @@ def _are_bounds(start: Stamp, end: Stamp) -> bool:
     Bills of 22 April and 21 May that are due on 13 May and 11 June are neither.
     """
     is_backward = 2 * (end.clock_ms < start.clock_ms).sum() > len(end.clock_ms)
-    if is_backward or says_utc(start.name) != says_utc(end.name):  # 09:00 UTC beside 10:00 local
+    offsets_ms = {stated_offset_ms([stamp.name]) for stamp in (start, end)}
+    if is_backward or len(offsets_ms) > 1:  # 09:00 UTC beside 10:00 local
         return False
     starts_ms, ends_ms = (stamp.clock_ms.drop_nulls().unique() for stamp in (start, end))
     are_dates = (starts_ms % DAY_MS == 0).all() or (ends_ms % DAY_MS == 0).all()

@@ -24,6 +24,7 @@ _UNKNOWN_HEADINGS = 60  # kept only to be listed in a refusal
 _RECORDS_AT_ONCE = 100_000
 # Decode a fractional number as the bytes of its text, so that no digit is lost in a float.
 _DECODER = msgspec.json.Decoder(float_hook=str.encode)
+_SPLITTER = msgspec.json.Decoder(msgspec.Raw)
 
 
 class Batch(NamedTuple):
@@ -82,7 +83,7 @@ def sheets(content: Content) -> Iterator[Sheet]:
 
 
 def batches(content: Content) -> Iterator[Batch]:
-    """The objects on the lines or in the outer array. Any other document is one record."""
+    """The objects in a row or in the outer array. Any other document is one record."""
     if content.arriving or not is_document(content):
         return map(_batch, content.blocks())
     with content.source.opened() as file:
@@ -91,6 +92,8 @@ def batches(content: Content) -> Iterator[Batch]:
         text = data.decode(content.encoding).lstrip("\ufeff")
         if re.match(r"\s*\[\s*[{\]]", text):
             return _items(msgspec.json.decode(text, type=list[msgspec.Raw]))
+        if len(objects := _SPLITTER.decode_lines(text)) > 1:  # indented ones in a row, as from jq
+            return _items(objects)
         document = _DECODER.decode(text)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         if any(line.startswith("{") for line in content.top_lines[1:]):

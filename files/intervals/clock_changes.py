@@ -34,7 +34,7 @@ def nearby_changes(intervals: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     at_ms = stamps_ms.fill_null(-DAY_MS).to_numpy()
     places = starts_ms[1:].searchsorted(at_ms - _NEAR_MS).clip(max=len(changes) - 1)
     is_far = np.abs(starts_ms[1:][places] - at_ms) > _NEAR_MS
-    return changes[pl.Series(places).scatter(np.flatnonzero(is_far), None)]
+    return changes.select(pl.all().gather(pl.Series(places).scatter(np.flatnonzero(is_far), None)))
 
 
 def across_changes(

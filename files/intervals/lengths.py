@@ -84,7 +84,7 @@ def _by_usual_step(
     lengths_ms = np.repeat(runs["length"].fill_null(0).to_numpy(), rows_in_run)
     other_ms, is_known = sorted_ms + sign * lengths_ms, lengths_ms != 0
 
-    is_by_days = runs["is_step"] & (runs["length"] % DAY_MS == 0)
+    is_by_days = (runs["is_step"] & (runs["length"] % DAY_MS == 0)).fill_null(False)
     for length_ms in runs["length"].filter(is_by_days).unique():
         some = np.repeat((is_by_days & (runs["length"] == length_ms)).to_numpy(), rows_in_run)
         other_ms[some] = shifted_ms(sorted_ms[some], Duration(ms=length_ms), sign, calendar)

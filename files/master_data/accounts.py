@@ -7,9 +7,15 @@ from pathlib import Path
 
 import polars as pl
 
-from meterstream.files.cells.dates import clock_times, date_convention, learn_date_order, stated_end
+from meterstream.files.cells.dates import (
+    at_offset,
+    clock_times,
+    date_convention,
+    learn_date_order,
+    stated_end,
+)
 from meterstream.files.cells.local_times import instants
-from meterstream.files.columns.headings import Vocabulary, says_utc
+from meterstream.files.columns.headings import Vocabulary, stated_offset_ms
 from meterstream.files.master_data.keyed import keyed_rows, keyed_sheets
 from meterstream.files.options import ACCOUNT_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, Sheet, excerpt, refuse_first
@@ -51,8 +57,8 @@ def read_accounts(
     stated = pl.concat(rows.select(LINE, text=key) for key in ("from", "to"))
     learn_date_order(dates, stated, sheets[0].origin_prefix)
     for key in ("from", "to"):
-        in_utc = any(says_utc(sheets[0].headings[place]) for place in layout[key])
-        times = instants(clock_times(rows[key], dates.settled(), in_utc), calendar)
+        offset_ms = stated_offset_ms(sheets[0].headings[place] for place in layout[key])
+        times = instants(at_offset(clock_times(rows[key], dates.settled()), offset_ms), calendar)
         rows = rows.with_columns(times["at_ms"].alias(f"{key}_ms"), times["repeat_ms"])
         refuse_first(rows, _time_problem(key, has_cycle))
     rows = rows.with_columns(_FROM.fill_null(BEGINNING_MS), _TO.fill_null(END_MS))

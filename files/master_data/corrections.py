@@ -30,6 +30,7 @@ def read_corrections(path: Path | Source, options: ReadOptions, calendar: Calend
     rows = rows.with_columns(index=pl.coalesce(_AMOUNTS))
     dotted = learn_date_order(dates, rows.select(LINE, text="at"), sheets[0].origin_prefix)
     decimal = decimal_convention(options)
+    decimal.has_like_sizes = False
     learn_decimal(decimal, rows.select(LINE, text="index"), sheets[0], dotted)
     index = pl.coalesce(plain_number(pl.col("index"), decimal.settled()), "index")
     times = instants(clock_times(rows["at"], dates.settled()), calendar)

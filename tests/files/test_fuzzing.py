@@ -5,6 +5,7 @@ import io
 import random
 import re
 from contextlib import suppress
+from datetime import datetime, timedelta
 
 import polars as pl
 import pytest
@@ -131,3 +132,26 @@ def test_a_damaged_export_is_read_or_refused(save, seed):
         assert "meterstream batch" in inspect_files([path], options, BERLIN, NOW_MS)
     with suppress(BadInputError), path.open("rb") as pipe:
         assert_sound(Inputs.joined(stream_readings(pipe, options, BERLIN)))
+
+
+def short_intervals(chance):
+    """A few rows of a few meters, each at its own step, and often near a clock change."""
+    sides = chance.choice([["start"], ["end"], ["start", "end"]])
+    shape = chance.choice(["%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%d", "%Y-%m-%dT%H:%MZ"])
+    day, rows = datetime.fromisoformat(chance.choice(["2025-03-30", "2025-10-26"])), []
+    for meter in "abc"[: chance.randint(1, 3)]:
+        step = timedelta(minutes=chance.choice([1, 15, 60, 1440, 7 * 1440, 31 * 1440]))
+        first = day + timedelta(hours=chance.choice([-30, -2, 0, 1, 2, 3, 9, 24]))
+        for number in chance.choices(range(6), k=chance.randint(1, 6)):
+            times = {"start": first + number * step, "end": first + (number + 1) * step}
+            rows.append([meter, *(times[side].strftime(shape) for side in sides), str(number)])
+    rows.sort(reverse=chance.random() < 0.3)
+    return "\n".join(map(",".join, [["meter", *sides, "usage"], *rows])), len(rows)
+
+
+def test_every_row_of_a_short_file_of_intervals_is_accounted_for(read):
+    chance = random.Random(1)
+    for _ in range(60):
+        text, count = short_intervals(chance)
+        inputs = read(text, BERLIN, unit=chance.choice(["kWh", "kW"]))
+        assert len(inputs.readings) + len(inputs.dead_letters) == count, text

@@ -32,6 +32,12 @@ def test_wmbusmeters(read):
     assert rows(allocators) == [("5", "2025-05-13T09:07:22", "131", "hca")]
 
 
+def test_indented_telegrams_in_a_row_are_read(read):
+    common = {"media": "water", "id": "1", "timestamp": "2025-05-13T09:07:22Z"}
+    text = "".join(json.dumps(common | {"total_m3": n}, indent=4) + "\n" for n in (7.704, 7.8))
+    assert indexes(read(text)) == ["7.704", "7.8"]
+
+
 def test_rtlamr(read):
     messages = {
         "SCM": {"ID": 1, "Type": 12, "Consumption": 10},

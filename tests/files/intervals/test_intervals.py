@@ -28,6 +28,17 @@ def edges(inputs, part=slice(None)):
 CLOCK, DATE = slice(11, None), slice(5, 10)
 
 
+def test_a_series_of_one_row_does_not_spoil_a_daily_one(read):
+    inputs = read("meter,start,usage\na,2025-05-19,1\na,2025-05-20,2\nb,2025-05-20,2", unit="kWh")
+    assert edges(inputs, DATE) == ["05-19 05-20", "05-20 05-21"]
+    assert inputs.dead_letters["meter"].to_list() == ["b"]
+
+
+def test_intervals_on_the_day_of_a_clock_change_but_far_from_it(read):
+    inputs = read(periods("2025-10-26 09:00 to 2025-10-26 09:15"), BERLIN, **ONE)
+    assert edges(inputs, CLOCK) == ["08:00 08:15"]
+
+
 @pytest.mark.parametrize(
     ("text", "columns"),
     [
