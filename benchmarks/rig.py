@@ -124,21 +124,22 @@ class Trial:
         return [p.offset for p in self._observer.committed(partitions, 30)]
 
     def whole_run(self, worker: Child, *, translates: bool) -> Result:
-        """From a worker's first commit, which it makes before it reads anything, to its last.
+        """From a worker's first claim, before which it reads nothing, to its last commit.
 
         A translation runs ahead of the rest by up to a commit, so no shorter stretch would be fair.
         """
         topic = self.topics.translated if translates else self.source.topic
         size, process = sum(self.source.ends), psutil.Process(worker.pid)
 
-        def when(is_reached: Callable[[list[int]], bool]) -> tuple[float, float]:
-            while not is_reached(self._offsets(topic)):
+        def when(is_reached: Callable[[], bool], poll_s: float) -> tuple[float, float]:
+            while not is_reached():
                 if worker.exit_status is not None:
                     raise RuntimeError(worker.log_tail())
-                time.sleep(_POLL_S)
+                time.sleep(poll_s)
             return time.monotonic(), sum(process.cpu_times()[:2])
 
-        first, last = when(lambda at: max(at) >= 0), when(lambda at: sum(at) >= size)
+        first = when(lambda: "claimed " in worker.log_tail(), _POLL_S / 10)
+        last = when(lambda: sum(self._offsets(topic)) >= size, _POLL_S)
         elapsed_s, cpu_s = (b - a for a, b in zip(first, last, strict=True))
         return Result(size / elapsed_s, size / cpu_s, _high_water_rss(process) / 1e6, True)
 
