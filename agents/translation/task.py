@@ -30,7 +30,7 @@ T = TypeVar("T")
 _PAUSE_S = 0.05
 # In a backlog, a commit waits for this many readings or this long. Small commits would give the
 # meter tasks small batches, and each batch has a fixed cost for its state and its emit.
-_READINGS_A_COMMIT = 1_200_000
+_READINGS_A_COMMIT = 2_400_000
 _COMMIT_S = 5.0
 
 

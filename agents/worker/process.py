@@ -10,7 +10,7 @@ from meterstream.agents.worker.lifecycle import OutOfGroupError, serve
 from meterstream.agents.worker.logs import log_in_lines
 from meterstream.agents.worker.open_files import raise_limit
 from meterstream.agents.worker.options import WorkerOptions
-from meterstream.broker.host.tuning import tune_process
+from meterstream.broker.host.tuning import keep_freed_memory, tune_process
 from meterstream.metering.errors import MeterstreamError
 from meterstream.tables.ownership import PartitionOwnership
 
@@ -23,6 +23,7 @@ def run_worker(
     log_in_lines()
     raise_limit()
     tune_process()
+    keep_freed_memory()
     status = 0
     try:
         asyncio.new_event_loop().run_until_complete(serve(options, ownership))

@@ -8,6 +8,8 @@ import ctypes
 import os
 import platform
 import sys
+import time
+from threading import Thread
 
 _JEMALLOC = "_RJEM_MALLOC_CONF"
 # polars and numpy read these when they are first imported.
@@ -17,7 +19,9 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # numpy would start a thread for each core, and we use none
 }
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
+_NEVER = -1
+_RELEASE_EVERY_S = 30
 
 
 def tune_environment() -> None:
@@ -38,3 +42,19 @@ def tune_process() -> None:
         mallopt(_M_ARENA_MAX, 1)  # a heap for each thread costs a worker 100 MB more
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def keep_freed_memory() -> None:
+    """For a worker, whose next step needs as much as its last. It is handed back every 30 s."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
+
+    def release() -> None:
+        while True:
+            time.sleep(_RELEASE_EVERY_S)
+            libc.malloc_trim(0)
+
+    Thread(target=release, name="release-memory", daemon=True).start()
