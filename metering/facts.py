@@ -41,13 +41,8 @@ STATED_FACTS = pl.Schema(
 SUBJECT = ("meter", "register", "fact", "valid_from_ms")
 WIDER_SUBJECT = ("meter", "fact", "valid_from_ms")  # the same, for any register
 
-_IS_WITHDRAWAL = (pl.col("fact") == Fact.RULING) & (pl.col("value") == Ruling.WITHDRAW)
-# An instant's last corrections do not replace each other if each voids one index.
-_ADDS_UP = (
-    ((pl.col("fact") == Fact.RULING) & pl.col("value").str.starts_with(f"{Ruling.VOID} "))
-    .cum_min(reverse=True)
-    .over(SUBJECT)
-)
+_IS_CORRECTION = pl.col("fact") == Fact.RULING
+_IS_WITHDRAWAL = _IS_CORRECTION & (pl.col("value") == Ruling.WITHDRAW)
 _NO_LIMIT_MS = {"valid_from": BEGINNING_MS, "valid_to": END_MS}
 _MULTIPLIER_LIMIT = 10**6
 _REASON_LIMIT = 2_000
@@ -160,12 +155,12 @@ def without_repeats(facts: pl.DataFrame) -> pl.DataFrame:
     said = pl.struct("value", "valid_to_ms").rle_id()
     is_change = (pl.int_range(pl.len()) == 0) | (said > 0)
     facts, is_change = facts.sort("offset"), is_change.over(SUBJECT)
-    if facts.select(_IS_WITHDRAWAL.any()).item():
-        # A withdrawal for all registers also ends a correction for one. Making that correction
-        # again is then a change.
-        is_change |= _IS_WITHDRAWAL.shift(fill_value=False).cum_max().over(WIDER_SUBJECT) & (
-            pl.struct("register", "value").rle_id().is_first_distinct().over(WIDER_SUBJECT)
-        )
+    if facts.select(_IS_CORRECTION.any()).item():
+        # A correction for all registers and one for a single register replace each other. Making
+        # the first again is then a change.
+        has_both = pl.col("register").is_null().rle_id() > 0
+        is_new = pl.struct("register", "value").rle_id().is_first_distinct()
+        is_change |= _IS_CORRECTION & (has_both & is_new).over(WIDER_SUBJECT)
     return facts.filter(is_change)
 
 
@@ -238,6 +233,7 @@ def _ranked(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
     """Each series' facts, with when they take effect (`from_ms`, `until_ms`), the weakest first.
 
     A fact for the register outranks one for the whole meter. After that, the later start wins.
+    All corrections are kept, in the order stated, since the last few can count together.
     """
     is_instant, applies_ms = pl.col("kind") >= FactKind.RULING, pl.col("applies_from_ms")
     replaced_ms = applies_ms.cum_min(reverse=True).shift(-1, fill_value=END_MS).over(SUBJECT)
@@ -248,7 +244,7 @@ def _ranked(facts: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
         .sort("stated_ms", "offset")
         .with_columns(
             from_ms=pl.max_horizontal("valid_from_ms", applies_ms),
-            until_ms=pl.min_horizontal("valid_to_ms", pl.when(~_ADDS_UP).then(replaced_ms)),
+            until_ms=pl.min_horizontal("valid_to_ms", pl.when(~_IS_CORRECTION).then(replaced_ms)),
         )
         .filter(pl.col("from_ms") < pl.col("until_ms"))
         .join(series.select("series", "meter", own="register"), on="meter")
@@ -270,11 +266,15 @@ def standing(facts: pl.DataFrame) -> pl.DataFrame:
     Under a retention, it leaves out what never took effect: a correction that came too late, and a
     late fact whose validity had already ended.
     """
-    is_void = (pl.col("fact") == Fact.RULING) & (pl.col("applies_from_ms") != BEGINNING_MS)
+    is_void = _IS_CORRECTION & (pl.col("applies_from_ms") != BEGINNING_MS)
+    # An instant's last corrections do not replace each other if each voids one index.
+    voids_one = _IS_CORRECTION & pl.col("value").str.starts_with(f"{Ruling.VOID} ")
     latest = (
         facts.filter(~is_void)
         .sort("stated_ms", "offset")
-        .filter(pl.struct(SUBJECT).is_last_distinct() | _ADDS_UP)
+        .filter(
+            pl.struct(SUBJECT).is_last_distinct() | voids_one.cum_min(reverse=True).over(SUBJECT)
+        )
         .unique([*SUBJECT, "value"], keep="last")
     )
     since_ms = pl.max_horizontal("valid_from_ms", "applies_from_ms")
@@ -284,7 +284,7 @@ def standing(facts: pl.DataFrame) -> pl.DataFrame:
 
 def corrections_without_reading(facts: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
     """The corrections among `facts` that match no reading."""
-    rulings = facts.filter(pl.col("fact") == Fact.RULING).with_row_index()
+    rulings = facts.filter(_IS_CORRECTION).with_row_index()
     if rulings.is_empty():
         return rulings
     named_micro = micro_from_text(ruled_index(pl.col("value")))

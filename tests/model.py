@@ -97,10 +97,8 @@ def facts_about(meter, register, facts):
     said, corrections = defaultdict(list), []
     for fact in facts:
         if fact.meter == meter and fact.register in (None, register):
-            earlier = said[fact.register, fact.name, fact.since]
-            if fact.name == "ruling" and set(earlier) != {fact}:  # a mere repeat outranks nothing
-                corrections.append(fact)
-            earlier.append(fact)
+            said[fact.register, fact.name, fact.since].append(fact)
+            corrections += [fact] * (fact.name == "ruling")
     last_words = [stated[-1] for stated in said.values() if stated[-1].name != "ruling"]
     return sorted(last_words, key=lambda f: (f.register is not None, f.since or 0)) + corrections
 

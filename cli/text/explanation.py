@@ -34,7 +34,7 @@ _VERDICTS = {
     Verdict.TOO_LOW: ("rejected: too low", "rule 3, 5 or 7"),
     Verdict.TOO_HIGH: ("rejected: too high", "rule 4"),
     Verdict.SLIP: ("rejected: the decimal point has slipped", "rule 8"),
-    Verdict.SUPERSEDED: ("rejected: a better one has this instant", None),
+    Verdict.SUPERSEDED: ("rejected: a better one takes its place", None),
     Verdict.VOIDED: ("rejected", None),
     Verdict.TOO_LARGE: ("rejected: too large in the series' unit", None),
     Verdict.OVERLAP: ("rejected: part of its interval is counted already", None),

@@ -9,7 +9,7 @@ from meterstream.metering.core.findings import keep, reject, write_alert, write_
 from meterstream.metering.core.flow_alerts import watch_flow, watch_gap
 from meterstream.metering.core.look_ahead import LOOK_AHEAD_READINGS
 from meterstream.metering.core.ranking import outranks
-from meterstream.metering.core.records import NO_INDEX, Alert, Verdict
+from meterstream.metering.core.records import NO_INDEX, Alert, CorrectionCode, Verdict
 from meterstream.metering.core.rule_alerts import end_alerts
 from meterstream.metering.core.snapshot import State
 from meterstream.metering.core.update_state import update_labels
@@ -58,19 +58,24 @@ def _is_superseded(run: Run, s: State, number: int) -> bool:
     for later in range(number + 1, min(number + 1 + LOOK_AHEAD_READINGS, len(run.entries))):
         later_start_ms = run.entries[later].start_ms
         can_count = later_start_ms != 0 and later_start_ms >= s.allocated_until_ms
-        if can_count and later_start_ms <= start_ms and _displaces(run, later, number):
+        if can_count and later_start_ms <= start_ms and _displaces(run, s, later, number):
             return True
     return False
 
 
 @kernel
-def _displaces(run: Run, later: int, first: int) -> bool:
-    """Whether an interval replaces, or measures, each of those from `first` up to it."""
+def _displaces(run: Run, s: State, later: int, first: int) -> bool:
+    """Whether an interval replaces, or measures, each countable one from `first` up to it."""
     reading = reading_of(run, run.entries[later])
     for number in range(first, later):
         other = reading_of(run, run.entries[number])
+        if not other.start_ms or other.start_ms < s.allocated_until_ms:
+            continue
         is_entitled = reading.replaces or (other.estimated and not reading.estimated)
-        if other.start_ms and not (is_entitled and outranks(reading, other)):
+        is_accepted = run.entries[number].correction == CorrectionCode.ACCEPT
+        if is_accepted or other.start_ms < reading.start_ms:
+            return False
+        if not (is_entitled and outranks(reading, other)):
             return False
     return True
 

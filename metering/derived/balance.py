@@ -21,11 +21,14 @@ _WITH_EXTRA_REGISTERS = ("electricity", "heat")
 _IS_BOUNDARY = pl.col("role") != ""
 # Registers that count what flows back into the network, by the names that users and our readers
 # give them. B1 is NEM's, and 2.8.0 is the OBIS code.
-_IS_EXPORT = pl.col("register").str.contains(
-    r"(?i)(?:^|[^a-z])(?:export(?:ed)?|injection|feed.?in|reverse|backwards?)(?:$|[^a-z])"
-    r"|^electricity production|^NetIDM generation$"
+_REGISTER = pl.col("register").str.to_lowercase()
+_IS_EXPORT = (
+    _REGISTER.str.contains("export|injection|feed.?in|reverse|backward")
+    & ~_REGISTER.str.contains(r"import|(?:^|[^a-z])net(?:$|[^a-z])")
 ) | (
-    pl.col("register").str.contains(r"^B[0-9A-Z]$|(?:^|:)2\.8\.[0-9]")
+    _REGISTER.str.contains(
+        r"^electricity production|^netidm generation$|^b[0-9a-z]$|(?:^|:)2\.8\.[0-9]"
+    )
     & (pl.col("commodity") == "electricity")
 )
 

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from meterstream.metering.amounts import amount_from_micro, amount_text, micro_from_text
 from meterstream.metering.calendar import BEGINNING_MS, END_MS
 from meterstream.metering.computation.batch import trace
 from meterstream.metering.computation.columns import as_frame
@@ -15,8 +16,14 @@ from meterstream.metering.computation.outputs import Outputs
 from meterstream.metering.core.look_ahead import LOOK_AHEAD_READINGS
 from meterstream.metering.core.records import Alert, FactKind, Table, Verdict
 from meterstream.metering.core.validate import MEMORY_MS
-from meterstream.metering.facts import STATED_FACTS, timeline
-from meterstream.metering.inputs import SERIES, Fact, conform, origin_text
+from meterstream.metering.facts import (
+    STATED_FACTS,
+    ruled_index,
+    ruling_value,
+    ruling_word,
+    timeline,
+)
+from meterstream.metering.inputs import SERIES, Fact, Ruling, conform, origin_text
 from meterstream.metering.native import Numbers, Records
 from meterstream.metering.results import schemas
 
@@ -115,10 +122,25 @@ def _verdicts(
     has_equal = (_VERDICT != Verdict.SUPERSEDED).any().over("series", "at_ms", *_RANK_FIELDS)
     kept_ms, kept_micro = (pl.when(_IS_KEPT).then(name) for name in ("at_ms", "index_micro"))
     return verdicts.with_columns(
+        ruling=_own_ruling(),
         is_struck=pl.col("origin_number").is_in(_struck(verdicts, readings, facts, method)),
         is_stale=(_VERDICT == Verdict.SUPERSEDED) & has_equal,
         before_ms=pl.col("start_ms").fill_null(kept_ms.shift().forward_fill().over("series")),
         before_micro=kept_micro.shift().forward_fill().over("series"),
+    )
+
+
+def _own_ruling() -> pl.Expr:
+    """The correction that decided a reading, given the last one of its instant."""
+    ruling, is_voided = pl.col("ruling"), _VERDICT == Verdict.VOIDED
+    named_micro = micro_from_text(ruled_index(ruling))
+    is_anothers = (named_micro != pl.col("index_micro")) & (named_micro != pl.col("read_micro"))
+    index = amount_text(amount_from_micro(pl.col("read_micro")))
+    return (
+        pl.when(is_anothers & is_voided & (ruling_word(ruling) == Ruling.VOID))
+        .then(ruling_value(pl.lit(Ruling.VOID.value), index))  # after `void 112` came `void 115`
+        .when(~is_anothers.fill_null(False) | is_voided)
+        .then(ruling)
     )
 
 

@@ -69,7 +69,7 @@ def test_a_verdict_names_its_rule(explain, indexes, facts, line):
 
 def test_a_reading_that_was_sent_again_is_no_stale_copy(explain):
     said = explain(hourly(100, 101, 101) + f"m,{hour(2)},103,m3,{hour(3)}\n")
-    assert "101 | - | rejected: a better one has this instant" in said
+    assert "101 | - | rejected: a better one takes its place" in said
 
 
 def test_a_correction_is_named_with_its_reading(explain, shell):
@@ -157,6 +157,14 @@ def test_it_lists_a_days_intervals_with_their_fates(command, shell):
     assert f"{hour(20)} | {hour(24)} | -2 | counted" in said
     assert "21600 s of the 43200 s of a usage of 12 lie before it" in said
     assert hour(30) not in said
+
+
+def test_each_voided_index_names_its_own_correction(explain, shell):
+    voids = "".join(f"m,{hour(1)},void,{index},desk,photo\n" for index in (112, 115))
+    shell.save("c.csv", f"meter,at,ruling,index,by,why\n{voids}")
+    said = explain(hourly(100, [112, 115, 121], 130), "--corrections c.csv")
+    assert "112 | - | rejected, by the correction void 112" in said
+    assert "115 | - | rejected, by the correction void 115" in said
 
 
 def test_it_names_the_correction_that_chose_between_two_indexes(explain, shell):

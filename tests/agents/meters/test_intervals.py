@@ -119,6 +119,20 @@ def test_a_replacement_takes_the_place_of_the_intervals_in_it(results, order):
     )
 
 
+def test_an_interval_is_not_superseded_by_one_that_cannot_count(results):
+    sent = usage(6, 12, 6), usage(0, 18, 999, estimated=True), usage(6, 24, 18, replaces=True)
+    found = results(*sent)
+    assert ([row[0] for row in figures(found)], reasons(found)) == ([6], {"overlap": 2})
+
+
+@pytest.mark.parametrize("end", [1, 2])
+def test_an_accepted_interval_is_not_superseded(results, end):
+    accept = {"record": "correction", "meter": "m", "ruling": "accept", "by": "desk", "why": "seen"}
+    correction = json.dumps(accept | {"at": at(end).isoformat(), "index": 1}).encode()
+    found = results(hours(0, 24), usage(0, 3, 9, replaces=True), correction)
+    assert (figures(found), reasons(found)) == ([(24, "measured")], {"overlap": 1})
+
+
 def test_no_hour_is_counted_twice(results):
     found = results(usage(0, 24, 100), hours(0, 24))
     assert (figures(found), reasons(found)) == ([(24, "measured")], {"overlap": 1})

@@ -155,6 +155,27 @@ def test_voids_that_name_an_index_add_up_until_another_correction(start):
 
 
 @pytest.mark.parametrize(
+    ("corrections", "first_day"),
+    [
+        ([("void", 112, "a"), ("withdraw", None, None), ("void", 115, None)], 12),
+        ([("void", 112, None), ("accept", 112, "a"), ("void", 115, "a")], 12),
+        ([("void", 112, None), ("accept", 112, "a"), ("void", 112, None)], 15),
+        ([("void", 112, None), ("void", 115, "a")], 21),
+    ],
+)
+def test_corrections_for_one_register_and_for_all_count_in_their_order(
+    start, corrections, first_day
+):
+    partition = start()
+    points = [(0, 100), (24, 112), (24, 115), (24, 121), (48, 150), (72, 175)]
+    results(partition, *(reading("m", *point, register="a") for point in points))
+    for ruling, index, register in corrections:
+        stated = json.loads(ruled(ruling, index)) | {"register": register}
+        found = results(partition, json.dumps(stated).encode())
+    assert found.consumption["consumption"][0] == first_day
+
+
+@pytest.mark.parametrize(
     ("fact", "row"),
     [
         ({"report_unit": "kWh", "multiplier": 11}, (264, "kWh", "doubtful")),

@@ -51,7 +51,7 @@ CASES = {
     "export is subtracted, whatever its sign": (
         [
             INFLOW,
-            *(meter("a", 9, register="import"), meter("a", 1.5, register="Export night")),
+            *(meter("a", 9, register="import-export"), meter("a", 1.5, register="kWhExport")),
             meter("b", -0.5, register="water backward", direction="both"),
         ],
         [WHOLE] * 2,
