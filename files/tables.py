@@ -78,11 +78,12 @@ class TableReader:
             self._traits[f"column for {key}"] = (", " if key in AMOUNT_KEYS else " + ").join(names)
         self.index_headings |= {sheet.headings[n].strip() for n in layout.get("index", ())}
         dotted = [
-            learn_date_order(self._dates, cells.select(LINE, text=key), sheet.origin_prefix)
+            learn_date_order(self._dates, cells.select(LINE, text=key), sheet)
             for key in ("at", "start", "end", "period", "received_at")
             if key in layout and cells[key].dtype == pl.String
         ]
-        learn_decimal(self._decimal, cells.select(LINE, text="index"), sheet, any(dotted))
+        amounts = cells.select(LINE, text="index")
+        learn_decimal(self._decimal, amounts, sheet, any(dotted), is_usage="usage" in layout)
 
     def rows_of(self, sheets: Iterable[Sheet], now_ms: int) -> Iterator[Rows]:
         """The rows of a whole table, each part as soon as it is clear how to read it."""

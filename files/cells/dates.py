@@ -8,7 +8,7 @@ import polars as pl
 
 from meterstream.files.cells.conventions import Convention
 from meterstream.files.options import ReadOptions
-from meterstream.files.sheets import LINE, trimmed
+from meterstream.files.sheets import LINE, Sheet, trimmed
 from meterstream.metering.calendar import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
 _WEEKDAY = r"(?i:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Za-z]*[.,]* "
@@ -28,6 +28,7 @@ _TIME_OF_DAY = (
     r"^\s*[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
     rf"\s*(?i:[AP]\.?M\.?|{O_CLOCK})?\s*$"
 )
+_DOTTED_DATE = r"[0-9]\.[0-9]{1,2}\.[0-9]{4}"
 _COMPACT = r"^((?:19|20)[0-9]{6})T?([0-9]{2})([0-9]{2})([0-9]{2})?([Z+-].*)?$"
 # Billing systems write the last day of 9999 for "no end".
 _NEVER = r"^(?:9999[-./]?12[-./]?31|(?:31[-./]12|12[-./]31)[-./]9999)(?:$|[T ])"
@@ -43,10 +44,11 @@ def date_convention(options: ReadOptions) -> Convention:
     return Convention(question, options.date_order)
 
 
-def learn_date_order(convention: Convention, dates: pl.DataFrame, origin_prefix: str) -> bool:
+def learn_date_order(convention: Convention, dates: pl.DataFrame, sheet: Sheet) -> bool:
     """Count the votes of `dates`, which has the columns `LINE` and `text`.
 
-    Returns whether any date is written with dots, as in 31.12.2025, which hints at decimal commas.
+    If nothing votes, 08.03.2025 in a file with semicolons has the day first, as in every country
+    that writes such files. Returns whether any date has dots, which hints at decimal commas.
     """
     text = pl.col("text")
     dates = dates.filter(text.str.contains(_NUMERIC_DATE))
@@ -57,7 +59,10 @@ def learn_date_order(convention: Convention, dates: pl.DataFrame, origin_prefix:
     dmy, mdy = (_date(text.str.replace("^[^0-9]*", ""), order) for order in ("dmy", "mdy"))
     maybe_ymd = _may_start_with_years(text)
     doubtful = distinct.filter(dmy.ne_missing(mdy) | maybe_ymd)
-    convention.note_doubt(doubtful.select(LINE, "text"), origin_prefix)
+    convention.note_doubt(doubtful.select(LINE, "text"), sheet.origin_prefix)
+    has_semicolons = sheet.traits.get("separator") == "semicolon"
+    if has_semicolons and len(doubtful) and doubtful["text"].str.contains(_DOTTED_DATE).all():
+        convention.default = "dmy"
     votes = distinct.select(
         dmy=pl.col("rows").filter(dmy.is_not_null() & mdy.is_null() & ~maybe_ymd).sum(),
         mdy=pl.col("rows").filter(mdy.is_not_null() & dmy.is_null() & ~maybe_ymd).sum(),

@@ -11,28 +11,28 @@ from meterstream.files.sheets import LINE, Sheet, trimmed
 from meterstream.metering.amounts import micro_from_text
 
 _TWO_MEANINGS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_DECIMAL_COMMA = r"^[\s\p{Sc}+-]*[0-9][0-9.]*,(?:[0-9]{1,2}|[0-9]{4,6})\s*(?:\p{Sc}|[A-Z]{3})?\s*$"
+_DECIMAL_COMMA = r"^[\s\p{Sc}+-]*[0-9][0-9.]*,(?:[0-9]{2}|[0-9]{4,6})\s*(?:\p{Sc}|[A-Z]{3})?\s*$"
 _SAMPLE_ROWS = 1_000
 
 
 @dataclass
 class DecimalConvention(Convention):
-    """Also keeps the signs that the point in 1.390 is not decimal, for when no number votes."""
+    """Also keeps the signs that the point in a usage of 1.390 is not decimal.
 
-    has_like_sizes: bool = True  # unlike two meters' multipliers, which can be 1.023 and 40
+    They count only if no number votes. Two meters' indexes can well be 1.390 and 965.
+    """
+
     has_decimal_commas: bool = False  # in any column, such as a price of 70,20
     least_with_point: float = math.inf
     most_without_point: float = 0
 
     @property
     def choice(self) -> str | None:
-        # 965 is nearer to 1,390 than to 1.39, by ratio. 2 is not, and 1500 would have had a point.
-        fits_thousands = math.sqrt(1000) * self.least_with_point < self.most_without_point < 1000
-        fits_thousands &= self.has_like_sizes
+        # 965 fits 1,390 far better than 1.39. 45 does not, and 1500 would have had a point.
+        fits_thousands = 100 * self.least_with_point < self.most_without_point < 1000
         is_assumed = not self.stated and not self.votes.total() and self.default == "."
-        return (
-            None if is_assumed and (fits_thousands or self.has_decimal_commas) else super().choice
-        )
+        is_doubted = fits_thousands or self.has_decimal_commas
+        return None if is_assumed and is_doubted else super().choice
 
 
 def decimal_convention(options: ReadOptions) -> DecimalConvention:
@@ -41,7 +41,12 @@ def decimal_convention(options: ReadOptions) -> DecimalConvention:
 
 
 def learn_decimal(
-    convention: DecimalConvention, numbers: pl.DataFrame, sheet: Sheet, dotted_dates: bool
+    convention: DecimalConvention,
+    numbers: pl.DataFrame,
+    sheet: Sheet,
+    dotted_dates: bool,
+    *,
+    is_usage: bool = False,
 ) -> None:
     """Count the votes of `numbers`, which has the columns `LINE` and `text`.
 
@@ -58,7 +63,8 @@ def learn_decimal(
     odd = numbers["text"].filter(values.is_null()).str.contains(r",|\..*\.")
     if not convention.votes.total():
         has_point = numbers["text"].str.contains(".", literal=True)
-        _note_signs(convention, numbers["text"], values, has_point, sheet)
+        if is_usage:
+            _note_signs(convention, numbers["text"], values, has_point, sheet)
         numbers = numbers if odd.any() else numbers.filter(has_point)  # the others show nothing
     has_semicolons = sheet.traits.get("separator") == "semicolon"
     if dotted_dates or has_semicolons:

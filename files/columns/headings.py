@@ -50,12 +50,12 @@ _UNIT_IN_HEADING = re.compile(
 _RATE_IN_HEADING = re.compile(
     rf"[(\[] ?(?:{_IN})?([kMm]?W|KW|kw|m3/h|l/h) ?[)\]]$|[ _](kW|kw|KW)$| {_IN}(M?W)$"
 )
-# `UTC Start`, `startUtc` or `End (GMT+5:30)`. These name no single offset: `GMT/BST`, `UTC+1/+2`,
-# `UTC offset`, and Windows' `(UTC+01:00) Berlin`.
+# `UTC Start`, `startUtc` or `End (GMT+5:30)`. These name no single offset: `GMT or BST`,
+# `UTC+1/+2`, `UTC offset`, and Windows' `(UTC+01:00) Berlin`.
 _UTC_IN_HEADING = re.compile(
     r"(?:(?<![A-Za-z/])(?:utc|gmt)|(?<![A-Z/])(?:UTC|GMT|Utc|Gmt))(?![a-z]|[A-Z]{2})"
     r"(?: ?(?P<sign>[-+\u2212]) ?(?P<hours>1[0-4]|0?[0-9])(?::?(?P<minutes>[0-5][0-9]))?"
-    r"(?!\) [A-Z]))?(?![0-9]|[:.,][0-9]| ?/| ?[-+\u2212] ?[0-9]|[ _]?(?i:offset))"
+    r"(?!\)? [A-Z]))?(?![0-9]|[:.,][0-9]| ?/| or | ?[-+\u2212] ?[0-9]|[ _]?(?i:offset))"
 )
 _DATE_IN_HEADING = re.compile(r"(?i)(?<![a-z])(dd|tt|jj|mm)[-./](?!\1)(dd|tt|jj|mm)[-./][yja]{2}")
 

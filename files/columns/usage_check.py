@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
+from statistics import median
 
 import numpy as np
 import polars as pl
@@ -131,28 +132,42 @@ def is_usage(at_ms: np.ndarray, values: np.ndarray, named_as: str | None) -> boo
     """
     places = np.flatnonzero(values)[:_READINGS]  # a failed poll shows 0, and so does an idle hour
     shown, with_zeros = values[places].tolist(), values[: places[-1] + 1].tolist()
-    if _comes_in_bursts(values[: places[-1] + 2].tolist(), len(places) / len(values)):
+    is_mostly_idle = 2 * len(places) < len(values)
+    if is_mostly_idle and _comes_in_bursts(values[: places[-1] + 2].tolist()):
         return True
     cadence_days = np.median(np.diff(at_ms)) / DAY_MS
     are_bills = not named_as and len(shown) > 3 and cadence_days > 25
     # Read several times a day, a few values could as well be the day's counter.
     swings = (are_bills or (named_as == "usage" and cadence_days > 0.9)) and _swings(with_zeros)
+    swings |= named_as == "usage" and cadence_days > 25 and _has_a_lower_bill(shown)
     return (swings or (len(shown) >= _FEWEST and _wanders(shown))) and not (
         _has_two_lines(shown)
         or _resets(with_zeros)
-        or _runs_both_ways(at_ms[:_NET_READINGS], values[:_NET_READINGS])
+        or _runs_both_ways(at_ms[:_NET_READINGS], values[:_NET_READINGS], named_as == "index")
     )
 
 
-def _comes_in_bursts(values: Sequence[int], busy_share: float) -> bool:
-    """Whether use comes in bursts that tail off, as in 0, 2100, 7180, 3050, 0.
+def _comes_in_bursts(values: Sequence[int]) -> bool:
+    """Whether use comes in bursts that tail off, as in 0, 2100, 7180, 3050, 0, or in single values.
 
-    A charging session's counter looks similar, but never falls before it is reset.
+    A charging session's counter looks similar, but never falls before it is reset. An index among
+    failed polls does not fall from one burst to the next, as 0, 75, 0, 0, 20, 0, 60 does.
     """
     bursts = [list(run) for is_busy, run in groupby(values, bool) if is_busy]
     ended = bursts[:-1] if values[-1] else bursts
     tailing_off = sum(10 * burst[-1] < 9 * max(burst) for burst in ended if len(burst) < 100)
-    return busy_share < 0.5 and 2 * tailing_off >= max(len(bursts), 2)
+    falls = sum(10 * after[0] < 9 * before[-1] for before, after in pairwise(bursts))
+    are_brief = 2 * sum(len(burst) <= 2 for burst in bursts) > len(bursts) > 2
+    return 2 * tailing_off >= max(len(bursts), 2) or (are_brief and 5 * falls >= len(bursts))
+
+
+def _has_a_lower_bill(values: Sequence[int]) -> bool:
+    """Whether a value falls, and the usual step is large, as in 1048, 701, 703, 790, 846, 1045.
+
+    An index with one misreading has small steps, and an exchange falls much further.
+    """
+    steps = [(b - a) / max(a, b) for a, b in pairwise(values)]
+    return any(-0.75 < step < -0.01 for step in steps) and median(map(abs, steps)) > 0.04
 
 
 def _swings(values: Sequence[int]) -> bool:
@@ -216,7 +231,7 @@ def _resets(values: Sequence[int]) -> bool:
     return climbs >= max(4, needed - 1) and 8 * (shallow + repeated) <= len(falls)
 
 
-def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray) -> bool:
+def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray, is_named_index: bool) -> bool:
     """Whether it is a net register, which goes on from its last value.
 
     Usage starts afresh each time.
@@ -230,9 +245,10 @@ def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray) -> bool:
     inside = levels.clip(low, high)
     # As in 900, 910, 896, 880: it moves little for its size, and is no noise around a mean.
     is_smooth = np.mean(np.diff(inside) ** 2) < 1.3 * inside.var()
-    if 10 * (high - low) < high and (is_smooth or (len(levels) < 20 and 20 * (high - low) < high)):
-        return not _repeats_each_day(at_ms, inside)
     cadence_ms = np.median(np.diff(at_ms))
+    is_narrow = (3 if is_named_index and 2 * cadence_ms > DAY_MS else 10) * (high - low) < high
+    if is_narrow and (is_smooth or (len(levels) < 20 and 20 * (high - low) < high)):
+        return not _repeats_each_day(at_ms, inside)
     # Near zero, the test by size fails. Monthly usage is smooth too, since it follows the seasons.
     if is_shown.mean() < 0.9 or cadence_ms > 7 * DAY_MS:
         return False

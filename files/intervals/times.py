@@ -54,9 +54,10 @@ def interval_times(
     """
     absent = pl.repeat(None, len(cells), dtype=pl.Int64, eager=True)
     start_text, end_text = (cells.get_column(key, default=absent) for key in ("start", "end"))
-    start_offset_ms, end_offset_ms = offsets_ms.get("start"), offsets_ms.get("end")
+    # `Start (UTC),End` states the offset of both.
+    stated_ms = [ms for key in ("start", "end") if (ms := offsets_ms.get(key)) is not None]
+    start_offset_ms, end_offset_ms = (stated_ms[0], stated_ms[-1]) if stated_ms else (None, None)
     if "end" not in cells or "start" not in cells:
-        start_offset_ms = end_offset_ms = offsets_ms.get("start", end_offset_ms)
         start_text, end_text = (
             _range(start_text, order, calendar)
             or _range(end_text, order, calendar)

@@ -55,7 +55,7 @@ def read_accounts(
     )
     dates = date_convention(options)
     stated = pl.concat(rows.select(LINE, text=key) for key in ("from", "to"))
-    learn_date_order(dates, stated, sheets[0].origin_prefix)
+    learn_date_order(dates, stated, sheets[0])
     for key in ("from", "to"):
         offset_ms = stated_offset_ms(sheets[0].headings[place] for place in layout[key])
         times = instants(at_offset(clock_times(rows[key], dates.settled()), offset_ms), calendar)

@@ -28,9 +28,8 @@ def read_corrections(path: Path | Source, options: ReadOptions, calendar: Calend
     sheets = keyed_sheets(path, _VOCABULARY, options)
     rows, dates = keyed_rows(sheets, _VOCABULARY, _REQUIRED), date_convention(options)
     rows = rows.with_columns(index=pl.coalesce(_AMOUNTS))
-    dotted = learn_date_order(dates, rows.select(LINE, text="at"), sheets[0].origin_prefix)
+    dotted = learn_date_order(dates, rows.select(LINE, text="at"), sheets[0])
     decimal = decimal_convention(options)
-    decimal.has_like_sizes = False
     learn_decimal(decimal, rows.select(LINE, text="index"), sheets[0], dotted)
     index = pl.coalesce(plain_number(pl.col("index"), decimal.settled()), "index")
     times = instants(clock_times(rows["at"], dates.settled()), calendar)

@@ -99,9 +99,8 @@ def _facts(
     rows = rows.with_columns(valid_to=stated_end(pl.col("valid_to")))
     prefix = sheets[0].origin_prefix
     dates, decimal = date_convention(options), decimal_convention(options)
-    decimal.has_like_sizes = False
     stated_times = pl.concat(rows.select(LINE, text=name) for name in _LIMITS)
-    dotted = learn_date_order(dates, stated_times, prefix)
+    dotted = learn_date_order(dates, stated_times, sheets[0])
     for fact in NUMERIC_FACTS:
         learn_decimal(decimal, rows.select(LINE, text=fact.value), sheets[0], dotted)
     limits_ms = {

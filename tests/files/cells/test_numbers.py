@@ -2,7 +2,7 @@ import pytest
 
 from meterstream.files.sources import paths
 from meterstream.metering.errors import BadInputError
-from tests.files.samples import indexes, with_indexes
+from tests.files.samples import indexes, times, with_indexes
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,7 @@ def test_an_open_decimal_mark_is_asked_for(read, text, with_point, with_comma):
         ("1.390 1.480", "70,20 €", True),
         ("1.390 965 0.125", "70,20", False),
         ("1.390 2", "a, b", False),
+        ("1.125 45 12.375", "3,4", False),
         ("998.125 999", "", False),
         ("1.390 965 1500", "", False),
     ],
@@ -95,3 +96,17 @@ def test_a_point_that_may_mark_thousands_is_asked_about(
             read(text)
     else:
         assert list(map(float, indexes(read(text)))) == list(map(float, spellings.split()))
+
+
+def test_indexes_of_unlike_sizes_leave_the_point_decimal(read):
+    text = "meter,month,index,unit\na,2025-05,1.234,MWh\nb,2025-05,612,m3\n"
+    assert indexes(read(text)) == ["1.234", "612"]
+
+
+def test_dotted_dates_among_semicolons_have_the_day_first(read):
+    text = "Datum;Stand\n07.03.2025;207,000\n08.03.2025;207,315\n"
+    options = {"meter": "w", "unit": "m3", "columns": {"at": "Datum", "index": "Stand"}}
+    assert times(read(text, **options)) == ["2025-03-07T00:00", "2025-03-08T00:00"]
+    for unclear in (text.replace(".", "/"), text.replace(".2025", ".25")):
+        with pytest.raises(BadInputError, match="--date-order"):
+            read(unclear, **options)

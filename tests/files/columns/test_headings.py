@@ -14,6 +14,7 @@ from tests.files.samples import times
         ("Time (UTC-10)", -600),
         *((h, None) for h in ("Time (GMT/BST)", "Time (BST/GMT)", "Start (UTC+1/+2)", "Dutch")),
         *((h, None) for h in ("OUTCOME", "Time with UTC offset", "Time (UTC+01:00) Berlin")),
+        *((h, None) for h in ("Time (GMT or BST)", "Time (UTC+01:00 Amsterdam)")),
     ],
 )
 def test_a_heading_can_state_one_offset(heading, minutes):

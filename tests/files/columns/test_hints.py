@@ -178,7 +178,7 @@ LAYOUTS = {
         "start=DAY+START_TIME",
         [72],
     ),
-    "day in a row": (table(f"Giorno;{HOURS}", "19/05/2025" + ";1;2" * 12), "at=Giorno", [36]),
+    "day in a row": (table(f"Date;{HOURS}", "19/05/2025" + ";1;2" * 12), "at=Date", [36]),
     "unexplained second date": (
         table(
             "Lasku,Eräpäivä,Kulutus (kWh)",
@@ -270,7 +270,7 @@ def test_a_counter_beside_a_sensor_is_not_taken_for_usage(save):
     "text",
     [
         hourly("Fecha;Hora;kWh", "{day}/05/2025;{n};{use}", hours=48),
-        hourly("Datum;Zeit;kWh", "{day}.05.2025;{h}:00 Uhr;{use}", hours=48),
+        hourly("Datum;Zeit;kWh", "{day}.05.2025;{h}:00 Ora;{use}", hours=48),
         hourly("t,Type,Value", "{at},In (kW),{use}", "{at},Out (kWh),{use}"),
         hourly("Von,Bis,kWh", "{at},2025-05-25 {h}:00,{use}"),
         dated("Datum;Zählerstand", "900 910 896 880 885 870"),

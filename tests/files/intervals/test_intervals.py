@@ -34,6 +34,12 @@ def test_a_series_of_one_row_does_not_spoil_a_daily_one(read):
     assert inputs.dead_letters["meter"].to_list() == ["b"]
 
 
+@pytest.mark.parametrize("headings", ["Start (UTC),End", "Start,End (UTC)"])
+def test_the_offset_in_one_heading_holds_for_both_times(read, headings):
+    inputs = read(f"{headings},usage\n2025-05-13 09:00,2025-05-13 10:00,1", NEW_YORK, **ONE)
+    assert edges(inputs, CLOCK) == ["09:00 10:00"]
+
+
 def test_intervals_on_the_day_of_a_clock_change_but_far_from_it(read):
     inputs = read(periods("2025-10-26 09:00 to 2025-10-26 09:15"), BERLIN, **ONE)
     assert edges(inputs, CLOCK) == ["08:00 08:15"]

@@ -140,10 +140,6 @@ def test_a_correction_can_name_the_index_that_it_is_for(save, heading):
         rulings("void;high")
 
 
-def test_multipliers_of_unlike_sizes_need_no_decimal_option(facts):
-    assert facts("meter,multiplier\na,1.023\nb,40\n")["value"].to_list() == ["1.023", "40"]
-
-
 def test_headings_alone_state_nothing(facts):
     assert facts("meter,region\n").equals(FACTS.to_frame())
 
