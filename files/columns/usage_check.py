@@ -143,7 +143,7 @@ def is_usage(at_ms: np.ndarray, values: np.ndarray, named_as: str | None) -> boo
     return (swings or (len(shown) >= _FEWEST and _wanders(shown))) and not (
         _has_two_lines(shown)
         or _resets(with_zeros)
-        or _runs_both_ways(at_ms[:_NET_READINGS], values[:_NET_READINGS], named_as == "index")
+        or _runs_both_ways(at_ms[:_NET_READINGS], values[:_NET_READINGS], named_as)
     )
 
 
@@ -231,7 +231,7 @@ def _resets(values: Sequence[int]) -> bool:
     return climbs >= max(4, needed - 1) and 8 * (shallow + repeated) <= len(falls)
 
 
-def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray, is_named_index: bool) -> bool:
+def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray, named_as: str | None) -> bool:
     """Whether it is a net register, which goes on from its last value.
 
     Usage starts afresh each time.
@@ -244,9 +244,11 @@ def _runs_both_ways(at_ms: np.ndarray, values: np.ndarray, is_named_index: bool)
     low, high = np.sort(levels)[[outliers, -1 - outliers]]
     inside = levels.clip(low, high)
     # As in 900, 910, 896, 880: it moves little for its size, and is no noise around a mean.
-    is_smooth = np.mean(np.diff(inside) ** 2) < 1.3 * inside.var()
-    cadence_ms = np.median(np.diff(at_ms))
-    is_narrow = (3 if is_named_index and 2 * cadence_ms > DAY_MS else 10) * (high - low) < high
+    roughness, cadence_ms = np.mean(np.diff(inside) ** 2), np.median(np.diff(at_ms))
+    is_smooth = roughness < 1.3 * inside.var()
+    # Through the seasons it moves further. Bills do too, but seldom as smoothly.
+    is_likely = named_as == "index" or (not named_as and roughness < 0.5 * inside.var())
+    is_narrow = (3 if is_likely and 2 * cadence_ms > DAY_MS else 10) * (high - low) < high
     if is_narrow and (is_smooth or (len(levels) < 20 and 20 * (high - low) < high)):
         return not _repeats_each_day(at_ms, inside)
     # Near zero, the test by size fails. Monthly usage is smooth too, since it follows the seasons.

@@ -150,6 +150,7 @@ def test_a_few_readings_are_enough_where_they_are_plainly_usage(read, heading, h
         ("Usage today", 6, [v * (9 - day) for day in range(6) for v in (1, 4, 7, 11)]),
         ("Usage today", 8, [0, 18, 36, 0, 17, 29]),
         ("Usage today", 6, [20, 25, 31, 40, 22, 30, 38, 51]),
+        ("kWh", MONTH, REGISTERS["net by the month, through the seasons"][1]),
         ("kWh", DAY, [100, 110, 96, 80, 93]),
         ("Session", 1, [0, 2100, 9000, 16000, *[0] * 30, 5400, 9100, *[0] * 20]),
         ("Energy", 1, [*[0] * 30, 100, 101, 950, 103]),
