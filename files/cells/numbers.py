@@ -71,7 +71,7 @@ def learn_decimal(
         convention.default = None if convention.default == "." else convention.default
     elif not odd.any() and convention.choice == ".":
         numbers = numbers.head(_SAMPLE_ROWS)  # the rest could only agree
-    numbers = numbers.select(LINE, trimmed(text))
+    numbers = numbers.select(LINE, _with_plain_sign(text))
     doubtful = numbers.filter(text.str.contains(_TWO_MEANINGS))
     if len(with_comma := doubtful.filter(text.str.contains(",", literal=True))):
         convention.default = "," if dotted_dates and has_semicolons else None
@@ -104,7 +104,7 @@ def _note_signs(
 
 def plain_number(text: pl.Expr, mark: str | None) -> pl.Expr:
     """Rewrite a number as `1234.5`, or give null. `mark` matters only for an ambiguous one."""
-    text = trimmed(text).str.replace("\N{MINUS SIGN}", "-")
+    text = _with_plain_sign(text)
     first, second = (",", ".") if mark == "," else (".", ",")
     return pl.coalesce(
         pl.when(text.str.contains(_written_with(decimal))).then(
@@ -123,6 +123,12 @@ def micros(text: pl.Series, mark: str | None) -> pl.Series:
         if plain.null_count() == text.null_count():
             return plain
     return frame.select(micro_from_text(plain_number(column, mark))).to_series()
+
+
+def _with_plain_sign(text: pl.Expr) -> pl.Expr:
+    """Billing systems write an export of 3 as `3-` or `(3)`."""
+    signs = "^\N{MINUS SIGN}(.+)|^([0-9].*)-$|^\\(([0-9].*)\\)$"
+    return trimmed(text).str.replace(signs, "-${1}${2}${3}")
 
 
 def _thousands_marks(decimal: str) -> str:

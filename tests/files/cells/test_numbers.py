@@ -26,6 +26,13 @@ def test_spellings_of_a_number(read, spelling, value):
     assert indexes(read(with_indexes(spelling))) == [value]
 
 
+@pytest.mark.parametrize(
+    "spelling", ["-1381,25", "\N{MINUS SIGN}1381.25", "1.381,25-", "(1,381.25)"]
+)
+def test_spellings_of_a_negative_usage(read, spelling):
+    assert indexes(read(f'meter,month,usage_kwh\nm,2025-05,"{spelling}"')) == ["-1381.25"]
+
+
 @pytest.mark.parametrize("spelling", ["12 5", "1,23,4", "1.2.3", "NaN", "inf", "5 m3", ",", "0x10"])
 def test_what_is_no_number_is_rejected_as_written(read, spelling):
     dead_letters = read(with_indexes("1", spelling)).dead_letters
