@@ -11,7 +11,7 @@ topic. But only the first record has a value, and that holds them all:
 - each reading's meter in UTF-8, end to end. In a large network few of them come twice in a block;
 - eight zero bytes.
 
-Counts and lengths are zigzag varints. A worker reads a block in under a third of the time that the
+Counts and lengths are zigzag varints. A worker reads a block in about a third of the time that the
 same readings take in JSON.
 """
 
