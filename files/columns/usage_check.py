@@ -166,16 +166,22 @@ def _has_a_lower_bill(values: Sequence[int]) -> bool:
 
     An index with one misreading has small steps, and an exchange falls much further.
     """
-    steps = [(b - a) / max(a, b) for a, b in pairwise(values)]
-    return any(-0.75 < step < -0.01 for step in steps) and median(map(abs, steps)) > 0.04
+    steps, falls = _steps_and_falls(values)
+    return falls > 0 and median(map(abs, steps)) > 0.04
 
 
 def _swings(values: Sequence[int]) -> bool:
     """Whether most steps are large and some are moderate falls, as in 390, 365, 480, 660, 705."""
-    steps = [(b - a) / max(a, b) for a, b in pairwise(values) if a and b]
-    is_often = 6 * sum(-0.75 < step < -0.01 for step in steps) >= max(len(steps), 1)
+    steps, falls = _steps_and_falls(values)
+    is_often = 6 * falls >= max(len(steps), 1)
     # One misread index makes one large fall and one large rise, but leaves the other steps small.
     return is_often and 3 * sum(abs(step) > 0.03 for step in steps) > 2 * len(steps)
+
+
+def _steps_and_falls(values: Sequence[int]) -> tuple[list[float], int]:
+    """Each step as a share of its larger end, and how many are moderate falls. Zeros have none."""
+    steps = [(b - a) / max(a, b) for a, b in pairwise(values) if a and b]
+    return steps, sum(-0.75 < step < -0.01 for step in steps)
 
 
 def _wanders(values: Sequence[int]) -> bool:

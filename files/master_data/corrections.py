@@ -9,7 +9,7 @@ from meterstream.files.cells.local_times import instants
 from meterstream.files.cells.numbers import decimal_convention, learn_decimal, plain_number
 from meterstream.files.columns.headings import Vocabulary
 from meterstream.files.master_data.keyed import keyed_rows, keyed_sheets
-from meterstream.files.options import ReadOptions
+from meterstream.files.options import AMOUNT_KEYS, ReadOptions
 from meterstream.files.sheets import LINE, excerpt, refuse_first
 from meterstream.files.sources.paths import Source
 from meterstream.metering.calendar import END_MS, Calendar
@@ -18,7 +18,7 @@ from meterstream.metering.inputs import FACTS, NAME_LIMIT, Fact
 
 _REQUIRED = ("meter", "at", "ruling", "by", "why")
 # If a column that names the value were ignored, `void` would take out the right reading too.
-_AMOUNTS = ("index", "usage", "value")
+_AMOUNTS = (*AMOUNT_KEYS, "value")
 _OPTIONAL = ("register", *_AMOUNTS)
 _VOCABULARY = Vocabulary((*_REQUIRED, *_OPTIONAL), {}, (("meter",), ("ruling",)))
 
